@@ -111,12 +111,12 @@ CLASSIFY = Method("classify", "Label with a model", "Tissue and objects", blockw
 TRAIN = Function(
     "train_classifier", "Teach a classifier", CLASSIFY.group, "annotate:AnnotateWidget", "segment"
 )
-"""It takes several images with their strokes, so it is no step of a recipe."""
+"""Training takes several images with their strokes, so it cannot be a step of a recipe."""
 
 TRAIN_OBJECTS = Function(
     "train_objects", "Teach the network", CLASSIFY.group, "review:ReviewWidget", "segment"
 )
-"""It takes several images with their labels, so it is none either."""
+"""Training takes several images with their labels, so it cannot be a step of a recipe."""
 
 HEAD_METHODS = (
     Method("brain_mask", "Brain mask", "Tissue and objects", gives=Kind.MASK),
@@ -142,7 +142,7 @@ SPOTS = Method(
 )
 
 LABELLING = (*METHODS, SPOTS, *HEAD_METHODS, CLASSIFY)
-"""The methods for any image, and those that need spots, a head scan or a taught model."""
+"""The methods for any image, and those that need spots, a head scan or a trained model."""
 
 METRICS = (
     Metric("dice", "Dice", "Overlap"),
@@ -287,7 +287,7 @@ EVALUATE = Operation(
 OPERATIONS: tuple[Operation, ...] = (*TOOLS, *LABELLING, EVALUATE, *METRICS)
 
 FUNCTIONS: tuple[Function, ...] = (*TOOLS, *LABELLING, TRAIN, TRAIN_OBJECTS, EVALUATE, *METRICS)
-"""What the reference lists."""
+"""The functions that the reference page lists."""
 
 ENTRIES: tuple[Entry, ...] = (*PANELS, *OPERATIONS)
 
@@ -309,20 +309,20 @@ def _by_name(entries: Iterable[E]) -> dict[str, E]:
 
 
 def method(name: str) -> Method:
-    """The method of that name."""
+    """Return the method of that name."""
     return lookup(_by_name(LABELLING), name, "a method")
 
 
 def metric(name: str) -> Metric:
-    """The metric of that name."""
+    """Return the metric of that name."""
     return lookup(_by_name(METRICS), name, "a metric")
 
 
 def operation(name: str) -> Operation:
-    """The method, metric or tool of that name."""
+    """Return the method, metric or tool of that name."""
     return lookup(_by_name(OPERATIONS), name, "a method")
 
 
 def entry(name: str) -> Entry:
-    """The method, metric or panel of that name."""
+    """Return the method, metric or panel of that name."""
     return lookup(_by_name(ENTRIES), name, "a widget")

@@ -1,4 +1,4 @@
-"""What the annotation tools do to arrays: spreading strokes, filling, cutting and doubting."""
+"""The work of the annotation tools on arrays: spreading strokes, editing and finding mistakes."""
 
 import lazy_loader
 

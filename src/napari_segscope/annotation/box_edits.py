@@ -15,7 +15,7 @@ from napari_segscope.core.object_names import POSITIVE, call_of, scored_class, w
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.tasks import run_tasks
 
-# The labels are read, and their patched copy is worked out, in squares of this many pixels a side.
+# The labels are searched for their highest id in square tiles of this many pixels a side.
 _TILE_SIDE = 2048
 _UNNAMED = LabelClass("")
 
@@ -27,26 +27,26 @@ class LabelPatch:
     box: Box
     is_changed: Array
     labels: Array
-    """Of the whole box."""
+    """The labels of the whole box, of which only the changed pixels are used."""
 
 
 @dataclass(frozen=True, eq=False)
 class BoxCopy:
-    """A copy of one box of some labels, as it was when the two last agreed."""
+    """A copy of one box of large labels, as it was when it last agreed with those labels."""
 
     box: Box
     pixels: Array
     ids: dict[int, int] = field(default_factory=dict)
-    """For each label that the copy has had, the one that it has in the whole."""
+    """For each label that the copy has had, the corresponding label in the whole image."""
     classes: dict[int, LabelClass] = field(default_factory=dict)
-    """By the copy's labels."""
+    """The class of each object, by the copy's labels."""
 
     def patch_for(
         self, corrected: Array, whole: Any, *, are_objects: bool
     ) -> "tuple[LabelPatch, BoxCopy]":
-        """What has changed on the copy since, and how it stands once that is in the whole.
+        """Return the changes in `corrected` as a patch, and the copy once the patch is applied.
 
-        A new object needs a label that no other has, and only then is all of the whole read.
+        A new object needs a label that no other object has. Only then are the `whole` labels read.
         """
         ids = {each: each for each in [0, *np.unique(self.pixels).tolist()]} | self.ids
         # A deleted object may go on beyond the box, while a new one has taken its label here.
@@ -65,10 +65,10 @@ class BoxCopy:
     def classes_after(
         self, later: "BoxCopy", whole: Mapping[int, LabelClass]
     ) -> dict[int, LabelClass]:
-        """The classes of the whole's objects, once the copy is put back as it is `later`.
+        """Return the classes of all objects after the `later` state of the copy is put back.
 
-        An object that was not redrawn keeps its call of positive or negative. The copy may hold
-        only a part of it, or be scored at another threshold than the rest.
+        An object that was not redrawn stays positive or negative as it was. The copy may hold only
+        a part of that object, or be scored at another threshold than the rest.
         """
         is_changed = later.pixels != self.pixels
         redrawn = {*self.pixels[is_changed].tolist(), *later.pixels[is_changed].tolist()}
@@ -82,7 +82,8 @@ class BoxCopy:
                 continue
             earlier = classes.pop(later.ids[label], _UNNAMED)
             called = later.classes.get(label, _UNNAMED) if label in redrawn else earlier
-            if is_scored and (call := call_of(called.name)):
+            call = call_of(called.name)
+            if is_scored and call:
                 own = scored_class(own, later.ids[label], is_positive=call == POSITIVE)
             if own.name:
                 classes[later.ids[label]] = own
@@ -90,7 +91,10 @@ class BoxCopy:
 
 
 def patch_pyramid(levels: list[Any], patch: LabelPatch) -> list[Array]:
-    """A pyramid of labels with the patch in each level. Nothing is read, and it stays lazy."""
+    """Return a pyramid of labels with the patch in each level.
+
+    Nothing is read, and it stays lazy.
+    """
     dtype = levels[0].dtype
     if patch.labels.max() > np.iinfo(dtype).max:
         dtype = np.min_scalar_type(int(patch.labels.max()))
@@ -102,7 +106,7 @@ def patch_pyramid(levels: list[Any], patch: LabelPatch) -> list[Array]:
 
 
 def _chunk_sides(labels: Any) -> list[int]:
-    """Those of the file, so that a view reads no more than it did."""
+    """Return chunk sides like the file's, so that a view reads no more than it did unpatched."""
     sides = lazy.chunk_shape(labels)
     return [*sides[:-2], *(max(side, lazy.LEAST_CHUNK_SIDE) for side in sides[-2:])]
 
@@ -118,7 +122,7 @@ def _highest_in(labels: Any, tile: Box) -> int:
 
 
 def downsample_patch(patch: LabelPatch, finest: Any, level: Any) -> LabelPatch:
-    """The patch of a level that holds every so many pixels of the finest, from the first on."""
+    """Return the patch for a pyramid level that holds every n-th pixel of the finest level."""
     steps = np.rint(np.divide(finest.shape, level.shape)).astype(int).tolist()
     sides = list(zip(patch.box, steps, strict=True))
     taken = tuple(slice(-side.start % step, None, step) for side, step in sides)

@@ -1,4 +1,8 @@
-"""From one click to an object: a guess at its outline gives the strokes that Outline needs."""
+"""Outlining an object from one click.
+
+A rough outline is guessed around the click. A stroke inside the guess and a ring around it are then
+given to `Outliner`, as if a person had drawn them.
+"""
 
 import numpy as np
 from scipy import ndimage
@@ -12,19 +16,25 @@ from napari_segscope.core.grid import cut
 from napari_segscope.core.parameters import Array
 from napari_segscope.ndimage.label_boxes import expand_box
 
-_CORE = 0.9
-_RING = 1.2
+# The inner stroke fills the guessed outline shrunk by this factor.
+_CORE_SCALE = 0.9
+# The background ring is the guessed outline enlarged by this factor.
+_RING_SCALE = 1.2
+# The ring is then moved outwards by this many pixels.
 _RING_GAP = 2.0
-"""The inner stroke and the ring as multiples of the guess, and the ring's further pixels."""
+# This factor turns a median absolute deviation into a normal standard deviation.
 _SD_PER_MAD = 1.48
-_SIGNIFICANT = 4.5
-"""An object differs from its rim by so many standard errors, or it is noise."""
+# An object must differ from its rim by this many standard errors, or it counts as noise.
+_MIN_STANDARD_ERRORS = 4.5
 
 
 def object_at(
     outliner: Outliner, pixel: tuple[int, ...], plane: tuple[int, ...], taken: Array
 ) -> Indices:
-    """The pixels of the object under a click in the plane of two axes, but for those `taken`."""
+    """Return the pixels of the object under a click in the plane of two axes.
+
+    Pixels that have a label in `taken` are left out.
+    """
     if taken[pixel]:
         raise SegscopeError("This has a label already; click on an object that was missed.")
     axes = sorted(plane)
@@ -47,7 +57,7 @@ def object_at(
 
 
 def piece_at(pixel: tuple[int, ...], points: Array) -> Indices:
-    """Those of some (N, axes) points that are connected to a pixel, with that pixel."""
+    """Return a pixel together with the (N, axes) points that are connected to it."""
     points = np.vstack([pixel, points])
     corner = points.min(axis=0)
     mask = np.zeros(np.ptp(points, axis=0) + 1, bool)
@@ -57,14 +67,21 @@ def piece_at(pixel: tuple[int, ...], points: Array) -> Indices:
 
 
 def _strokes(values: Array, is_taken: Array, clicked: Array, steps: Array) -> tuple[Array, Array]:
-    """Masks of an inner stroke and a ring on a (channels, Y, X) slice."""
+    """Return the masks of an inner stroke and a background ring on a (channels, Y, X) slice."""
     blurred = ndimage.gaussian_filter(values, (0, *(1 / steps)))
     rays = np.array([np.sin(ANGLES), np.cos(ANGLES)]) / steps[:, None]
     radii = star_around(blurred, is_taken, clicked, rays)
-    core, body, near = masks = np.zeros((3, *is_taken.shape), bool)
-    for mask, reach in zip(masks, (radii * _CORE, radii, radii * _RING + _RING_GAP), strict=True):
-        ys, xs = clicked[:, None] + rays * reach
-        mask[polygon(ys, xs, mask.shape)] = mask[*clicked] = True
+
+    def filled_star(lengths: Array) -> Array:
+        mask = np.zeros(is_taken.shape, bool)
+        ys, xs = clicked[:, None] + rays * lengths
+        mask[polygon(ys, xs, mask.shape)] = True
+        mask[*clicked] = True
+        return mask
+
+    core = filled_star(radii * _CORE_SCALE)
+    body = filled_star(radii)
+    near = filled_star(radii * _RING_SCALE + _RING_GAP)
     wider = ndimage.binary_dilation(near, np.ones((3, 3)))
     ring = (wider & ~near) | (near & is_taken)
     if not ring.any() or not _stands_out(values, blurred, core, wider & ~body & ~is_taken):
@@ -73,9 +90,12 @@ def _strokes(values: Array, is_taken: Array, clicked: Array, steps: Array) -> tu
 
 
 def _stands_out(values: Array, blurred: Array, core: Array, rim: Array) -> bool:
-    if not rim.any():  # a gap between labels
+    """Return whether the core differs from the rim by more than the noise explains."""
+    # The click is in a gap between labels, which is accepted as it is.
+    if not rim.any():
         return True
     noise = _SD_PER_MAD * np.median(np.abs(values - blurred)[:, core | rim], axis=1)
-    inside, outside = (np.median(blurred[:, each], axis=1) for each in (core, rim))
+    inside = np.median(blurred[:, core], axis=1)
+    outside = np.median(blurred[:, rim], axis=1)
     error = np.linalg.norm(noise) * np.sqrt(1 / core.sum() + 1 / rim.sum())
-    return bool(np.linalg.norm(inside - outside) > _SIGNIFICANT * error)
+    return bool(np.linalg.norm(inside - outside) > _MIN_STANDARD_ERRORS * error)

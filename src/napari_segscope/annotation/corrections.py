@@ -11,7 +11,7 @@ from napari_segscope.core.parameters import Array
 
 
 class Corrections:
-    """Lets new automatic labels into an array everywhere but where a person has changed it.
+    """Writes new automatic labels into an array, except where a person has changed the array.
 
     A pixel is corrected while it differs from the automatic label that it was last given. That
     holds whichever tool changed it, and undoing a correction frees the pixel again.
@@ -24,14 +24,15 @@ class Corrections:
 
     @classmethod
     def around(cls, labels: Array, corrected: Array) -> Self:
-        """Those of labels that are automatic but for the pixels at these flat indices."""
+        """Return the corrections of labels that are automatic except at these flat indices."""
         automatic = labels.copy()
+        # Any value that differs from the label marks a pixel as corrected.
         automatic.flat[corrected] = ~labels.flat[corrected]
         return cls(automatic)
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array]) -> Self:
-        """The reverse of `arrays`."""
+        """Rebuild the corrections from the result of `arrays`."""
         made = cls(arrays["automatic"])
         if "strokes" in arrays:
             labels, sizes = arrays["strokes"].T
@@ -40,7 +41,7 @@ class Corrections:
         return made
 
     def arrays(self) -> dict[str, Array]:
-        """All that it knows, for saving."""
+        """Return the whole state as arrays, for saving."""
         if not self._strokes:
             return {"automatic": self.automatic}
         held = np.hstack([part for stroke, _ in self._strokes for part in stroke])
@@ -48,22 +49,28 @@ class Corrections:
         return {"automatic": self.automatic, "held": held, "strokes": np.array(strokes)}
 
     def hold(self, stroke: list[Indices], label: int) -> None:
-        """Keep all that a stroke gave `label`, also what had it already, until it is undone."""
+        """Protect every pixel that a stroke painted, until the stroke is undone.
+
+        This includes the pixels that already had `label`, which do not differ from the automatic
+        labels.
+        """
         self._strokes.append(([np.array(part, self._index_type) for part in stroke], label))
 
     def corrected(self, labels: Array) -> Array:
-        """True at each pixel that an update leaves alone."""
+        """Return a mask of the pixels that an update must leave unchanged."""
         require_shape("labels", labels.shape, self.automatic.shape)
         differs: Array = labels != self.automatic
         claimed = differs.copy()
-        standing = []
+        held_pixels = []
         for stroke, label in self._strokes:
             painted = [tuple(part[:, labels[*part] == label]) for part in stroke]
+            # A stroke has not been undone if any pixel that it changed is still changed.
             if any(claimed[part].any() for part in painted):
-                standing += painted
-                for part in stroke:  # a later stroke may paint the automatic label back here
+                held_pixels += painted
+                # A later stroke may paint the automatic label back here.
+                for part in stroke:
                     claimed[*part] = True
-        for pixels in standing:
+        for pixels in held_pixels:
             differs[pixels] = True
         return differs
 

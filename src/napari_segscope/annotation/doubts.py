@@ -1,4 +1,4 @@
-"""Where a result is least sure, and a tour of those places."""
+"""The uncertainty of each pixel's class, and a tour of the most uncertain places."""
 
 from __future__ import annotations
 
@@ -7,13 +7,16 @@ from scipy import ndimage
 
 from napari_segscope.core.parameters import Array
 
+# Doubt is averaged over a box of this many pixels a side.
 _WINDOW = 3
-_LEAST_DOUBT = 0.05
-_SMALLEST_VIEW = 16
+# A place with a lower mean doubt than this is never visited.
+_MIN_DOUBT = 0.05
+# A visit counts as showing at least this many pixels on each side of the visited pixel.
+_MIN_VIEW_RADIUS = 16
 
 
 def doubt(memberships: Array) -> Array:
-    """One less the lead of the likeliest of (K, ...) classes over the next; 0 outside the mask.
+    """Return 1 minus the gap between the two highest of (K, ...) memberships; 0 outside the mask.
 
     Parameters
     ----------
@@ -33,24 +36,24 @@ def doubt(memberships: Array) -> Array:
 
 
 class Tour:
-    """The doubtful places of a map of `doubt`, largest first.
+    """Visits the doubtful places of a map from `doubt`, largest first.
 
-    A place is a connected stretch with at least half the highest doubt, once that is averaged
-    over neighbours. One too long to take in at a glance is visited part by part. Pass the `seen`
-    of an earlier tour to skip what that one showed.
+    A place is a connected region whose locally averaged doubt is at least half the highest. A place
+    that is too long for one view is visited part by part. Pass the `seen` of an earlier tour to
+    skip the places that the earlier tour showed.
     """
 
     def __init__(self, doubts: Array, seen: Array | None = None) -> None:
         self.seen = np.zeros(doubts.shape, bool) if seen is None else seen
         level = ndimage.uniform_filter(doubts, _WINDOW, axes=range(doubts.ndim)[-3:])
-        doubtful = (level >= max(level.max() / 2, _LEAST_DOUBT)) & (doubts > 0)
+        doubtful = (level >= max(level.max() / 2, _MIN_DOUBT)) & (doubts > 0)
         self._pixels = np.flatnonzero(doubtful)
         self._levels = level[doubtful]
         self._places = ndimage.label(doubtful, np.ones((3,) * doubts.ndim))[0][doubtful]
-        self._reach = max(_SMALLEST_VIEW, max(doubts.shape) // 8)
+        self._view_radius = max(_MIN_VIEW_RADIUS, max(doubts.shape) // 8)
 
     def next_place(self) -> tuple[int, ...] | None:
-        """The most doubtful pixel of the largest place not yet seen; None if there is none."""
+        """Return the most doubtful pixel of the largest unseen place, or None at the end."""
         unseen = ~self.seen.reshape(-1)[self._pixels]
         if not unseen.any():
             return None
@@ -59,5 +62,5 @@ class Tour:
         levels = self._levels[members]
         peaks = pixels[levels >= 0.99 * levels.max()]
         point = peaks[np.square(peaks - peaks.mean(axis=0)).sum(axis=1).argmin()]
-        self.seen[*pixels[np.abs(pixels - point).max(axis=1) <= self._reach].T] = True
+        self.seen[*pixels[np.abs(pixels - point).max(axis=1) <= self._view_radius].T] = True
         return tuple(point.tolist())

@@ -1,4 +1,4 @@
-"""What a click adds to a FLAIR's lesions, and which of them deserve a second look."""
+"""Adding a lesion to a FLAIR scan by a click, and listing the lesions that need a second look."""
 
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -22,16 +22,16 @@ _ALL_NEIGHBOURS = np.ones((3, 3, 3))
 
 
 class LesionSource:
-    """The model of the scan behind a layer of lesions. Its methods may be slow.
+    """The lesion model of the scan behind a layer of lesions. Its methods may be slow.
 
     Parameters
     ----------
     labels
         The layer's own array, which follows the corrections.
     view
-        From the scan's grid to that array.
+        The mapping from the scan's grid to the layer's array.
     find
-        Runs `lesions` on the scan. It is called when the model is first needed.
+        A function that runs `lesions` on the scan. It is called when the model is first needed.
     """
 
     def __init__(self, labels: Array, view: View, find: Callable[[], Lesions]) -> None:
@@ -42,13 +42,13 @@ class LesionSource:
 
     @property
     def result(self) -> Lesions:
-        """What the method finds in the scan, before any correction."""
+        """Return the method's result for the scan, before any correction."""
         # A click, the table and the search for doubts may each be the first to ask.
         with self._lock:
             return self._find()
 
     def object_at(self, pixel: tuple[int, ...], plane: tuple[int, ...]) -> Indices:
-        """The voxels of the lesion under a click, in 3D whatever the plane on screen."""
+        """Return the voxels of the lesion under a click, in 3D whatever the plane on screen."""
         if self.labels[pixel]:
             raise SegscopeError(
                 "This is a lesion already. Click on one that was missed, or draw a loop around "
@@ -65,18 +65,18 @@ class LesionSource:
         return voxels
 
     def parts_at(self, pixels: Sequence[tuple[int, ...]]) -> list[Indices]:
-        """The clicks themselves: confluent lesions have no border that the model could see."""
+        """Return only the clicked voxels, as the model sees no border between confluent lesions."""
         return [tuple(np.array([pixel]).T) for pixel in pixels]
 
     def doubts(self, labels: Array) -> pd.DataFrame:
-        """The lesions that the model is unsure of and the spots that it nearly took, in order."""
+        """Return the uncertain lesions and the spots that were nearly labelled, likeliest first."""
         found = self._view.show(self.result.labels)
         probability = self._view.show(self.result.probability)
         return lesion_doubts(labels, found, probability)
 
 
 def touched_lesion(labels: Array, voxels: Indices) -> int:
-    """The lesion that some voxels border on most, or 0. What touches a lesion is part of it."""
+    """Return the label of the lesion that some voxels touch most, or 0 if they touch none."""
     offsets = np.argwhere(_ALL_NEIGHBOURS) - 1
     around = np.transpose(voxels)[:, None] + offsets
     around = around.reshape(-1, 3).clip(0, np.array(labels.shape) - 1)
@@ -86,9 +86,10 @@ def touched_lesion(labels: Array, voxels: Indices) -> int:
 
 
 def lesion_doubts(labels: Array, found: Array, probability: Array) -> pd.DataFrame:
-    """A row a doubtful place, with its `mistake`, `doubt` and position; the likeliest first.
+    """Return a row for each doubtful place, with its `mistake`, `doubt` and position.
 
-    `found` are the labels before any correction. What a person has added or deleted is settled.
+    `found` holds the labels before any correction. Lesions that a person has added or deleted are
+    not listed. The likeliest mistake comes first.
     """
     rows = []
     for peak, place in _peaks(np.where(found > 0, labels, 0), probability):
@@ -104,7 +105,7 @@ def lesion_doubts(labels: Array, found: Array, probability: Array) -> pd.DataFra
 
 
 def _peaks(regions: Array, probability: Array) -> list[tuple[float, Array]]:
-    """The highest probability in each region, and where it is."""
+    """Return the highest probability in each region, and where it is."""
     voxels = np.nonzero(regions)
     values = pd.Series(probability[voxels])
     places = np.transpose(voxels)

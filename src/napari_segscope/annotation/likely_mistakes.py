@@ -1,4 +1,8 @@
-"""The likeliest merges, splits and misses among numbered objects, from the labels as they are."""
+"""Ranking the likeliest merges, splits and misses among numbered objects.
+
+Each kind of mistake has a small logistic regression on features of the labels as they are now, so
+the ranking works whatever method made the labels.
+"""
 
 import math
 from collections.abc import Iterator
@@ -21,10 +25,12 @@ from napari_segscope.ndimage.label_runs import LabelRuns, ellipse_misfit
 from napari_segscope.ndimage.morphology import box_maximum
 from napari_segscope.segment.objects.frames import Frame, FrameAxis, frames_of
 
-_LEAST_DOUBT = 0.1
-# An object is still the network's at this overlap, and a candidate is bare with this share free.
-_SAME_OBJECT = 0.7
-_BARE = 0.7
+# A place is listed only if the probability of a mistake there is at least this.
+_MIN_DOUBT = 0.1
+# An object is taken to be the network's own if its IoU with a candidate is above this.
+_MIN_UNCHANGED_IOU = 0.7
+# A candidate may be a miss if more than this fraction of it is unlabelled.
+_MIN_UNLABELLED_FRACTION = 0.7
 
 _WEIGHTS = {
     # The log of an object's size over the typical one, and how much less elliptic it is.
@@ -86,18 +92,18 @@ def object_doubts(
         image, None, spacing, channel_axis, stack_axis, unscanned="for objects"
     )
     folded = as_label_array("labels", np.asarray(prepared.on_grid("labels", labels)))
-    helper = NetworkAssistant.for_labels([prepared], prepared.grid.unfold(folded))
-    return doubts_in(prepared, labels, helper)
+    assistant = NetworkAssistant.for_labels([prepared], prepared.grid.unfold(folded))
+    return doubts_in(prepared, labels, assistant)
 
 
 def doubts_in(
     prepared: PreparedImage,
     labels: ArrayLike,
-    helper: NetworkAssistant | None = None,
+    assistant: NetworkAssistant | None = None,
     *,
     has_image: bool = True,
 ) -> pd.DataFrame:
-    """`object_doubts`, for a caller that keeps the network's view of the image between edits."""
+    """Return `object_doubts`, for a caller that keeps the network's results between edits."""
     folded = as_label_array("labels", np.asarray(prepared.on_grid("labels", labels)))
     frames = frames_of(prepared)
     rows = []
@@ -105,9 +111,9 @@ def doubts_in(
         progress.report("Looking for mistakes", index / len(frames))
         own = np.ascontiguousarray(frame.part_of(folded))
         corner = [side.start for side in frame.block.box]
-        for mistake, log_odds, places in _log_odds(frame, own, helper, has_image):
+        for mistake, log_odds, places in _log_odds(frame, own, assistant, has_image):
             for doubt, place in zip(expit(log_odds), places.tolist(), strict=True):
-                if doubt >= _LEAST_DOUBT:
+                if doubt >= _MIN_DOUBT:
                     on_grid = (frame.block.frame, *np.add(place, corner).tolist())
                     at = dict(zip(prepared.grid.axes, on_grid, strict=True))
                     position = [at.get(axis, 0) for axis in range(len(prepared.grid.shape))]
@@ -118,26 +124,26 @@ def doubts_in(
 
 
 def _log_odds(
-    frame: Frame, labels: Array, helper: NetworkAssistant | None, has_image: bool
+    frame: Frame, labels: Array, assistant: NetworkAssistant | None, has_image: bool
 ) -> Iterator[tuple[str, Array, Array]]:
-    """Each kind of mistake, with the log-odds and the (z, y, x) place of each possible case."""
-    for mistake, signs, places in _suspects(frame, labels, has_image and helper is None):
+    """Yield each kind of mistake, with the log odds and the (z, y, x) place of each case."""
+    for mistake, features, places in shape_cases(frame, labels, has_image and assistant is None):
         constant, *weights = _WEIGHTS[mistake]
-        yield mistake, constant + signs @ weights, places
-    if helper is not None:
+        yield mistake, constant + features @ weights, places
+    if assistant is not None:
         with progress.muted():
-            found, painted = helper.all_candidates(frame.block)
-        for mistake, margins, places in _hesitations(found.margins, painted, labels):
+            found, painted = assistant.all_candidates(frame.block)
+        for mistake, margins, places in network_cases(found.margins, painted, labels):
             constant, weight = _NETWORK_WEIGHTS[mistake]
             yield mistake, constant + weight * margins, places
 
 
-def _hesitations(
+def network_cases(
     margins: Array, candidates: Array, labels: Array
 ) -> Iterator[tuple[str, Array, Array]]:
-    """The network's candidates that stand as objects, and those that are bare, with their places.
+    """Yield the margins and places of the candidates that are labelled, and of the unlabelled.
 
-    Any other has been corrected, and is left alone.
+    Every other candidate has been corrected by a person, and is not listed.
     """
     table = Contingency.of(candidates, labels)
     own, other = table.cell_ids
@@ -145,16 +151,16 @@ def _hesitations(
     runs = LabelRuns.of(candidates)
     centres = runs.centroids.T.round().astype(int)
     cells = {
-        "unsure": (own > 0) & (other > 0) & (table.iou > _SAME_OBJECT),
-        "miss": (own > 0) & (other == 0) & (table.counts > _BARE * own_sizes),
+        "unsure": (own > 0) & (other > 0) & (table.iou > _MIN_UNCHANGED_IOU),
+        "miss": (own > 0) & (other == 0) & (table.counts > _MIN_UNLABELLED_FRACTION * own_sizes),
     }
     for mistake, is_case in cells.items():
         ids = own[is_case]
         yield mistake, margins[ids], centres[np.searchsorted(runs.ids, ids)]
 
 
-def _suspects(frame: Frame, labels: Array, has_image: bool) -> Iterator[tuple[str, Array, Array]]:
-    """Each kind of mistake, with a row of signs and a (z, y, x) place for each possible case."""
+def shape_cases(frame: Frame, labels: Array, has_image: bool) -> Iterator[tuple[str, Array, Array]]:
+    """Yield each kind of mistake, with the features and the (z, y, x) place of each case."""
     ids = distinct_ids(labels)
     if not ids.any():
         return
@@ -167,12 +173,12 @@ def _suspects(frame: Frame, labels: Array, has_image: bool) -> Iterator[tuple[st
     n_axes = max(sum(length > 1 for length in labels.shape), 1)
     usual = np.median(ellipse_misfit(sizes, scatter, n_axes))
 
-    def signs(sizes: Array, scatter: Array) -> Array:
+    def features(sizes: Array, scatter: Array) -> Array:
         return np.asarray(
             np.c_[np.log(sizes / typical), ellipse_misfit(sizes, scatter, n_axes) - usual]
         )
 
-    yield "merge", signs(sizes, scatter), centres.round().astype(int)
+    yield "merge", features(sizes, scatter), centres.round().astype(int)
 
     a, b = _touching(labels) - 1
     both = sizes[a] + sizes[b]
@@ -181,15 +187,15 @@ def _suspects(frame: Frame, labels: Array, has_image: bool) -> Iterator[tuple[st
     weight = share[:, None, None]
     between = apart[:, None] * apart[:, :, None]
     joint = weight * scatter[a] + (1 - weight) * (scatter[b] + weight * between)
-    yield "split", signs(both, joint), (centres[a] - share[:, None] * apart).round().astype(int)
+    yield "split", features(both, joint), (centres[a] - share[:, None] * apart).round().astype(int)
 
     if has_image and not labels.all():
         width = (typical * math.prod(frame.steps)) ** (1 / n_axes)
-        yield "miss", *_bare_spots(frame, labels > 0, width)
+        yield "miss", *_unlabelled_peaks(frame, labels > 0, width)
 
 
 def _touching(labels: Array) -> Array:
-    """(2, N): the pairs of objects that share a face."""
+    """Return the (2, N) pairs of objects that share a face."""
     pairs = [np.empty((2, 0), int)]
     for axis in np.flatnonzero(np.array(labels.shape) > 1):
         lines = np.moveaxis(labels, axis, 0)
@@ -198,14 +204,15 @@ def _touching(labels: Array) -> Array:
     return np.asarray(unique[:, (low > 0) & (low < high)])
 
 
-def _bare_spots(frame: Frame, covered: Array, width: float) -> tuple[Array, Array]:
-    """The heights of the unlabelled peaks, as shares of the objects', and their places."""
+def _unlabelled_peaks(frame: Frame, covered: Array, width: float) -> tuple[Array, Array]:
+    """Return the heights of unlabelled peaks, relative to the objects' height, and their places."""
     steps = frame.steps
     values = frame.values()
-    bare = (~covered & frame.block.inside).astype(np.float32)
-    share = box_mean(bare.copy(), steps, 4 * width).clip(1e-3)
-    values -= box_mean(values * bare, steps, 4 * width) / share
-    values *= bare / (np.median(values[covered]) or np.inf)  # which also turns dark objects over
+    is_unlabelled = (~covered & frame.block.inside).astype(np.float32)
+    share = box_mean(is_unlabelled.copy(), steps, 4 * width).clip(1e-3)
+    values -= box_mean(values * is_unlabelled, steps, 4 * width) / share
+    # For dark objects the median is negative, so this division also makes them bright.
+    values *= is_unlabelled / (np.median(values[covered]) or np.inf)
     heights = gaussian_blur(values.clip(max=1), steps, width / 5)
-    is_peak = (heights == box_maximum(heights.copy(), steps, width)) & (heights * bare > 0)
+    is_peak = (heights == box_maximum(heights.copy(), steps, width)) & (heights * is_unlabelled > 0)
     return heights[is_peak][:, None], np.argwhere(is_peak)

@@ -21,14 +21,21 @@ from napari_segscope.ndimage.merging import Merges, merge
 from napari_segscope.ndimage.region_graph import RegionGraph, region_graph
 from napari_segscope.ndimage.region_sums import region_sums
 
+# The superpixels come in this many sizes, numbered from 0 for the finest.
 N_SIZES = 9
 DEFAULT_SIZE = 2
 
-_FINEST_PIXELS = 40
-_FEWEST, _MOST = 1_000, 40_000  # of the finest superpixels in a frame
-_COARSEST = 12
+# The finest superpixels have about this many pixels each.
+_PIXELS_PER_SUPERPIXEL = 40
+# A frame gets between these numbers of the finest superpixels.
+_MIN_SUPERPIXELS = 1_000
+_MAX_SUPERPIXELS = 40_000
+# At the largest size, a frame has this many superpixels.
+_COARSEST_COUNT = 12
 _INPUTS = "image", "mask", "spacing", "channel_axis", "stack_axis"
+# This is added to the squared Lab distance of two regions, so that small regions merge first.
 _EVENNESS = 100.0
+# The cost of a merge is divided by 1 plus this times the length of the shared border.
 _SMOOTHNESS = 0.1
 
 
@@ -53,9 +60,10 @@ class Mosaic:
         stack_axis: int | None = None,
     ) -> None:
         given: dict[str, Any] = {"mask": mask, "spacing": spacing, "stack_axis": stack_axis}
-        given |= {} if channel_axis == "auto" else {"channel_axis": channel_axis}
+        if channel_axis != "auto":
+            given["channel_axis"] = channel_axis
         bound, self.like = bind(superpixels.slic, image, **given)
-        """The `Scan` that it was made on, if any."""
+        """`like` is the `Scan` that the superpixels were made on, if any."""
         image, mask, spacing, channel_axis, stack_axis = (bound[name] for name in _INPUTS)
         require_memory(8 * math.prod(np.shape(image)))
         image = np.asarray(image)
@@ -63,7 +71,8 @@ class Mosaic:
         n_pixels = math.prod(grid.folded_shape[1:])
         if mask is not None:
             n_pixels = min(int(np.count_nonzero(mask)), n_pixels)
-        wanted = int(np.clip(n_pixels // _FINEST_PIXELS, min(_FEWEST, n_pixels // 4 + 1), _MOST))
+        fewest = min(_MIN_SUPERPIXELS, n_pixels // 4 + 1)
+        wanted = int(np.clip(n_pixels // _PIXELS_PER_SUPERPIXEL, fewest, _MAX_SUPERPIXELS))
         layout = {"spacing": spacing, "channel_axis": channel_axis, "stack_axis": stack_axis}
         with noting():
             fine = superpixels.slic(image, wanted, mask=mask, **layout)
@@ -72,14 +81,14 @@ class Mosaic:
             fine = superpixels.slic(image, wanted, mask=np.ones(grid.shape, bool), **layout)
         self.labels = fine.labels
         self.count = fine.count
-        """The finest superpixels, 1 to `count`; 0 outside the mask."""
+        """The finest superpixels have the `labels` 1 to `count`, and 0 is outside the mask."""
         blocks = fine.prepared.blocks
         frames = grid.fold(self.labels)
         parts = [np.ascontiguousarray(frames[block.frame][block.box]) for block in blocks]
         self.sums: Array = np.sum(
             [region_sums(p, self.count, lab(b)) for p, b in zip(parts, blocks, strict=True)], axis=0
         )
-        """A row a superpixel: its size and the sums of its colours."""
+        """Each superpixel has a row, with its size and the sums of its colours."""
         graphs = [region_graph(part, self.count, grid.spacing) for part in parts]
         columns = zip(*((g.pairs, g.lengths, g.strengths) for g in graphs), strict=True)
         self.graph = RegionGraph(self.count, *map(np.concatenate, columns))
@@ -90,17 +99,21 @@ class Mosaic:
         return merge(self.graph, self.sums, settings=(_EVENNESS, _SMOOTHNESS))
 
     def patches(self, size: int = DEFAULT_SIZE) -> Patches:
-        """The superpixels of a size in `range(N_SIZES)`. Each is a union of smaller ones."""
+        """Return the superpixels of a size in `range(N_SIZES)`. Each is a union of smaller ones."""
         return Patches(self._table(size)[self.labels])
 
     def brush(self, size: int = DEFAULT_SIZE) -> Brush:
-        """Those superpixels, to paint with. Above the default size they can be divided."""
+        """Return a brush that paints superpixels. Above the default size they can be divided."""
         finest = 0 if size > DEFAULT_SIZE else size
         return Brush(self.labels, [self._table(each) for each in range(size, finest - 1, -1)])
 
     def _table(self, size: int) -> Array:
-        usual = max(self.count / 2**DEFAULT_SIZE, 1)
-        ladder = np.log([self.count, usual, min(_COARSEST * self._n_frames, usual)])
-        count = round(math.exp(np.interp(size, [0, DEFAULT_SIZE, N_SIZES - 1], ladder)))
+        """Return the label at this size of each of the finest superpixels."""
+        default_count = max(self.count / 2**DEFAULT_SIZE, 1)
+        # The number of superpixels falls geometrically with the size, in two ranges.
+        log_counts = np.log(
+            [self.count, default_count, min(_COARSEST_COUNT * self._n_frames, default_count)]
+        )
+        count = round(math.exp(np.interp(size, [0, DEFAULT_SIZE, N_SIZES - 1], log_counts)))
         table = self._merges.cut(count)
         return table.astype(np.min_scalar_type(table.max()))

@@ -1,4 +1,4 @@
-"""The nuclei network as a help in correcting: it outlines what is clicked, and has its doubts."""
+"""Using the nuclei network to outline a clicked nucleus, and to list uncertain nuclei."""
 
 from collections.abc import Sequence
 from typing import Self
@@ -10,25 +10,30 @@ from napari_segscope.core.grid import Box, cut
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.prepared_image import Block, PreparedImage
 from napari_segscope.ndimage.label_runs import LabelRuns
-from napari_segscope.segment.objects.nuclei.candidates import Candidates, weighted_median
+from napari_segscope.segment.objects.nuclei.candidates import (
+    Candidates,
+    equivalent_diameter,
+    weighted_median,
+)
 from napari_segscope.segment.objects.nuclei.finder import NucleusFinder
 from napari_segscope.segment.objects.nuclei.method import clicks_by_frame
 from napari_segscope.segment.objects.nuclei.model import ObjectModel
 
-# So many of the labels are shown to the network, to see whether it knows their kind.
-_TRIED = 5
-_LEAST_AGREEMENT = 0.5
+# The network is run around this many labelled objects, to see whether it knows their kind.
+_N_EXAMPLES = 5
+# The network knows the objects if its outlines have this median IoU with the labels.
+_MIN_AGREEMENT = 0.5
 
 
 class NetworkAssistant:
-    """The network on one image. Labels and pixels are on the axes that the image was given in."""
+    """Runs the network on parts of one image. Labels and pixels are on the user's axes."""
 
     def __init__(
         self, prepared: PreparedImage, width: float | None = None, model: ObjectModel | None = None
     ) -> None:
         self.prepared = prepared
         self.finder = NucleusFinder(prepared, width, model)
-        self._seen: dict[Block, tuple[Candidates, Array]] = {}
+        self._candidates_by_block: dict[Block, tuple[Candidates, Array]] = {}
 
     @classmethod
     def for_labels(
@@ -40,32 +45,33 @@ class NetworkAssistant:
         model: ObjectModel | None = None,
         size: float | None = None,
     ) -> Self | None:
-        """For the image in which the network finds these objects best; None if it does in none.
+        """Return an assistant for the image in which the network finds these objects best.
 
-        If they `are_nuclei`, it is known that the network made them, with any `model`. `size` is
-        the width that it was given then, in finest pixels.
+        The result is None if the network finds them in no image. `are_nuclei` says that the network
+        made the labels, with `model` if that is given. `size` is the width that the network was
+        given then, in finest pixels.
         """
         examples, width = _examples(prepared_images[0], labels)
-        # A trained model knows its objects' size, whatever is left of these labels.
+        # A trained model knows its objects' size, however many of these labels were deleted.
         is_measured = len(examples) > 2 and (model is None or model.fit is None)
-        helpers = [
+        assistants = [
             cls(prepared, width if is_measured else size, model) for prepared in prepared_images
         ]
-        if are_nuclei and len(helpers) == 1:
-            return helpers[0]
+        if are_nuclei and len(assistants) == 1:
+            return assistants[0]
         if not len(examples):
-            best = max(helpers, key=lambda each: each.finder.estimate.merit)
+            best = max(assistants, key=lambda each: each.finder.estimate.merit)
             return best if are_nuclei or best.finder.estimate.is_convincing else None
-        agreements = [each._agreement(labels, examples) for each in helpers]
-        best = helpers[int(np.argmax(agreements))]
-        return best if are_nuclei or max(agreements) >= _LEAST_AGREEMENT else None
+        agreements = [each._agreement(labels, examples) for each in assistants]
+        best = assistants[int(np.argmax(agreements))]
+        return best if are_nuclei or max(agreements) >= _MIN_AGREEMENT else None
 
     def around(
         self, pixels: Sequence[Sequence[int]], *, are_clicks: bool = True, reach: float = 0.0
     ) -> tuple[Box, Array]:
-        """A box around some pixels of one frame, and the nuclei in it.
+        """Return a box around some pixels of one frame, and the labels of the nuclei in the box.
 
-        Pixels that `are_clicks` each get a nucleus, if the network sees anything there.
+        With `are_clicks`, each pixel gets a nucleus if the network sees anything there.
         """
         [(block, places)] = clicks_by_frame(self.prepared, pixels).items()
         box, labels = self.finder.around(block, places, are_clicks=are_clicks, reach=reach)
@@ -78,33 +84,36 @@ class NetworkAssistant:
         return tuple(sides), grid.unfold(labels[None])
 
     def object_at(self, pixel: Sequence[int]) -> Indices | None:
-        """The pixels of the nucleus there, if the network sees one."""
+        """Return the pixels of the nucleus there, if the network sees one."""
         box, labels = self.around([pixel])
         corner = [side.start for side in box]
         label = labels[*np.subtract(pixel, corner)]
         return tuple((np.argwhere(labels == label) + corner).T) if label else None
 
     def all_candidates(self, block: Block) -> tuple[Candidates, Array]:
-        """Those of a frame, and each of them painted under the number of its basin."""
-        if block not in self._seen:
+        """Return a frame's candidates, and an image of them labelled by their basins' numbers."""
+        if block not in self._candidates_by_block:
             found = self.finder.candidates(block)
-            self._seen[block] = found, found.paint(np.isfinite(found.margins), block.inside)
-        return self._seen[block]
+            self._candidates_by_block[block] = (
+                found,
+                found.paint(np.isfinite(found.margins), block.inside),
+            )
+        return self._candidates_by_block[block]
 
     def _agreement(self, labels: Array, examples: Array) -> float:
-        """The median overlap of some objects with what the network finds there unasked."""
+        """Return the median IoU of some objects with the nuclei that the network finds there."""
         overlaps = []
         for pixel in examples:
             box, found = self.around([pixel], are_clicks=False)
             own = labels[box] == labels[*pixel]
             label = found[*(pixel - [side.start for side in box])]
-            theirs = (found == label) & (label > 0)
-            overlaps.append(np.count_nonzero(own & theirs) / np.count_nonzero(own | theirs))
+            predicted = (found == label) & (label > 0)
+            overlaps.append(np.count_nonzero(own & predicted) / np.count_nonzero(own | predicted))
         return float(np.median(overlaps))
 
 
 def _examples(prepared: PreparedImage, labels: Array) -> tuple[Array, float | None]:
-    """A pixel in the middle of each of a few typical objects, and the typical width."""
+    """Return a pixel in the middle of each of a few typical objects, and the typical width."""
     grid = prepared.grid
     block = max(prepared.blocks, key=lambda b: np.count_nonzero(grid.fold(labels)[b.frame]))
     own = np.ascontiguousarray(cut(grid.fold(labels), block.frame, *block.box) * block.inside)
@@ -113,9 +122,9 @@ def _examples(prepared: PreparedImage, labels: Array) -> tuple[Array, float | No
         return np.empty((0, labels.ndim), int), None
     typical = weighted_median(runs.counts, np.sqrt(runs.counts))
     size = typical * np.prod(np.divide(grid.spacing, min(grid.spacing)))
-    width = np.cbrt(6 / np.pi * size) if len(own) > 1 else np.sqrt(4 / np.pi * size)
+    width = equivalent_diameter(size, is_volume=len(own) > 1)
     pixels = []
-    for index in np.argsort(np.abs(np.log(runs.counts / typical)), kind="stable")[:_TRIED]:
+    for index in np.argsort(np.abs(np.log(runs.counts / typical)), kind="stable")[:_N_EXAMPLES]:
         places = np.argwhere(own == runs.ids[index])
         middle = places[np.linalg.norm(places - places.mean(axis=0), axis=1).argmin()]
         middle = middle + [side.start for side in block.box]

@@ -1,4 +1,4 @@
-"""What a person has said of one image's objects, from which the class of each follows.
+"""The classes that a person has given to example objects of one image.
 
 A click marks the pixels of its object and not its label. The classes are therefore a function of
 the labels as they are, and come out right after any split, join, deletion or undo.
@@ -28,21 +28,22 @@ class Example(BaseModel):
 
     name: str
     owner: str
-    """The `mark` of the `ObjectClasses` in which it was clicked."""
+    """The `mark` of the `ObjectClasses` in which the object was clicked."""
     runs: tuple[tuple[NonNegativeInt, NonNegativeInt], ...] = ()
-    """The start and the stop of each run of its pixels, as flat indices. Only its owner has any."""
+    """The start and the stop of each run of the object's pixels, as flat indices. Copies in other
+    images have no runs."""
     features: dict[str, float] = {}
-    """Its measurements when it was clicked. They are empty until it has been measured."""
+    """The object's measurements when it was clicked. They are empty until it has been measured."""
 
     @property
     def pixels(self) -> Array:
-        """The flat indices of its pixels."""
+        """Return the flat indices of the object's pixels."""
         return np.concatenate([np.empty(0, int), *(np.arange(*run) for run in self.runs)])
 
     def labels_in(self, labels: Array) -> list[int]:
-        """The objects that it stands for: its parts after a split, or the whole after a join.
+        """Return the labels that the example now has: its parts after a split, or a joined whole.
 
-        A neighbour that has only been painted a little way into it is none of them.
+        A neighbour that has only been painted a little way into the example is left out.
         """
         pixels = self.pixels
         ids, counts = np.unique(labels.flat[pixels[pixels < labels.size]], return_counts=True)
@@ -56,14 +57,14 @@ class Example(BaseModel):
 
 
 class Renaming(BaseModel):
-    """A class that was renamed or removed, which every image of its study is to follow once."""
+    """The renaming or removal of a class, which is applied once to every image of a study."""
 
     model_config = ConfigDict(frozen=True)
 
     mark: str = Field(default_factory=lambda: uuid.uuid4().hex)
     old: str
     new: str | None
-    """None if it was removed."""
+    """The new name, or None if the class was removed."""
 
 
 class ObjectClasses(BaseModel):
@@ -73,21 +74,24 @@ class ObjectClasses(BaseModel):
 
     format: Literal[1] = 1
     mark: str = Field(default_factory=lambda: uuid.uuid4().hex)
+    """A random id that tells this image's classes from those of other images."""
     colours: dict[str, Colour] = {}
-    """Every class by its name, also one that has no example yet."""
+    """The colour of every class, by name. A class need not have an example yet."""
     examples: tuple[Example, ...] = ()
     given: dict[int, str] = {}
-    """The classes that objects came with, by label. They hold while there is no example."""
+    """The classes that the objects had when they were loaded, by label. They apply while there is
+    no example."""
     spread: dict[str, Annotated[float, Field(gt=0)]] = {}
-    """That of each measurement at the last click. It is kept so that an edit changes no other."""
+    """The standard deviation of each measurement at the last click. It is stored so that editing
+    one object does not change the class of another."""
     dab_threshold: float | None = None
-    """None where the stain is not scored."""
+    """The threshold for a positive object, or None if DAB is not scored."""
     renamings: tuple[Renaming, ...] = ()
-    """Those that the names here have been through."""
+    """The renamings that have already been applied to these classes."""
 
     @classmethod
     def of_names(cls, classes: Mapping[int, LabelClass], dab_threshold: float | None) -> Self:
-        """Those of objects that nobody has clicked, which may have names from elsewhere."""
+        """Return classes without examples, for objects that may have names from elsewhere."""
         named = without_calls(classes)
         return cls(
             given={label: each.name for label, each in named.items()},
@@ -97,7 +101,7 @@ class ObjectClasses(BaseModel):
 
     @classmethod
     def from_plain(cls, plain: Any) -> Self:
-        """The reverse of `model_dump`, for data from a file."""
+        """Rebuild the classes from the result of `model_dump`, as read from a file."""
         try:
             return cls.model_validate(plain)
         except ValidationError as error:
@@ -108,40 +112,40 @@ class ObjectClasses(BaseModel):
 
     @property
     def own_examples(self) -> list[Example]:
-        """Those that were clicked in this image."""
+        """Return the examples that were clicked in this image."""
         return [each for each in self.examples if each.owner == self.mark]
 
     def changed(self, **fields: Any) -> Self:
-        """The same with other values in some fields."""
+        """Return a copy with other values in some fields."""
         return self.model_copy(update=fields)
 
     def with_class(self, name: str, colour: Colour | None = None) -> Self:
-        """With a further class, or with another colour for one."""
+        """Return a copy with one more class, or with another colour for an existing class."""
         free = (each for each in _PALETTE if each not in self.colours.values())
         colour = colour or self.colours.get(name) or next(free, None)
         colour = colour or default_colour(len(self.colours) + 1)
         return self.changed(colours=self.colours | {name: colour})
 
     def renamed(self, old: str, new: str) -> Self:
-        """With another name for a class. Two classes that get one name become one."""
-        return self._after(Renaming(old=old, new=new))
+        """Return a copy in which a class is renamed. Two classes with one name are merged."""
+        return self._with_renaming(Renaming(old=old, new=new))
 
     def without_class(self, name: str) -> Self:
-        """Without a class and its examples."""
-        return self._after(Renaming(old=name, new=None))
+        """Return a copy without a class and its examples."""
+        return self._with_renaming(Renaming(old=name, new=None))
 
     def missed_renamings(self, other: "ObjectClasses") -> list[Renaming]:
-        """Those that were made elsewhere, and not yet here, in their order."""
+        """Return the renamings of `other` that have not been applied here, in order."""
         return [each for each in other.renamings if each not in self.renamings]
 
     def renamed_like(self, other: "ObjectClasses") -> Self:
-        """With the classes renamed and removed as they have been elsewhere."""
+        """Return a copy to which the renamings and removals of `other` are applied."""
         classes = self
         for renaming in self.missed_renamings(other):
-            classes = classes._after(renaming)
+            classes = classes._with_renaming(renaming)
         return classes
 
-    def _after(self, renaming: Renaming) -> Self:
+    def _with_renaming(self, renaming: Renaming) -> Self:
         def name_now(name: str) -> str | None:
             return renaming.new if name == renaming.old else name
 
@@ -156,7 +160,7 @@ class ObjectClasses(BaseModel):
         )
 
     def clicked(self, labels: Array, label: int, name: str | None) -> Self:
-        """With an object as an example of a class or, for None, as no example."""
+        """Return a copy in which an object is an example of a class or, for None, no example."""
         kept = [each for each in self.examples if each.labels_in(labels) != [label]]
         if name is None:
             return self.changed(examples=tuple(e for e in kept if label not in e.labels_in(labels)))
@@ -166,29 +170,31 @@ class ObjectClasses(BaseModel):
         return self.with_class(name).changed(examples=(*kept, example))
 
     def with_examples_of(self, other: "ObjectClasses") -> Self:
-        """With what was taught elsewhere, in place of any earlier copies of that."""
+        """Return a copy with the examples of other images from `other`, replacing older copies."""
         own = self.renamed_like(other)
         other = other.renamed_like(self)
         owners = {each.owner for each in other.examples} - {self.mark}
-        theirs = [
+        foreign_examples = [
             each.model_copy(update={"runs": ()})
             for each in other.examples
             if each.owner in owners and each.features
         ]
         replaced = {*owners, other.mark} - {self.mark}
-        ours = [each for each in own.examples if each.owner not in replaced]
+        kept_examples = [each for each in own.examples if each.owner not in replaced]
         return own.changed(
             colours=other.colours | own.colours,
-            examples=(*theirs, *ours),
+            examples=(*foreign_examples, *kept_examples),
             spread=self.spread or other.spread,
         )
 
     def with_clicks_as_in(self, earlier: "ObjectClasses") -> Self:
-        """With this image's clicks as they were at another time, and all else as it is now."""
+        """Return a copy with this image's examples as in `earlier`, and the rest unchanged."""
         earlier = earlier.renamed_like(self)
-        theirs = [each for each in self.examples if each.owner != self.mark]
-        return self.changed(examples=(*theirs, *earlier.own_examples), spread=earlier.spread)
+        foreign_examples = [each for each in self.examples if each.owner != self.mark]
+        return self.changed(
+            examples=(*foreign_examples, *earlier.own_examples), spread=earlier.spread
+        )
 
     def has_examples_of(self, other: "ObjectClasses") -> bool:
-        """Whether the two have the same examples, in any order."""
+        """Return whether `other` has the same examples, in any order."""
         return sorted(map(repr, self.examples)) == sorted(map(repr, other.examples))

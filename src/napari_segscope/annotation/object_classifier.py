@@ -1,7 +1,8 @@
-"""Telling the classes of objects from their measurements and a few examples.
+"""Classifying objects from their measurements and a few examples.
 
-It is kernel ridge regression. Each measurement counts by Fisher's ratio, that is by how far it
-parts the classes, which lets three examples a class find the one or two that matter.
+The classifier is kernel ridge regression. Each measurement is weighted by Fisher's ratio, which
+says how well it separates the classes. Three examples of each class are then enough to find the one
+or two measurements that matter.
 """
 
 from __future__ import annotations
@@ -26,7 +27,7 @@ from napari_segscope.measure.table import regions
 # an H&E section. A factor of three in any changes the accuracy by about one point.
 # The spread within a class is drawn towards that of all objects, as if by this many examples.
 _PRIOR_EXAMPLES = 1.0
-# This share of the weight is spread evenly, for classes that no single measurement parts.
+# This share of the weight is spread evenly, for classes that no single measurement separates.
 _EVEN_WEIGHT = 0.03
 # This share of the kernel is linear, which carries a trend on beyond the examples.
 _LINEAR_SHARE = 0.1
@@ -34,9 +35,10 @@ _LINEAR_SHARE = 0.1
 _RIDGE = 0.3
 
 # A measurement whose spread is below this share of its size differs only by rounding.
-_LEAST_RELATIVE_SPREAD = 1e-6
+_MIN_RELATIVE_SPREAD = 1e-6
 # The pixel grid alone makes the shapes of small discs differ by about this much, as a ratio.
-_LEAST_SPREAD_OF_SHAPE = 0.05
+_MIN_SPREAD_OF_SHAPE = 0.05
+# Objects are classified in batches of this many, which bounds the kernel matrix's memory.
 _OBJECTS_AT_ONCE = 4096
 _SHAPES = ("circularity", "sphericity", "solidity")
 
@@ -93,7 +95,7 @@ def classify_objects(
 
 
 def object_features(labels: Any, image: Any, **layout: Any) -> pd.DataFrame:
-    """What each object is told by, with its label as the index. A colour image gives `dab`."""
+    """Return the measurements of each object, indexed by label. A colour image adds `dab`."""
     table = regions(labels, image, stains="auto", **layout)
     size = table["area"] if "area" in table else table["volume"]
     # An object one pixel wide has a minor axis of 0, so both axes get a pixel more.
@@ -106,7 +108,7 @@ def object_features(labels: Any, image: Any, **layout: Any) -> pd.DataFrame:
     if "dab" in table:
         columns |= _colour_features(table)
     else:
-        # Channels go by their place, since layers of other images have other names.
+        # Channels are identified by their index, since layers of other images have other names.
         for statistic in ("mean", "std"):
             channels = table.filter(regex=f"^{statistic}(_|$)").items()
             columns |= {f"{statistic}_{at}": values for at, (_, values) in enumerate(channels)}
@@ -115,7 +117,7 @@ def object_features(labels: Any, image: Any, **layout: Any) -> pd.DataFrame:
 
 
 def _colour_features(table: pd.DataFrame) -> dict[str, Any]:
-    """The stains, the hue and the texture, none of which depends on the image's type."""
+    """Return the stains, the hue and the texture, none of which depends on the image's type."""
     means = table.filter(regex="^mean_").to_numpy()
     spreads = table.filter(regex="^std_").to_numpy()
     brightness = np.maximum(means.sum(axis=1), np.finfo(float).tiny)
@@ -129,17 +131,17 @@ def _colour_features(table: pd.DataFrame) -> dict[str, Any]:
 
 
 def spread_of(features: pd.DataFrame) -> pd.Series[float]:
-    """The standard deviation of each measurement in which the objects differ."""
+    """Return the standard deviation of each measurement in which the objects differ."""
     spread = features.std(ddof=0)
     is_shape = spread.index.isin(["elongation", *_SHAPES])
-    spread = spread.mask(is_shape, spread.clip(lower=_LEAST_SPREAD_OF_SHAPE))
-    return spread[spread > _LEAST_RELATIVE_SPREAD * features.abs().max()]
+    spread = spread.mask(is_shape, spread.clip(lower=_MIN_SPREAD_OF_SHAPE))
+    return spread[spread > _MIN_RELATIVE_SPREAD * features.abs().max()]
 
 
 def predict(
     examples: pd.DataFrame, names: Sequence[str], spread: pd.Series[float], features: pd.DataFrame
 ) -> pd.Series[str]:
-    """The class of each row of `features`, from `examples` that have these `names`."""
+    """Return the class of each row of `features`, from `examples` that have these `names`."""
     classes, numbers = np.unique(np.array(names, object), return_inverse=True)
     targets = np.eye(len(classes))[numbers]
     class_sizes = targets.sum(axis=0)
@@ -147,21 +149,21 @@ def predict(
     shares = class_sizes[numbers] / class_sizes.mean()
     centre = examples[spread.index].mean()
 
-    def standardised(table: pd.DataFrame) -> Array:
+    def standardise(table: pd.DataFrame) -> Array:
         return ((table[spread.index] - centre) / spread).fillna(0).to_numpy(float)
 
-    known = standardised(examples)
+    known = standardise(examples)
     scales = np.sqrt(_feature_weights(known, targets))
     known = known * scales
     coefficients = np.linalg.solve(_kernel(known, known) + _RIDGE * np.diag(shares), targets)
-    unknown = standardised(features) * scales
+    unknown = standardise(features) * scales
     parts = np.array_split(unknown, len(unknown) // _OBJECTS_AT_ONCE + 1)
     found = np.concatenate([(_kernel(part, known) @ coefficients).argmax(axis=1) for part in parts])
     return pd.Series(classes[found], features.index, name="name", dtype=str)
 
 
 def _feature_weights(examples: Array, targets: Array) -> Array:
-    """Fisher's ratio of each column, scaled to a sum of about 1."""
+    """Return Fisher's ratio of each column, scaled to a sum of about 1."""
     n_examples, n_classes = targets.shape
     means = targets.T @ examples / targets.sum(axis=0)[:, None]
     squares = ((examples - targets @ means) ** 2).sum(axis=0)
@@ -171,7 +173,7 @@ def _feature_weights(examples: Array, targets: Array) -> Array:
 
 
 def _kernel(first: Array, second: Array) -> Array:
-    """A Gaussian, a linear and a constant term."""
+    """Return the kernel matrix, which has a Gaussian, a linear and a constant term."""
     gaussian = np.exp(-cdist(first, second, "sqeuclidean") / 2)
     return np.asarray((1 - _LINEAR_SHARE) * gaussian + _LINEAR_SHARE * first @ second.T + 1)
 
@@ -179,7 +181,7 @@ def _kernel(first: Array, second: Array) -> Array:
 def with_measured_examples(
     classes: ObjectClasses, labels: Array, features: pd.DataFrame
 ) -> ObjectClasses:
-    """The classes with the measurements of the objects that were clicked since the last call."""
+    """Return the classes with measurements for the examples that have none yet."""
     if all(each.features for each in classes.examples):
         return classes
     examples = []
@@ -197,7 +199,7 @@ def with_measured_examples(
 def assign_classes(
     classes: ObjectClasses, labels: Array, features: pd.DataFrame
 ) -> dict[int, LabelClass]:
-    """Each object's name and colour, from its `object_features`."""
+    """Return each object's name and colour, from its `object_features`."""
     names = {label: name for label, name in classes.given.items() if label in features.index}
     # An example from an image with other channels cannot be compared.
     usable = [each for each in classes.examples if each.features.keys() == set(features)]

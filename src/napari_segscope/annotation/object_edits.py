@@ -1,4 +1,7 @@
-"""Deleting, joining, splitting and redrawing objects. Each gives the pixels to set and labels."""
+"""Deleting, joining, splitting and redrawing objects.
+
+Each edit returns the pixels to set and their new labels, and leaves the labels unchanged.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +19,8 @@ from napari_segscope.core.parameters import Array
 
 Edit = tuple[Indices, Array | int]
 
-_CRUMB_PIXELS = 9
+# A piece of about this many pixels or fewer is a fragment, and never becomes an object.
+_FRAGMENT_PIXELS = 9
 
 
 def deletion(labels: Array, line: Indices) -> Edit:
@@ -68,7 +72,7 @@ def splitting(
 ) -> Edit:
     """Split every object that a line, drawn in the plane of two axes, goes right across.
 
-    No pixel is dropped, and crumbs stay with the nearest piece.
+    No pixel is dropped, and fragments stay with the nearest piece.
     The largest piece keeps the label and the others get new ones, above
     `highest` and all in use. In a volume the cut goes straight through every slice of the object.
 
@@ -96,9 +100,9 @@ def splitting(
     for label in _touched(labels, line):
         where = np.transpose(_pixels(labels, line, [label]))
         corner = where.min(axis=0)
-        body = np.zeros(np.ptp(where, axis=0) + 1, bool)
-        body[*(where - corner).T] = True
-        pieces = _cut(body, np.transpose(line) - corner, axes)[body]
+        object_mask = np.zeros(np.ptp(where, axis=0) + 1, bool)
+        object_mask[*(where - corner).T] = True
+        pieces = _cut(object_mask, np.transpose(line) - corner, axes)[object_mask]
         by_size = np.argsort(-np.bincount(pieces)[1:], kind="stable") + 1
         for piece in by_size[1:]:
             highest += 1
@@ -112,47 +116,52 @@ def splitting(
 def split_between_parts(
     labels: Array, parts: Sequence[Indices], label: int, highest: int, steps: Sequence[float]
 ) -> Edit:
-    """Split the object with this `label` between some parts of it, along its necks.
+    """Split the object with this `label` between some seed regions, along its necks.
 
-    No pixel is dropped. The first part keeps the label, and the others get those above `highest`.
+    No pixel is dropped. The first part keeps the label, and the others get labels above `highest`.
     """
     where = np.transpose(_pixels(labels, parts[0], [label]))
     corner = where.min(axis=0) - 1
-    body = np.zeros(np.ptp(where, axis=0) + 3, bool)
-    body[*(where - corner).T] = True
-    markers = np.zeros(body.shape, np.int32)
+    object_mask = np.zeros(np.ptp(where, axis=0) + 3, bool)
+    object_mask[*(where - corner).T] = True
+    markers = np.zeros(object_mask.shape, np.int32)
     for number, part in enumerate(parts, 1):
         own = np.transpose(part)[labels[part] == label]
         markers[*(own - corner).T] = number
     # An axis along which the object is one pixel thick says nothing of its necks.
-    flat_steps = np.where(np.ptp(where, axis=0) > 0, steps, sum(body.shape) * max(steps))
-    depths = ndimage.distance_transform_edt(body, flat_steps)
-    # A click on a slope would be cut off by the other's flood, so each first takes its own hill.
-    hills = watershed(-depths, mask=body)
-    for hill in np.unique(hills[markers > 0]):
-        is_own = hills == hill
+    flat_steps = np.where(np.ptp(where, axis=0) > 0, steps, sum(object_mask.shape) * max(steps))
+    depths = ndimage.distance_transform_edt(object_mask, flat_steps)
+    # A seed on a slope would be cut off by another seed's flood, so each seed first takes its whole
+    # watershed basin.
+    basins = watershed(-depths, mask=object_mask)
+    for basin in np.unique(basins[markers > 0]):
+        is_own = basins == basin
         is_unmarked = ~is_own | (markers == 0)
         _, nearest = ndimage.distance_transform_edt(is_unmarked, steps, return_indices=True)
         markers[is_own] = markers[*nearest[:, is_own]]
-    pieces = watershed(-depths, markers, mask=body)[body]
+    pieces = watershed(-depths, markers, mask=object_mask)[object_mask]
     is_new = pieces > 1
     return tuple(where[is_new].T), highest + pieces[is_new] - 1
 
 
 def pixels_in_loop(path: Array, plane: tuple[int, ...], shape: tuple[int, ...]) -> Indices:
-    """The pixels within a loop of (N, axes) points, drawn in the plane of two axes."""
+    """Return the pixels within a loop of (N, axes) points, drawn in the plane of two axes."""
     axes = sorted(plane)
     inside = polygon(path[:, axes[0]], path[:, axes[1]], [shape[axis] for axis in axes])
     slice_at = np.rint(path[0]).astype(int)
     is_in_image = all(0 <= slice_at[a] < shape[a] for a in range(len(shape)) if a not in axes)
-    if len(inside[0]) < _CRUMB_PIXELS or not is_in_image:
+    if len(inside[0]) < _FRAGMENT_PIXELS or not is_in_image:
         raise SegscopeError("Draw the loop right around the object, or just click in it.")
     in_plane = dict(zip(axes, inside, strict=True))
     return tuple(in_plane.get(a, np.full(len(inside[0]), at)) for a, at in enumerate(slice_at))
 
 
 def continued_label(labels: Array, inside: Indices, across: Collection[int]) -> int:
-    """That of an object which ends in the slice beside a loop and lies mostly under it; else 0."""
+    """Return the label that a loop continues from a neighbouring slice, or 0 if there is none.
+
+    That object must cover more of the loop than any other label does, and must not reach the loop's
+    own slice.
+    """
     for axis, step in product(across, (-1, 1)):
         here = int(inside[axis][0])
         if not 0 <= here + step < labels.shape[axis]:
@@ -166,18 +175,21 @@ def continued_label(labels: Array, inside: Indices, across: Collection[int]) -> 
 
 
 def redraw_object(labels: Array, inside: Indices, plane: tuple[int, ...], new_label: int) -> Edit:
-    """Make the pixels of a loop one object, in place of those that lie mostly within it.
+    """Make the pixels of a loop one object, replacing the objects that lie mostly within it.
 
-    It takes the label of the largest of those, or else the `new_label`. Other slices stay.
+    The object takes the label of the largest replaced object, or else `new_label`. Other slices are
+    unchanged.
     """
-    shown = tuple(slice(None) if axis in plane else at[0] for axis, at in enumerate(inside))
+    slice_index = tuple(slice(None) if axis in plane else at[0] for axis, at in enumerate(inside))
     ids, counts = np.unique(labels[inside], return_counts=True)
-    areas = np.array([np.count_nonzero(labels[shown] == each) for each in ids])
+    areas = np.array([np.count_nonzero(labels[slice_index] == each) for each in ids])
     is_replaced = (ids != 0) & (2 * counts > areas)
     label = int(ids[np.argmax(counts * is_replaced)]) if is_replaced.any() else new_label
-    after = np.where(np.isin(labels[shown], ids[is_replaced]), 0, labels[shown]).astype(np.int64)
+    after = np.where(np.isin(labels[slice_index], ids[is_replaced]), 0, labels[slice_index]).astype(
+        np.int64
+    )
     after[*(inside[axis] for axis in sorted(plane))] = label
-    changed = np.nonzero(after != labels[shown])
+    changed = np.nonzero(after != labels[slice_index])
     in_plane = dict(zip(sorted(plane), changed, strict=True))
     count = len(changed[0])
     pixels = tuple(in_plane.get(a, np.full(count, at[0])) for a, at in enumerate(inside))
@@ -185,7 +197,10 @@ def redraw_object(labels: Array, inside: Indices, plane: tuple[int, ...], new_la
 
 
 def touched_pieces(labels: Array, line: Indices) -> Array:
-    """Only the connected pieces that a line touches: the objects, where labels are classes."""
+    """Return labels with only the connected pieces that a line touches.
+
+    Where the labels are classes, these pieces serve as the objects.
+    """
     kept = np.zeros_like(labels)
     for label in _touched(labels, line):
         pieces = ndimage.label(labels == label)[0]
@@ -194,11 +209,12 @@ def touched_pieces(labels: Array, line: Indices) -> Array:
 
 
 def _touched(labels: Array, line: Indices) -> list[int]:
+    """Return the labels under a line, in the order in which the line meets them."""
     return [label for label in dict.fromkeys(labels[line].tolist()) if label]
 
 
 def _pixels(labels: Array, line: Indices, wanted: list[int]) -> Indices:
-    """Where the wanted labels are. In a series of volumes, only in the line's own."""
+    """Return the pixels of the wanted labels. In a series, only the line's volume is searched."""
     frame = tuple(int(axis[0]) for axis in line[:-3])
     volume = labels[frame]
     found = np.logical_or.reduce([volume == label for label in wanted])
@@ -206,27 +222,33 @@ def _pixels(labels: Array, line: Indices, wanted: list[int]) -> Indices:
     return (*(np.full(len(within[0]), at) for at in frame), *within)
 
 
-def _cut(body: Array, line: Array, axes: list[int]) -> Array:
-    """Number the pieces into which an (N, axes) line parts a body; all 1 if it parts nothing."""
-    shown = tuple(slice(None) if axis in axes else at for axis, at in enumerate(line[0]))
-    section = body[shown]
+def _cut(object_mask: Array, line: Array, axes: list[int]) -> Array:
+    """Number the pieces into which an (N, axes) line cuts a mask; all 1 if it cuts nothing."""
+    slice_index = tuple(slice(None) if axis in axes else at for axis, at in enumerate(line[0]))
+    section = object_mask[slice_index]
     path = line[:, axes]
-    blade = np.zeros(section.shape, bool)
-    blade[trace(path, section.shape)] = True
-    if ndimage.label(section & ~blade)[1] <= ndimage.label(section)[1]:
-        return body.astype(int)
-    if body.size > section.size:  # other slices may be wider than the one that was drawn on
-        onward = (path[-1] - path[0]) / max(np.abs(path[-1] - path[0]).max(), 1) * sum(blade.shape)
-        blade[trace([path[0] - onward, *path, path[-1] + onward], blade.shape)] = True
-    wall = np.expand_dims(blade, [axis for axis in range(body.ndim) if axis not in axes])
-    pieces = ndimage.label(body & ~wall)[0]
-    # Only what borders the drawn cut is a piece; the cut itself and loose parts join the nearest.
-    cut_off = np.setdiff1d(pieces[shown][ndimage.binary_dilation(blade & section)], 0)
-    # Where the line grazes the outline it shaves off crumbs, which are no objects either.
-    areas = np.bincount(pieces[shown].ravel(), minlength=cut_off.max(initial=0) + 1)[cut_off]
-    cut_off = cut_off[areas > min(_CRUMB_PIXELS, areas.max(initial=0) / 3)]
+    cut_line = np.zeros(section.shape, bool)
+    cut_line[trace(path, section.shape)] = True
+    if ndimage.label(section & ~cut_line)[1] <= ndimage.label(section)[1]:
+        return object_mask.astype(int)
+    # Other slices may be wider than the one that was drawn on, so the line is extended.
+    if object_mask.size > section.size:
+        onward = (
+            (path[-1] - path[0]) / max(np.abs(path[-1] - path[0]).max(), 1) * sum(cut_line.shape)
+        )
+        cut_line[trace([path[0] - onward, *path, path[-1] + onward], cut_line.shape)] = True
+    cut_surface = np.expand_dims(
+        cut_line, [axis for axis in range(object_mask.ndim) if axis not in axes]
+    )
+    pieces = ndimage.label(object_mask & ~cut_surface)[0]
+    # Only a region that borders the drawn cut is a piece. The cut itself and loose parts join the
+    # nearest piece.
+    cut_off = np.setdiff1d(pieces[slice_index][ndimage.binary_dilation(cut_line & section)], 0)
+    # A line that grazes the outline cuts off fragments, which are not pieces either.
+    areas = np.bincount(pieces[slice_index].ravel(), minlength=cut_off.max(initial=0) + 1)[cut_off]
+    cut_off = cut_off[areas > min(_FRAGMENT_PIXELS, areas.max(initial=0) / 3)]
     if len(cut_off) < 2:
-        return body.astype(int)
+        return object_mask.astype(int)
     nearest = ndimage.distance_transform_edt(
         ~np.isin(pieces, cut_off), return_distances=False, return_indices=True
     )

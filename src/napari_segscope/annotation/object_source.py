@@ -1,4 +1,4 @@
-"""What a click adds to numbered objects: one more of their kind, from the channel that shows it."""
+"""Finding the object under a click with the method and the channel that found the other objects."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -23,18 +23,20 @@ from napari_segscope.ndimage.label_boxes import expand_box
 from napari_segscope.segment.objects.cells import cells, grow_cells
 from napari_segscope.segment.objects.nuclei.model import ObjectModel
 
-# A cell is looked for within this many widths of a typical one on each side of the click.
+# A cell is searched for within this many typical cell widths on each side of the click.
 _CELL_REACH = 2.0
-# Where there is no cell yet to go by, one is taken to be this many pixels wide.
-_USUAL_CELL_WIDTH = 60.0
+# This cell width, in pixels, is assumed while the labels hold no cell.
+_DEFAULT_CELL_WIDTH = 60.0
+# A click with no nucleus nearby becomes a seed of this radius, in finest pixels.
 _SEED_RADIUS = 2
-# Where the network sees nothing, an outline wider than so many typical nuclei is of the ground.
-_WIDEST_NUCLEUS = 2.0
+# If the network sees nothing at a click, an outline wider than this many typical nuclei is rejected
+# as background.
+_MAX_NUCLEUS_WIDTHS = 2.0
 
 
 @dataclass(frozen=True)
 class ImageOnLabels:
-    """An image on the axes of some labels, with any colours last."""
+    """An image whose axes are in the same order as those of the labels, with any colours last."""
 
     pixels: Any
     spacing: tuple[float, ...] | None = None
@@ -43,29 +45,32 @@ class ImageOnLabels:
 
     @property
     def grid(self) -> Grid:
-        """Its axes, without the colours."""
+        """Return the grid of the image, without the colour axis."""
         shape = self.pixels.shape[: -1 if self.channel_axis else None]
         return Grid.of(tuple(shape), self.spacing, self.stack_axis)
 
     @property
     def steps(self) -> Array:
-        """A pixel's size along each axis, in finest pixels. Frames are infinitely far apart."""
+        """Return a pixel's size along each axis, in finest pixels.
+
+        Frames are infinitely far apart.
+        """
         steps = np.divide(self.grid.steps, min(self.grid.spacing))
         if self.grid.stack_axis is not None:
             steps[self.grid.stack_axis] = np.inf
         return np.asarray(steps)
 
     def prepared(self) -> PreparedImage:
-        """For a method."""
+        """Return the image prepared for a method that finds objects."""
         layout = self.spacing, self.channel_axis, self.stack_axis
         return PreparedImage(self.pixels, None, *layout, unscanned="for objects")
 
     def outliner(self) -> Outliner:
-        """For strokes."""
+        """Return an `Outliner` for this image."""
         return Outliner(self.pixels, self.spacing, self.channel_axis, self.stack_axis)
 
     def arguments_for(self, box: Box) -> dict[str, Any]:
-        """Those that give a method a box of it."""
+        """Return the keyword arguments that run a method on one box of the image."""
         return {
             "image": np.asarray(self.pixels[box]),
             "spacing": self.spacing,
@@ -76,31 +81,36 @@ class ImageOnLabels:
 
 @dataclass
 class ObjectSource:
-    """How some labels were found, as far as that is known. Its methods may be slow."""
+    """The image and the method behind a layer of objects, as far as they are known.
+
+    The methods of this class may be slow, so widgets call them in a worker.
+    """
 
     labels: Array
-    """The layer's own array, which follows the corrections."""
+    """This is the layer's own array, so it includes every correction."""
     images: Sequence[ImageOnLabels]
-    """The channel that they were found in, or each that it may have been."""
+    """The channel in which the objects were found or, if that is unknown, every possible
+    channel."""
     method: str = ""
-    """`nuclei`, `cells`, `grow_cells` or another. For `classes`, no network is tried."""
+    """The method's name, such as `nuclei`, `cells` or `grow_cells`. With `classes`, the network is
+    not tried."""
     settings: dict[str, Any] = field(default_factory=dict)
-    """Those of the method, apart from the size."""
+    """The method's settings, apart from the size."""
     nuclei: Sequence[ImageOnLabels] = ()
-    """For grown cells, the channel of their nuclei, or each that it may have been."""
+    """For grown cells, the channel of the nuclei or, if that is unknown, every possible channel."""
     mask: Array | None = None
-    """Where the method looked, if not everywhere."""
+    """The mask that the method was given, if any."""
     is_selection: bool = False
     """Whether some objects were left out on purpose, such as those that are not brown."""
     model: ObjectModel | None = None
-    """The trained network that found them, if one did."""
+    """The trained model that found the objects, if any."""
     size: float | None = None
-    """The objects' width that it was told, in the units of the spacing."""
+    """The object width that the method was given, in the units of the spacing."""
     _lock: RLock = field(default_factory=RLock)
 
     @property
     def helper(self) -> NetworkAssistant | None:
-        """The network, if the labels are of its kind."""
+        """Return the network's assistant, or None if the network does not know such objects."""
         # A click, a cut and the search for doubts may each be the first to ask.
         with self._lock:
             return self._helper
@@ -132,7 +142,7 @@ class ObjectSource:
         return self.images[0].outliner()
 
     def object_at(self, pixel: tuple[int, ...], plane: tuple[int, ...]) -> Indices:
-        """The free pixels of the object under a click in the plane of two axes."""
+        """Return the unlabelled pixels of the object under a click in the plane of two axes."""
         if self.labels[pixel]:
             raise SegscopeError(
                 "This has a label already. Click on an object that was missed, or draw a loop "
@@ -149,13 +159,16 @@ class ObjectSource:
         if self.helper is not None:
             steps = self.images[0].steps
             extent = max(np.ptp(outlined[axis]) * steps[axis] for axis in plane)
-            if extent > _WIDEST_NUCLEUS * self.helper.finder.width:
+            if extent > _MAX_NUCLEUS_WIDTHS * self.helper.finder.width:
                 noun = "object" if self.model else "nucleus"
                 raise SegscopeError(f"No {noun} can be seen here. To add one, draw a loop.")
         return outlined
 
     def doubts(self, labels: Array) -> pd.DataFrame:
-        """Those of `object_doubts` for a copy of the labels, without what was never looked for."""
+        """Return `object_doubts` for a copy of the labels.
+
+        Missed objects are not listed outside the mask, or if the labels are only a selection.
+        """
         prepared = self.helper.prepared if self.helper else self.images[0].prepared()
         table = doubts_in(prepared, labels, self.helper)
         is_wanted = np.full(len(table), not self.is_selection)
@@ -166,7 +179,10 @@ class ObjectSource:
         return table.iloc[np.flatnonzero(is_wanted)].reset_index(drop=True)
 
     def parts_at(self, pixels: Sequence[tuple[int, ...]]) -> list[Indices]:
-        """For each of some clicks in one object, what is known to belong with it."""
+        """Return the pixels that the network assigns to each of several clicks in one object.
+
+        A click for which the network finds nothing gets only its own pixel.
+        """
         parts = [tuple(np.array([pixel]).T) for pixel in pixels]
         if self.helper is None:
             return parts
@@ -179,6 +195,7 @@ class ObjectSource:
         return parts
 
     def _cell_at(self, pixel: tuple[int, ...]) -> Indices | None:
+        """Run the cell method on a box around a click, and return the clicked cell's pixels."""
         image = self.images[0]
         steps = image.steps
         width = self._cell_width(steps)
@@ -192,17 +209,24 @@ class ObjectSource:
         else:
             seeds = self._seeds(box, pixel, width, steps)
             found = grow_cells(seeds, **image.arguments_for(box), **self.settings).labels
-        return tuple((np.argwhere(found == found[click]) + corner).T) if found[click] else None
+        if not found[click]:
+            return None
+        return tuple((np.argwhere(found == found[click]) + corner).T)
 
     def _cell_width(self, steps: Array) -> float:
+        """Return the side of a square or cube of the median cell's size, in finest pixels."""
         counts = np.unique(self.labels[self.labels > 0], return_counts=True)[1]
         if not len(counts):
-            return _USUAL_CELL_WIDTH
+            return _DEFAULT_CELL_WIDTH
         in_space = steps[np.isfinite(steps)]
         return float((np.median(counts) * in_space.prod()) ** (1 / len(in_space)))
 
     def _seeds(self, box: Box, pixel: tuple[int, ...], width: float, steps: Array) -> Array:
-        """The cells so far as 1, and the free nuclei. With none near, the click counts as one."""
+        """Return the seeds from which cells are grown in a box.
+
+        All existing cells are seed 1. Nuclei that have no cell yet are numbered from 3. If none of
+        them is near the click, the click itself becomes seed 2.
+        """
         seeds = np.zeros(self.labels[box].shape, np.int32)
         corner = np.array([side.start for side in box])
         if self._helper_for_cells is not None:
@@ -212,7 +236,7 @@ class ObjectSource:
             own = nuclei[relative(shared, around)]
             seeds[relative(shared, box)] = np.where(own > 0, own + 2, 0)
         is_taken = self.labels[box] > 0
-        # A nucleus that lies partly in a cell is that cell's.
+        # A nucleus that lies partly in an existing cell belongs to that cell.
         seeds[np.isin(seeds, seeds[is_taken])] = 0
         offsets = (np.argwhere(seeds) + corner - pixel) * np.where(np.isfinite(steps), steps, 0)
         if not (np.linalg.norm(offsets, axis=1) < width / 2).any():

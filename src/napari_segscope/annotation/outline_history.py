@@ -15,23 +15,25 @@ _NOTHING = np.empty(0, np.intp)
 
 
 class _Update(NamedTuple):
+    """The result of one set of strokes. Its arrays hold sorted flat indices."""
+
     strokes: tuple[Stroke, ...]
     found: Array = _NOTHING
-    """The flat indices of the structure, rising, as in all that follow."""
+    """All pixels of the structure."""
     owned: Array = _NOTHING
-    """Those that had no label until an update gave it."""
+    """The pixels that had no label until this or an earlier update painted them."""
     added: Array = _NOTHING
     removed: Array = _NOTHING
     step: int | None = None
-    """Its step in the undo history of the labels, if it changed any."""
+    """The update's step in the undo history of the labels, if it changed any label."""
     open_ends: tuple[OpenEnd, ...] = ()
 
 
 class OutlineHistory:
-    """The strokes for one label, and what each did to the labels.
+    """The strokes for one label, and the change that each stroke made to the labels.
 
-    An update touches only pixels on which it differs from the one before. It takes none from
-    another label, and clears none that it did not paint itself.
+    An update touches only the pixels in which it differs from the previous update. It never
+    overwrites another label, and clears only pixels that earlier updates painted.
     """
 
     def __init__(self, labels: Array, label: int) -> None:
@@ -42,21 +44,21 @@ class OutlineHistory:
 
     @property
     def strokes(self) -> tuple[Stroke, ...]:
-        """Those that stand."""
+        """Return the strokes that have not been undone."""
         return self._done[-1].strokes
 
     @property
     def open_ends(self) -> tuple[OpenEnd, ...]:
-        """Where their structure may go on."""
+        """Return the places where the structure may continue."""
         return self._done[-1].open_ends
 
     @property
     def size(self) -> int:
-        """How many pixels they have painted."""
+        """Return the number of pixels that the strokes have painted."""
         return len(self._done[-1].owned)
 
     def update(self, strokes: tuple[Stroke, ...], structure: Structure) -> tuple[Indices, Array]:
-        """Take the structure that these strokes give. Returns the pixels to set, and to what."""
+        """Record the structure that these strokes give, and return the pixels and labels to set."""
         last = self._done[-1]
         flat = self.labels.flat
         found = union(np.ravel_multi_index(structure.pixels, self.labels.shape))
@@ -80,20 +82,20 @@ class OutlineHistory:
         return is_idle
 
     def note_step(self, step: int | None) -> None:
-        """Say as which step of the undo history the last update was written."""
+        """Record the step of the undo history in which the last update was written."""
         if not _is_idle(self._done[-1]):
             self._done[-1] = self._done[-1]._replace(step=step)
 
     def follow_undo(self, is_undone: Callable[[int], bool]) -> None:
         """Drop the strokes whose updates were undone, and bring back those that were redone."""
 
-        def stands(update: _Update) -> bool:
+        def is_in_effect(update: _Update) -> bool:
             return update.step is None or not is_undone(update.step)
 
         updates = [*self._done, *self._undone]
-        n_standing = len(list(takewhile(stands, updates)))
-        self._done = updates[:n_standing]
-        self._undone = updates[n_standing:]
+        n_in_effect = len(list(takewhile(is_in_effect, updates)))
+        self._done = updates[:n_in_effect]
+        self._undone = updates[n_in_effect:]
 
 
 def _is_idle(update: _Update) -> bool:

@@ -24,26 +24,27 @@ from napari_segscope.core.result import Result
 from napari_segscope.measure import regions
 from napari_segscope.ndimage.label_arrays import as_label_array, as_numeric_array
 
-_PIECE = 2**17
+# The scribbles are searched for painted pixels in chunks of this many pixels.
+_SCAN_CHUNK = 2**17
 
 
 class Stroke(NamedTuple):
     """One drag of the mouse."""
 
     path: Array
-    """(N, axes) positions."""
+    """The (N, axes) positions of the mouse."""
     is_outside: bool
 
 
 class Structure(NamedTuple):
-    """What some strokes outline."""
+    """The pixels that some strokes outline, and the places where the outline may continue."""
 
     pixels: Indices
     open_ends: tuple[OpenEnd, ...] = ()
 
 
 class Outliner:
-    """Outlines structures on an image, of which it reads only the part around each."""
+    """Outlines structures on an image, reading only the part of the image around each."""
 
     def __init__(
         self,
@@ -56,33 +57,33 @@ class Outliner:
         self.channels = channels_first(pixels, channel_axis)[0]
         self.grid = Grid.of(self.channels.shape[1:], spacing, stack_axis)
         self.frames = self.grid.fold(self.channels)
-        """(channels, frames, Z, Y, X)."""
+        """The image with the axes (channels, frames, Z, Y, X)."""
         self.steps = tuple(step / min(self.grid.spacing) for step in self.grid.spacing)
 
     def folded(self, pixels: Indices) -> Array:
-        """Pixels of the image as (N, 4) indices of frame, z, y and x."""
+        """Convert pixels of the image to (N, 4) indices of frame, z, y and x."""
         columns = [0 * pixels[0] if axis is None else pixels[axis] for axis in self.grid.axes]
         return np.stack(columns, axis=1).astype(np.intp)
 
     def unfolded(self, frame: int, points: Array) -> Indices:
-        """(N, 3) indices in one frame as pixels of the image."""
+        """Convert (N, 3) indices in one frame to pixels of the image."""
         columns = dict(zip(self.grid.axes, [np.full(len(points), frame), *points.T], strict=True))
         return tuple(columns.get(a, 0 * points[:, 0]) for a in range(len(self.grid.shape)))
 
     def outline(self, inside: Indices, outside: Indices) -> tuple[Indices, Array]:
-        """The pixels of the structure that these strokes mark, and how sure each is, above 0."""
+        """Return the pixels of the structure that these strokes mark, and their positive scores."""
         structure, scores = self.scored(inside, outside)
         return structure.pixels, scores
 
     def scored(self, inside: Indices, outside: Indices) -> tuple[Structure, Array]:
-        """As `outline`, with the places where the structure may go on."""
-        ins = self.folded(inside)
-        outs = self.folded(outside)
+        """Return the same as `outline`, with the places where the structure may continue."""
+        inside_points = self.folded(inside)
+        outside_points = self.folded(outside)
         parts = []
         scores = []
         ends = []
-        for frame in np.intersect1d(ins[:, 0], outs[:, 0]).tolist():
-            strokes = (each[each[:, 0] == frame, 1:] for each in (ins, outs))
+        for frame in np.intersect1d(inside_points[:, 0], outside_points[:, 0]).tolist():
+            strokes = (each[each[:, 0] == frame, 1:] for each in (inside_points, outside_points))
             for grown in grow(self.frames[:, frame], self.steps, *strokes):
                 parts.append(self.unfolded(frame, grown.pixels))
                 scores.append(grown.scores)
@@ -91,7 +92,7 @@ class Outliner:
             raise SegscopeError("Draw the stroke inside and the ring around it in the same frame.")
         pixels = tuple(map(np.concatenate, zip(*parts, strict=True)))
         # The part from another ring may have taken over where one part stops.
-        still_open = tuple(end for end in ends if not _holds(pixels, end.pixel))
+        still_open = tuple(end for end in ends if not _contains(pixels, end.pixel))
         return Structure(pixels, still_open), np.concatenate(scores)
 
     def _unfolded_end(self, frame: int, end: OpenEnd) -> OpenEnd:
@@ -101,18 +102,18 @@ class Outliner:
         return OpenEnd(tuple(int(each[0]) for each in pixel), axis)
 
     def structure_of(self, strokes: Sequence[Stroke]) -> Structure:
-        """What drags outline; while all are of one kind, just the pixels of those inside.
+        """Return the structure that some mouse drags outline.
 
-        Where they cross, the later one holds.
+        Until there are strokes of both kinds, the structure is only the pixels of the inside
+        strokes. Where strokes cross, the later stroke wins.
         """
         shape = self.grid.shape
         lines = [np.ravel_multi_index(trace(each.path, shape), shape) for each in strokes]
         kinds = np.repeat([each.is_outside for each in strokes], list(map(len, lines)))
         flat, latest = np.unique(np.concatenate(lines)[::-1], return_index=True)
         is_outside = kinds[::-1][latest]
-        inside, outside = (
-            np.unravel_index(flat[each], shape) for each in (~is_outside, is_outside)
-        )
+        inside = np.unravel_index(flat[~is_outside], shape)
+        outside = np.unravel_index(flat[is_outside], shape)
         if is_outside.all() or not is_outside.any():
             return Structure(inside)
         structure, _ = self.scored(inside, outside)
@@ -122,7 +123,7 @@ class Outliner:
 
 
 def union(*parts: Array) -> Array:
-    """The distinct values of some arrays of flat indices, rising.
+    """Return the sorted distinct values of some arrays of flat indices.
 
     `np.unique` hashes them, which takes ten times as long and would hold up every stroke.
     """
@@ -130,7 +131,7 @@ def union(*parts: Array) -> Array:
     return np.asarray(values[np.diff(values, prepend=-1) > 0])
 
 
-def _holds(pixels: Indices, pixel: tuple[int, ...]) -> bool:
+def _contains(pixels: Indices, pixel: tuple[int, ...]) -> bool:
     matches = [indices == index for indices, index in zip(pixels, pixel, strict=True)]
     return bool(np.all(matches, axis=0).any())
 
@@ -152,16 +153,16 @@ class Outline(Result):
 
     @property
     def labels(self) -> Array:
-        """The ids of the strokes, in the image's spatial shape."""
+        """Return the ids of the strokes, in the image's spatial shape."""
         return self._labels
 
     @cached_property
     def outcome(self) -> str:
-        """How much was outlined."""
+        """Return a sentence that says how many pixels were outlined."""
         return f"Outlined {np.count_nonzero(self._labels):,} pixels."
 
     def table_of(self, labels: ArrayLike) -> pd.DataFrame:
-        """That of `measure.regions`."""
+        """Return the table of `measure.regions` for these labels."""
         layout = {name: self.report["parameters"][name] for name in ("spacing", "stack_axis")}
         placed = labels if self.like is None else self.like.with_labels(np.asarray(labels))
         return regions(placed, self._image, channel_axis=self._channel_axis, **layout)
@@ -235,13 +236,17 @@ def outline(
 
 
 def _strokes_of(scribbles: Array) -> tuple[Array, Array]:
-    """The (axes, N) pixels that are painted, and their ids."""
+    """Return the (axes, N) pixels that are painted, and their ids."""
     order: Any = "F" if scribbles.flags.f_contiguous else "C"
     line = scribbles.ravel(order)
-    # Piece by piece, since a mask of the whole scan takes longer to make than the outline.
-    pieces = ((at, line[at : at + _PIECE]) for at in range(0, line.size, _PIECE))
-    painted = [at + np.flatnonzero(piece != 0) for at, piece in pieces if np.count_nonzero(piece)]
-    flat = np.concatenate([np.empty(0, np.intp), *painted])
+    # The search goes chunk by chunk, since a mask of the whole scan takes longer to make than the
+    # outline.
+    painted = [np.empty(0, np.intp)]
+    for start in range(0, line.size, _SCAN_CHUNK):
+        chunk = line[start : start + _SCAN_CHUNK]
+        if np.count_nonzero(chunk):
+            painted.append(start + np.flatnonzero(chunk != 0))
+    flat = np.concatenate(painted)
     pixels = np.array(np.unravel_index(flat, scribbles.shape, order))
     pixels = pixels[:, np.lexsort(pixels[::-1])]
     ids = as_label_array("scribbles", scribbles[*pixels]) if len(flat) else flat
@@ -251,7 +256,7 @@ def _strokes_of(scribbles: Array) -> tuple[Array, Array]:
 
 
 def _paint(labels: Array, ids: list[int], found: list[tuple[Indices, Array]]) -> None:
-    """Where structures overlap, the surer one has the pixel."""
+    """Write the structures into the labels. Where they overlap, the higher score wins."""
     if len(ids) == 1:
         labels[found[0][0]] = ids[0]
         return

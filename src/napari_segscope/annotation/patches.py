@@ -12,7 +12,8 @@ from napari_segscope.core.errors import require_shape
 from napari_segscope.core.parameters import Array
 
 Part = tuple[int, int]
-"""How many sizes below a brush's own a superpixel is, and its label at that size."""
+"""A superpixel, as the number of sizes that it is below the brush's size, and its label at that
+size."""
 
 
 class Patches:
@@ -26,7 +27,7 @@ class Patches:
         return len(self._boxes)
 
     def pixels(self, patch: int) -> Indices:
-        """The pixels of one superpixel."""
+        """Return the pixels of one superpixel."""
         box = self._boxes[patch - 1]
         inside = self.labels[box] == patch
         within = np.unravel_index(np.flatnonzero(inside), inside.shape)
@@ -50,8 +51,9 @@ class Patches:
 class Brush(Patches):
     """Superpixels that divide where they are painted with two labels.
 
-    A dab fills the largest superpixel under it that holds no earlier dab of another label. So the
-    first ones fill whole regions, and those that correct them are as fine as they need to be.
+    A dab is one touch of the brush. It fills the largest superpixel under it that holds no earlier
+    dab of another label. So the first dabs fill whole regions, and later corrections are as fine as
+    they need to be.
     """
 
     def __init__(self, finest: Array, tables: Sequence[Array]) -> None:
@@ -60,17 +62,18 @@ class Brush(Patches):
         self._finest = finest
         self._tables = tables
         self._dabs: dict[int, dict[int, tuple[tuple[int, ...], int]]] = defaultdict(dict)
-        """In each superpixel, by finest superpixel: the pixel of the last dab, and its label."""
+        """For each superpixel and each finest superpixel in it, the pixel and the label of the last
+        dab."""
 
     def reordered(self, reorder: Callable[[Array], Array]) -> "Brush":
-        """The brush for the same grid with its axes flipped or swapped."""
+        """Return the brush for the same grid with its axes flipped or swapped."""
         finest = reorder(self._finest)
         return self if finest is self._finest else Brush(finest, self._tables)
 
     def along(
         self, line: Indices, label: int, painting: Array, done: Container[Part] = ()
     ) -> Iterator[tuple[Part, Indices]]:
-        """What a dab at each pixel of a line covers, but for the parts that are `done`."""
+        """Yield each part that a line's dabs cover, with its pixels, unless it is `done`."""
         ids, firsts = np.unique(self._finest[line], return_index=True)
         for fine, first in zip(ids.tolist(), firsts.tolist(), strict=True):
             if fine:
@@ -79,16 +82,22 @@ class Brush(Patches):
                     yield part, self._pixels_of(part, int(self._tables[0][fine]))
 
     def _dab(self, fine: int, pixel: tuple[int, ...], label: int, painting: Array) -> Part:
+        """Record a dab, and return the largest part under it that has no dab of another label."""
         dabs = self._dabs[int(self._tables[0][fine])]
         smallest = self._tables[-1]
-        # One that was undone or painted over no longer counts, nor does one in this very place.
-        rivals = [
+        # A dab no longer counts if it was undone or painted over, or if it lies in the same
+        # smallest superpixel as the new dab.
+        conflicts = [
             other
-            for other, (at, own) in dabs.items()
-            if label != own == painting[at] and smallest[other] != smallest[fine]
+            for other, (at, dab_label) in dabs.items()
+            if dab_label != label
+            and painting[at] == dab_label
+            and smallest[other] != smallest[fine]
         ]
         dabs[fine] = pixel, label
-        depth = next(n for n, table in enumerate(self._tables) if table[fine] not in table[rivals])
+        depth = next(
+            n for n, table in enumerate(self._tables) if table[fine] not in table[conflicts]
+        )
         return depth, int(self._tables[depth][fine])
 
     def _pixels_of(self, part: Part, patch: int) -> Indices:

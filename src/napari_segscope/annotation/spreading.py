@@ -1,4 +1,8 @@
-"""Spreading scribbles over the superpixel graph, so that place counts as well as colour."""
+"""Spreading scribbles over the superpixel graph, so that position counts as well as colour.
+
+Colour differences are measured in units of the median difference between neighbouring superpixels,
+so that they scale with the noise.
+"""
 
 from __future__ import annotations
 
@@ -20,14 +24,22 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.binding import labels_on
 from napari_segscope.geometry.scan import Scan
 
-# Colour differences are in units of the usual one between neighbours, which follows the noise.
-_LEAST_UNIT = 0.5  # of Lab, for images without noise
+# The unit is at least this distance in Lab, for images without noise.
+_MIN_UNIT = 0.5
+# A step between two superpixels of the same colour has this length.
 _FLAT_STEP = 0.2
-_EDGE_POWER = 1.5  # above 1, one sharp edge is a longer way than a slow ramp
-_ALIKE = 0.5
+# A colour difference is raised to this power. Above 1, a path across one sharp edge is longer than
+# a path up a slow ramp.
+_EDGE_POWER = 1.5
+# This is added to a superpixel's colour distance from a class, so that tiny distances are alike.
+_COLOUR_TOLERANCE = 0.5
+# A membership is proportional to the cost to the power of minus this.
 _SHARPNESS = 3.0
+# The memberships are averaged with those of the neighbours this many times.
 _SMOOTHING_PASSES = 3
-_OWN_TIE = 1.0  # lets a small thing with sharp edges keep its class
+# A superpixel has this weight in its own average, which lets a small region with sharp edges keep
+# its class.
+_OWN_WEIGHT = 1.0
 
 
 class Spread:
@@ -37,7 +49,7 @@ class Spread:
         self, regions: Array, shares: Array, ids: Array, strokes: Array, stroke_classes: Array
     ) -> None:
         self._regions = regions
-        self._shares = shares
+        self._region_memberships = shares
         self._ids = ids
         self._strokes = strokes
         self._stroke_classes = stroke_classes
@@ -46,20 +58,22 @@ class Spread:
 
     @cached_property
     def labels(self) -> Array:
-        """The painted ids, in the image's spatial shape; 0 outside the mask."""
-        table = self._ids[self._shares.argmax(axis=0)] * self._shares.any(axis=0)
+        """Return the painted ids, in the image's spatial shape; 0 outside the mask."""
+        table = self._ids[self._region_memberships.argmax(axis=0)] * self._region_memberships.any(
+            axis=0
+        )
         return self._image(table, self._ids[self._stroke_classes])
 
     @cached_property
     def memberships(self) -> Array:
-        """(K, *shape) float32, summing to 1 inside the mask and 0 outside."""
-        rows = enumerate(self._shares)
+        """Return the (K, *shape) float32 memberships, which sum to 1 inside the mask."""
+        rows = enumerate(self._region_memberships)
         return np.stack([self._image(row, self._stroke_classes == k) for k, row in rows])
 
     @cached_property
     def doubt(self) -> Array:
-        """The `doubt` of the memberships, without the memory that they take."""
-        return self._image(doubt(self._shares), 0)
+        """Return the `doubt` of each pixel, without building the large array of memberships."""
+        return self._image(doubt(self._region_memberships), 0)
 
     def _image(self, by_region: Array, on_strokes: ArrayLike) -> Array:
         image: Array = by_region[self._regions]
@@ -111,31 +125,32 @@ def spread(mosaic: Mosaic, scribbles: ArrayLike, background: int | None = None) 
     votes = np.zeros((len(ids), mosaic.count + 1), np.float32)
     np.add.at(votes, (classes, mosaic.labels.flat[strokes]), 1)
     ids = np.where(ids == background, 0, ids).astype(np.min_scalar_type(int(ids[-1])))
-    return Spread(mosaic.labels, _shares(mosaic, votes), ids, strokes, classes)
+    return Spread(mosaic.labels, _region_memberships(mosaic, votes), ids, strokes, classes)
 
 
-def _shares(mosaic: Mosaic, votes: Array) -> Array:
-    """(K, superpixels + 1) memberships, from how many pixels of each class are painted in each."""
+def _region_memberships(mosaic: Mosaic, votes: Array) -> Array:
+    """Return (K, superpixels + 1) memberships, from each class's painted pixels in each."""
     colours = mosaic.sums[:, 1:] / np.maximum(mosaic.sums[:, :1], 1)
     low, high = mosaic.graph.pairs.T
     contrast = np.linalg.norm(colours[low] - colours[high], axis=1)
-    unit = max(float(np.median(contrast)) if len(contrast) else 0, _LEAST_UNIT)
-    both_ways = np.r_[low, high], np.r_[high, low]
+    unit = max(float(np.median(contrast)) if len(contrast) else 0, _MIN_UNIT)
+    edges = np.r_[low, high], np.r_[high, low]
     shape = (len(colours),) * 2
     steps = np.tile((contrast / unit) ** _EDGE_POWER + _FLAT_STEP, 2)
-    graph = csr_array((steps, both_ways), shape)
+    graph = csr_array((steps, edges), shape)
     costs = np.empty(votes.shape, np.float32)
     for index, seeds in enumerate(map(np.flatnonzero, votes)):
         progress.report("Spreading the scribbles", index / len(votes))
-        way = np.minimum(dijkstra(graph, indices=seeds, min_only=True), steps.sum() + 1)
-        unlike = KDTree(colours[seeds]).query(colours)[0] / unit
-        costs[index] = np.log((way + 1) * (unlike + _ALIKE))
+        path_length = np.minimum(dijkstra(graph, indices=seeds, min_only=True), steps.sum() + 1)
+        colour_distance = KDTree(colours[seeds]).query(colours)[0] / unit
+        costs[index] = np.log((path_length + 1) * (colour_distance + _COLOUR_TOLERANCE))
     shares = softmax(-_SHARPNESS * costs, axis=0)
     painted = votes.any(axis=0)
-    shares[:, painted] = fixed = votes[:, painted] / votes[:, painted].sum(axis=0)
-    ties = csr_array((np.tile(mosaic.graph.lengths, 2) / steps, both_ways), shape)
+    fixed = votes[:, painted] / votes[:, painted].sum(axis=0)
+    shares[:, painted] = fixed
+    neighbour_weights = csr_array((np.tile(mosaic.graph.lengths, 2) / steps, edges), shape)
     for _ in range(_SMOOTHING_PASSES):
-        shares = (ties @ shares.T).T + _OWN_TIE * shares
+        shares = (neighbour_weights @ shares.T).T + _OWN_WEIGHT * shares
         shares /= shares.sum(axis=0)
         shares[:, painted] = fixed
     shares[:, 0] = 0

@@ -1,7 +1,8 @@
-"""Guessing the outline around a point, as a radius along each of many rays.
+"""Guessing a star-shaped outline around a point, as a radius along each of many rays.
 
-One guess follows the edges, and one for each of several thresholds follows the region above or
-below it. The best is small and smooth, and has an edge all the way round.
+The image is sampled in polar coordinates, where an outline is a closed path that dynamic
+programming can find. One guess follows the edges. Further guesses follow the region above or below
+each of several thresholds. The chosen guess is small and smooth, and has an edge all the way round.
 """
 
 from collections.abc import Iterator
@@ -13,79 +14,93 @@ from scipy import ndimage
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
 
+# These are the directions of the rays.
 ANGLES = np.linspace(0, 2 * np.pi, 48, endpoint=False)
+# Each ray is sampled at these distances from the click, in pixels.
 RADII = np.geomspace(1.5, 160, 72)
-"""In pixels."""
 
+# The rim on either side of an outline is this many samples wide.
 _BAND = 6
-"""How many of those make up the rim on either side of an outline."""
+# An edge is weakened by this fraction of the largest change between it and the centre.
 _CLUTTER = 0.7
-"""How much the largest change on the way out counts against an edge behind it."""
-_BENDS = 0.18 * np.abs(np.arange(-3, 4)) ** 1.15
-"""The cost of each change of radius from one ray to the next, against a usual edge."""
-_WALL = 0.5
-_TRESPASS = 0.2
-"""The worth as an edge of another label or the image's end, and the cost of each step beyond."""
-_STRAY = 1.5
+# These are the costs of moving the outline by -3 to 3 samples from one ray to the next. A typical
+# edge gains 1.
+_BEND_COSTS = 0.18 * np.abs(np.arange(-3, 4)) ** 1.15
+# Another label, or the end of the image, counts as an edge of this strength.
+_BARRIER_GAIN = 0.5
+# Each sample beyond such a barrier costs this much.
+_BEYOND_BARRIER_COST = 0.2
+# A sample on the wrong side of a threshold costs this much, and any other gains 1.
+_WRONG_SIDE_COST = 1.5
+# The gains of a thresholded region are scaled so that a typical ray gains this much.
 _REGION_GAIN = 3.0
-_WORST = -6.0
-"""The cost of a pixel on the wrong side of a threshold; the gain of a usual ray, and the least."""
-_NEAR = 40
-_LEAST_SHARE = 0.08
-"""A region must hold this share of the places within so many radii."""
-_WEAK = 0.2
-"""The quantile of an outline's edges that counts."""
-_FAINT = 0.02
-"""A contrast that is as good as none, in deviations of all that the rays see."""
+# No ray of a thresholded region gains less than this.
+_MIN_REGION_GAIN = -6.0
+# This many samples of each ray count as near the click.
+_CENTRAL_SAMPLES = 40
+# A thresholded region must hold this fraction of the samples near the click.
+_MIN_CENTRAL_FRACTION = 0.08
+# An outline is judged by this quantile of its edge strengths, so by its weaker edges.
+_EDGE_QUANTILE = 0.2
+# This is added to each contrast before its logarithm is taken. The unit is the standard deviation
+# of all samples.
+_CONTRAST_FLOOR = 0.02
 _MERITS = np.array([4.1, 1.45, -0.77, -0.85, -4.2])
 """Of the logarithms of that edge and of the deviations around and within the outline, of the
 squared logarithm of its radius, and of its bends."""
 
 
 def star_around(values: Array, is_taken: Array, centre: Array, rays: Array) -> Array:
-    """The radius of the object along each of (2, n) rays, on a (channels, Y, X) slice."""
+    """Return the radius of the object along each of (2, n) rays, on a (channels, Y, X) slice."""
     places = centre[:, None, None] + rays[..., None] * RADII
-    seen = np.array([ndimage.map_coordinates(e, places, order=1, mode="nearest") for e in values])
-    is_wall = ndimage.map_coordinates(is_taken, places, order=0, cval=True)
-    beyond = np.cumsum(np.maximum.accumulate(is_wall, axis=1), axis=1)
-    grey = _first_component(seen)
+    samples = np.array(
+        [ndimage.map_coordinates(e, places, order=1, mode="nearest") for e in values]
+    )
+    is_barrier = ndimage.map_coordinates(is_taken, places, order=0, cval=True)
+    beyond = np.cumsum(np.maximum.accumulate(is_barrier, axis=1), axis=1)
+    grey = _first_component(samples)
     is_free = beyond == 0
-    along_edges = np.where(is_free, _edge_gains(seen), _WALL - _TRESPASS * beyond)
+    along_edges = np.where(
+        is_free, _edge_gains(samples), _BARRIER_GAIN - _BEYOND_BARRIER_COST * beyond
+    )
     loops = [best_loop(gains) for gains in (along_edges, *_region_gains(grey, is_free))]
     best = max(loops, key=lambda loop: _merit(loop, grey, is_free))
     return np.asarray(RADII[best] * np.sqrt(RADII[1] / RADII[0]))
 
 
-def _first_component(seen: Array) -> Array:
-    centred = (seen - seen.mean(axis=(1, 2), keepdims=True)).astype(np.float64)
+def _first_component(samples: Array) -> Array:
+    """Return the first principal component of the samples, with a standard deviation of 1."""
+    centred = (samples - samples.mean(axis=(1, 2), keepdims=True)).astype(np.float64)
     axis = np.linalg.eigh(np.einsum("iar,jar->ij", centred, centred))[1][:, -1]
     grey = np.einsum("i,iar->ar", axis, centred)
     return np.asarray(grey / (grey.std() or 1))
 
 
-def _edge_gains(seen: Array) -> Array:
-    """How far the values turn unlike those within at each radius, up to 1 for a usual edge."""
-    within = np.cumsum(np.median(seen, axis=1), axis=1) / np.arange(1, len(RADII) + 1)
-    padded = np.pad(seen, ((0, 0), (0, 0), (_BAND - 1, _BAND)), "edge")
+def _edge_gains(samples: Array) -> Array:
+    """Return the edge strength at each sample, which is at most 1 for a typical edge.
+
+    An edge is where the values start to differ from those nearer to the centre.
+    """
+    within = np.cumsum(np.median(samples, axis=1), axis=1) / np.arange(1, len(RADII) + 1)
+    padded = np.pad(samples, ((0, 0), (0, 0), (_BAND - 1, _BAND)), "edge")
     bands = sliding_window_view(padded, _BAND, axis=2).mean(axis=3)
-    inner, outer = (
-        np.linalg.norm(each - within[:, None], axis=0)
-        for each in (bands[..., :-_BAND], bands[..., _BAND:])
-    )
+    differences = np.linalg.norm(bands - within[:, None], axis=0)
+    inner = differences[..., :-_BAND]
+    outer = differences[..., _BAND:]
     edges = outer - inner - _CLUTTER * np.maximum.accumulate(inner, axis=1)
     return np.asarray(np.minimum(edges / (np.median(edges.max(axis=1).clip(0)) or 1), 1))
 
 
 def _region_gains(grey: Array, is_free: Array) -> Iterator[Array]:
-    """For each side of each threshold, how much of that region lies within each radius."""
+    """Yield, for each side of each threshold, the gain for ending each ray at each radius."""
     low, high = np.quantile(grey, (0.02, 0.98))
     even = np.linspace(low, high, 8)[1:-1]
     for level in np.union1d(np.quantile(grey, np.linspace(0.1, 0.9, 9)), even):
         for region in (grey > level) & is_free, (grey < level) & is_free:
-            gains = np.cumsum(np.where(region, 1, -_STRAY) * RADII, axis=1)
-            usual = np.median(gains.max(axis=1))
-            if usual > 0 and region[:, :_NEAR].mean() >= _LEAST_SHARE:
-                yield np.maximum(_REGION_GAIN * gains / usual, _WORST)
+            gains = np.cumsum(np.where(region, 1, -_WRONG_SIDE_COST) * RADII, axis=1)
+            typical = np.median(gains.max(axis=1))
+            if typical > 0 and region[:, :_CENTRAL_SAMPLES].mean() >= _MIN_CENTRAL_FRACTION:
+                yield np.maximum(_REGION_GAIN * gains / typical, _MIN_REGION_GAIN)
 
 
 def _merit(loop: Array, grey: Array, is_free: Array) -> float:
@@ -96,41 +111,43 @@ def _merit(loop: Array, grey: Array, is_free: Array) -> float:
     areas = RADII**2 * (past <= 0)
     mean = np.average(grey, weights=areas)
     within = np.sqrt(np.average((grey - mean) ** 2, weights=areas))
-    around = grey[_if_enough((past >= 0) & (past <= _BAND), is_free & (past > 0))]
+    around = grey[_free_if_enough((past >= 0) & (past <= _BAND), is_free & (past > 0))]
     edges = (out(grey, -2) + out(grey, -1) - out(grey, 2) - out(grey, 3)) / 2
-    edges = edges[_if_enough(np.ones(len(loop), bool), out(is_free, 2))]
-    edge = max(np.quantile(np.sign(mean - np.median(around)) * edges, _WEAK), 0)
-    contrasts = np.log(np.array([edge, around.std(), within]) + _FAINT)
+    edges = edges[_free_if_enough(np.ones(len(loop), bool), out(is_free, 2))]
+    edge = max(np.quantile(np.sign(mean - np.median(around)) * edges, _EDGE_QUANTILE), 0)
+    contrasts = np.log(np.array([edge, around.std(), within]) + _CONTRAST_FLOOR)
     size = np.log(RADII[loop].mean()) ** 2
     bends = np.abs(loop - np.roll(loop, 1)).mean()
     return float(_MERITS @ [*contrasts, size, bends])
 
 
-def _if_enough(places: Array, is_free: Array) -> Array:
-    """Those of the places that are free, or all if too few are."""
+def _free_if_enough(places: Array, is_free: Array) -> Array:
+    """Return the free ones among `places`, or all `places` if too few of them are free."""
     free = places & is_free
     return free if free.sum() >= _BAND else places
 
 
 def best_loop(gains: Array) -> Array:
-    """For each row the column on the closed path of the highest gain, by dynamic programming."""
-    laps = np.tile(gains.astype(np.float64), (3, 1))  # three times round, so that the middle closes
+    """Return each row's column on the closed path of highest gain, by dynamic programming."""
+    # The path goes round three times, so that its middle lap is closed.
+    laps = np.tile(gains.astype(np.float64), (3, 1))
     came_from = np.zeros(laps.shape, np.intp)
     path = np.empty(len(laps), np.intp)
-    _follow(laps, came_from, path)
+    _best_path(laps, came_from, path)
     return path[len(gains) : 2 * len(gains)]
 
 
 @kernel
-def _follow(totals: Array, came_from: Array, path: Array) -> None:
+def _best_path(totals: Array, came_from: Array, path: Array) -> None:
+    """Accumulate the best gains into `totals` row by row, and trace the best path back."""
     count, width = totals.shape
     for row in range(1, count):
         for column in range(width):
             best = -np.inf
-            for move in range(_BENDS.size):
-                source = column + move - _BENDS.size // 2
-                if 0 <= source < width and totals[row - 1, source] - _BENDS[move] > best:
-                    best = totals[row - 1, source] - _BENDS[move]
+            for move in range(_BEND_COSTS.size):
+                source = column + move - _BEND_COSTS.size // 2
+                if 0 <= source < width and totals[row - 1, source] - _BEND_COSTS[move] > best:
+                    best = totals[row - 1, source] - _BEND_COSTS[move]
                     came_from[row, column] = source
             totals[row, column] += best
     end = 0

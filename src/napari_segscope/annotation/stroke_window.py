@@ -13,58 +13,70 @@ from napari_segscope.ndimage.connectivity import connected_pieces
 from napari_segscope.ndimage.diffusion import diffuse
 from napari_segscope.ndimage.geodesic import geodesic_distance
 
+# Scores are clipped to plus or minus this, which is the score of a stroke. A cell with a positive
+# score is inside.
 STROKE_SCORE = 1.8
-"""The score of a stroke. Above 0 is inside."""
 
+# A path through a cell that looks wholly like the other class is longer by this many times its
+# length.
 _BARRIER = 3.5
-"""What looks wholly like the other class is so much further to cross."""
-_STROKE_TRUST = 10
+# In smoothing, a cell under a stroke has this weight, against the other cells' 1.
+_STROKE_WEIGHT = 10
+# A step of 1 / this of the range of values counts as an edge, at which smoothing stops.
 _EDGE_GAIN = 45.0
-"""Its inverse is the share of the range of values that counts as an edge."""
+# Smoothing takes this many passes of diffusion.
 _PASSES = 16
-_LEAST_SCORE = 0.05
-_PIXEL_SAY = 0.5
-"""How much a pixel's own look counts against the score of the cells around it."""
+# Final scores are at least this far from 0, so that their sign is clear.
+_MIN_SCORE = 0.05
+# Along the outline, a pixel's own evidence has this weight, against the cells' score.
+_PIXEL_WEIGHT = 0.5
 
 
 class StrokeWindow:
     """The cells of a window, with those that strokes went through `inside` and `outside`."""
 
     def __init__(self, window: Window, inside: Array, outside: Array, core: Any = False) -> None:
-        """Strokes are (N, 3) pixel indices. `core` are further cells known to be inside."""
+        """Mark the (N, 3) pixels of the strokes. `core` masks further cells known to be inside."""
         self.window = window
         self.inside = window.marked(inside)
         self.outside = window.marked(outside) & ~self.inside
         self.seeds = self.inside | (core & ~self.outside)
         cells = window.pooled()
-        self.look = Appearance(cells, window.steps, self.seeds | self.outside)
+        self.appearance = Appearance(cells, window.steps, self.seeds | self.outside)
 
     def distance(self, seeds: Array, unlike: Array | None = None, lengths: Any = 1) -> Array:
-        """From the seeds, by ways that avoid cells as far as they are `unlike`, up to 1.
+        """Return the geodesic distance from the seeds.
 
-        The way through each cell counts `lengths` times.
+        Paths avoid cells that are `unlike` the seeds, on a scale up to 1. The length of a path
+        through each cell is also multiplied by `lengths`.
         """
         checkpoint()
         costs = np.float32(1) if unlike is None else 1 + _BARRIER * np.maximum(unlike, 0)
         return geodesic_distance(seeds, costs * lengths, self.window.steps)
 
-    def settled(self, score: Array, evidence: Array, reach: float, ground: Any = False) -> Array:
-        """The score smoothed up to the edges, and above 0 only in solid pieces that hold seeds."""
+    def smoothed_score(
+        self, score: Array, evidence: Array, reach: float, background: Any = False
+    ) -> Array:
+        """Return the score after edge-preserving smoothing over the distance `reach`.
+
+        The result is positive only in connected pieces that hold seeds, with their holes filled.
+        `background` masks further cells that are known to be outside.
+        """
         score = np.clip(score, -STROKE_SCORE, STROKE_SCORE)
         score[self.seeds] = STROKE_SCORE
-        score[self.outside | ground] = -STROKE_SCORE
-        trust = np.where(self.inside | self.outside, np.float32(_STROKE_TRUST), np.float32(1))
-        guide = np.concatenate([self.look.values * _EDGE_GAIN, evidence[None]])
-        score = diffuse(score, trust, guide, self.window.steps, reach, _PASSES)
+        score[self.outside | background] = -STROKE_SCORE
+        weights = np.where(self.inside | self.outside, np.float32(_STROKE_WEIGHT), np.float32(1))
+        guide = np.concatenate([self.appearance.values * _EDGE_GAIN, evidence[None]])
+        score = diffuse(score, weights, guide, self.window.steps, reach, _PASSES)
         found = filled_seeded_pieces(
             ((score > 0) | self.inside) & ~self.outside, self.seeds, self.outside
         )
-        return np.where(found, np.maximum(score, _LEAST_SCORE), np.minimum(score, -_LEAST_SCORE))
+        return np.where(found, np.maximum(score, _MIN_SCORE), np.minimum(score, -_MIN_SCORE))
 
     def structure(self, score: Array) -> tuple[Array, Array]:
-        """The (N, 3) pixels of the image that score above 0, and their scores.
+        """Return the (N, 3) pixels of the image that score above 0, and their scores.
 
-        Along the outline, a pixel's own look has a say.
+        Along the outline, the evidence of each single pixel is added to the score of its cell.
         """
         cells = add_halo(bounding_box(score > 0), 1, tuple(map(slice, (0, 0, 0), score.shape)))
         window = self.window.part(cells)
@@ -76,17 +88,17 @@ class StrokeWindow:
             beyond = share <= 0.1
             rim = ~(core | beyond)
             values = window.pixels[:, rim].astype(np.float32)
-            fine[rim] += _PIXEL_SAY * self.look.evidence_of(values)
+            fine[rim] += _PIXEL_WEIGHT * self.appearance.evidence_of(values)
             kept = filled_seeded_pieces(fine > 0, core, beyond) if core.any() else fine > 0
         else:
             kept = fine > 0
         flat = np.flatnonzero(kept)
         pixels = np.transpose(np.unravel_index(flat, kept.shape)) + window.corner
-        return pixels, np.maximum(fine.take(flat), _LEAST_SCORE)
+        return pixels, np.maximum(fine.take(flat), _MIN_SCORE)
 
 
 def filled_seeded_pieces(mask: Array, seeds: Array, outside: Array) -> Array:
-    """The pieces of a mask that hold seeds, with every hole filled that holds nothing `outside`."""
+    """Return the pieces of a mask that hold seeds, filling holes that hold nothing `outside`."""
     found = np.zeros(mask.shape, bool)
     box = bounding_box(mask)
     if mask[box].size:

@@ -1,4 +1,4 @@
-"""From the positions that a mouse reports to the pixels that it passed over."""
+"""Converting the positions that a mouse reports to the pixels that it passed over."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ from skimage.draw import line_nd
 from napari_segscope.core.parameters import Array
 
 Indices = tuple[Array, ...]
-"""Pixels as NumPy lists them: an array of positions for each axis."""
+"""Pixels as NumPy indexes them, with an array of positions for each axis."""
 
 
 def trace(points: ArrayLike, shape: tuple[int, ...]) -> Indices:
-    """The unbroken line through (N, axes) points, in order, as far as it is inside the image.
+    """Return the pixels of the unbroken line through (N, axes) points that are in the image.
 
     Parameters
     ----------
@@ -38,14 +38,14 @@ def trace(points: ArrayLike, shape: tuple[int, ...]) -> Indices:
 
 
 def swept(line: Indices, radii: ArrayLike, shape: tuple[int, ...]) -> Indices:
-    """The pixels under a round brush, with a radius for each axis, that moved along a line.
+    """Return the pixels under a round brush, with a radius for each axis, that moved along a line.
 
     Parameters
     ----------
     line
-        What `trace` gave.
+        The pixels of a line, as `trace` returns them.
     radii
-        In pixels; 0 keeps the brush to the line's slice.
+        The brush's radius along each axis, in pixels; 0 keeps the brush to the line's slice.
     shape
         The image's shape.
 

@@ -1,9 +1,9 @@
-"""Following a structure from its section on one slice through the slices beyond.
+"""Tracking a structure from its section on one slice through the slices beyond.
 
-Each section is looked for around the one before, so a structure may be of any length, and may
-drift, narrow and widen. It is followed for as long as it stands out from what lies around it on
-its own slice. The image is read a stretch of slices at a time, and the look is learnt again for
-each stretch. Lengths are in radii of the first section.
+Each section is searched for around the previous one, so a structure may be of any length, and may
+drift, narrow and widen. Tracking goes on while the structure stands out from its surroundings on
+its own slice. The image is read a stretch of slices at a time, and the appearance is learnt again
+for each stretch. Lengths are in radii of the first section.
 
 The constants come from a search on the tuning halves of `benchmarks/bench_outline.py`.
 """
@@ -58,9 +58,10 @@ MIN_OVERLAP = 0.34
 MIN_BRANCH = 0.3
 # The structure has ended when its section has less than this share of its first area.
 MIN_AREA = 0.04
-# Contrast is the mean evidence in a section minus that in its band, so it is at most 2. Following
-# ends below the first of these, and loses trust until the contrast is higher by the second.
+# Contrast is the mean evidence in a section minus that in its band, so it is at most 2. Tracking
+# ends below this contrast.
 MIN_CONTRAST = 0.59
+# Tracking loses trust on each slice whose contrast is less than this far above the minimum.
 CONTRAST_RANGE = 0.18
 # Following ends when the trust, which starts at 1, has fallen to this.
 MIN_TRUST = 0.1
@@ -68,10 +69,10 @@ MIN_TRUST = 0.1
 GUIDE_FALL = 0.19
 # A background stroke covers what is within this many of a section's own radii.
 CROSSING_REACH = 0.45
-# It crosses the section out if it leaves no piece with this share of the area. A stroke from side
+# A stroke crosses a section out if it leaves no piece with this share of the area. One from side
 # to side through the middle of a round section leaves two pieces of under a quarter.
 MAX_LEFTOVER = 0.3
-# It must also come at least this share of the way from the section's outline to its deepest cell.
+# To cross a section out, a stroke must also reach this fraction of the section's greatest depth.
 CROSSING_DEPTH = 0.7
 
 
@@ -80,26 +81,28 @@ class Stretch(NamedTuple):
 
     window: Window
     axis: int
-    """That across the slices."""
+    """The axis that is perpendicular to the slices."""
     guide: Array
     """For each cell, from -1 surely beside the structure to 1 surely in it; 0 where unknown."""
 
     @property
     def box(self) -> Box:
-        """The part of the image in which the structure lies."""
+        """Return the part of the image in which the structure lies."""
         return self.window.pixels_in(bounding_box(self.guide > 0))
 
 
 class Track:
-    """A structure that is followed one way along an axis of a (channels, Z, Y, X) image."""
+    """Tracks a structure in one direction along an axis of a (channels, Z, Y, X) image."""
 
-    def __init__(self, image: Array, steps: Steps, outside: Array, axis: int, way: int) -> None:
-        """`outside` are the (N, 3) pixels of the background strokes, and `way` is 1 or -1."""
+    def __init__(
+        self, image: Array, steps: Steps, outside: Array, axis: int, direction: int
+    ) -> None:
+        """`outside` holds the (N, 3) pixels of background strokes. `direction` is 1 or -1."""
         self._image = image
         self._steps = steps
         self._outside = outside
         self._axis = axis
-        self._way = way
+        self._direction = direction
 
     def stretches(self, section: Array, radius: float, last: int) -> Iterator[Stretch]:
         """Follow the (N, 3) pixels of a section, at most as far as the slice `last`."""
@@ -117,7 +120,7 @@ class Track:
             end = window.pixels_of(self._only(guide > 0, -1))
             if not len(end):
                 return
-            places = self._way * end[:, self._axis]
+            places = self._direction * end[:, self._axis]
             section = end[places == places.max()]
 
     def _box_ahead(self, section: Array, radius: float, last: int) -> Box:
@@ -125,16 +128,16 @@ class Track:
         box = list(expand_box(box_of(section), margin, self._steps, self._image.shape[1:]))
         first = int(section[0, self._axis])
         length = math.ceil(STRETCH_LENGTH * radius / self._steps[self._axis]) + 1
-        end = first + self._way * min(length, abs(last - first))
+        end = first + self._direction * min(length, abs(last - first))
         box[self._axis] = slice(min(first, end), max(first, end) + 1)
         return tuple(box)
 
     def _in_order(self, cells: Array) -> Array:
-        """A view of a window's cells with the slices first, in the order that they are met."""
-        return np.moveaxis(cells, self._axis, 0)[:: self._way]
+        """Return a view of a window's cells with the slices first, in tracking order."""
+        return np.moveaxis(cells, self._axis, 0)[:: self._direction]
 
     def _only(self, cells: Array, index: int) -> Array:
-        """A mask of a window with nothing but one of its slices."""
+        """Return a copy of a window's mask in which all slices but one are cleared."""
         kept = np.zeros_like(cells)
         self._in_order(kept)[index] = self._in_order(cells)[index]
         return kept
@@ -162,12 +165,12 @@ class Track:
         return trust
 
     def _evidence(self, window: Window, first: Array, section: "_Section") -> Array:
-        """How much each cell looks like the first section rather than its surroundings."""
+        """Return how much each cell looks like the first section rather than its surroundings."""
         band, far = np.zeros((2, *window.shape), bool)
         self._in_order(band)[0] = section.band
         self._in_order(far)[:] = ~(section.cells | section.band)
-        look = Appearance(window.pooled(), window.steps, first | band)
-        return look.learn([(first, 1.0)], [(band, 1.0), (far, FAR_WEIGHT)])
+        appearance = Appearance(window.pooled(), window.steps, first | band)
+        return appearance.learn([(first, 1.0)], [(band, 1.0), (far, FAR_WEIGHT)])
 
 
 class _Section:
@@ -178,41 +181,43 @@ class _Section:
         self._steps = steps
         self._radius = radius
         self._cell = min(steps)
-        self._away = self._distance_to(cells)
+        self._distance = self._distance_to(cells)
         self._depth = self._distance_to(~cells)
-        self.band = ~cells & (self._away <= max(BAND_WIDTH * radius, 1.01 * self._cell))
+        self.band = ~cells & (self._distance <= max(BAND_WIDTH * radius, 1.01 * self._cell))
 
     def _distance_to(self, cells: Array) -> Array:
         return np.asarray(geodesic_distance(cells[None], np.float32(1), (1, *self._steps))[0])
 
     def contrast(self, evidence: Array) -> float:
-        """How much more the section looks like the structure than its band does."""
+        """Return how much more the section looks like the structure than its band does."""
         if not self.band.any():
             return 0.0
         return float(evidence[self.cells].mean() - evidence[self.band].mean())
 
     def guide(self) -> Array:
-        """1 in the section, falling to -1 outside it."""
-        fall = np.minimum(self._away / (self._cell + GUIDE_FALL * self._radius), 1)
+        """Return 1 in the section, and values that fall to -1 outside it."""
+        fall = np.minimum(self._distance / (self._cell + GUIDE_FALL * self._radius), 1)
         return np.asarray(self.cells - fall)
 
     def successor(self, own_evidence: Array, evidence: Array, thickness: float) -> Array:
-        """The cells of the structure on the next slice, which has this `evidence`."""
+        """Return the cells of the structure on the next slice, which has this `evidence`."""
         move = thickness + USUAL_MOVE * self._radius
         score = evidence + STAY_GAIN * np.minimum(self._depth / move, 1)
-        score -= MOVE_COST / move * np.maximum(self._away - self._cell / 2, 0)
+        score -= MOVE_COST / move * np.maximum(self._distance - self._cell / 2, 0)
         score -= NEIGHBOUR_COST * own_evidence * self._neighbours(own_evidence)
         sigmas = [BLUR * self._radius / step for step in self._steps]
         score = ndimage.gaussian_filter(np.maximum(score, -1), sigmas, mode="nearest")
         pieces, count = ndimage.label((score > 0) & (evidence > -GAP_EVIDENCE))
         overlaps = np.bincount(pieces[self.cells], minlength=count + 1)
         overlaps[0] = 0
-        goes_on = overlaps > MIN_OVERLAP * np.minimum(np.bincount(pieces.ravel()), self.cells.sum())
-        goes_on &= overlaps >= MIN_BRANCH * overlaps.max()
-        return np.asarray(goes_on[pieces])
+        continues = overlaps > MIN_OVERLAP * np.minimum(
+            np.bincount(pieces.ravel()), self.cells.sum()
+        )
+        continues &= overlaps >= MIN_BRANCH * overlaps.max()
+        return np.asarray(continues[pieces])
 
     def _neighbours(self, evidence: Array) -> Array:
-        """The cells of other things on its slice that look like the section.
+        """Return the cells of other structures on this slice that look like the section.
 
         A small piece that ends within the window is left out, as it may be a lobe that was missed.
         """
@@ -224,7 +229,7 @@ class _Section:
         return np.asarray(is_neighbour[pieces])
 
     def is_crossed_out(self, strokes: Array) -> bool:
-        """Whether background strokes on its slice cross out the section, and not just a part."""
+        """Return whether background strokes cross out the whole section, and not just a part."""
         crossing = strokes & self.cells
         if not crossing.any():
             return False

@@ -1,4 +1,4 @@
-"""A box of an image, pooled into cells so that a large structure costs no more than a small."""
+"""A box of an image, pooled into cells so that the time does not grow with a structure's size."""
 
 import copy
 import math
@@ -12,22 +12,27 @@ from napari_segscope.ndimage.separable import Steps
 
 
 class Window:
-    """The `box` of a (channels, Z, Y, X) image, in at most `most_cells` cells of whole pixels."""
+    """The `box` of a (channels, Z, Y, X) image, divided into at most `max_cells` cells.
 
-    def __init__(self, image: Any, box: Box, steps: Steps, most_cells: int) -> None:
+    A cell is a block of whole pixels. The attribute `cell` is its shape, and `shape` is the number
+    of cells along each axis.
+    """
+
+    def __init__(self, image: Any, box: Box, steps: Steps, max_cells: int) -> None:
         self.pixels = cut(image, *box)
         self.corner = np.array([side.start for side in box])
         sides = np.array(box_shape(box))
         self.cell = np.ones(3, int)
-        while math.prod(-(-sides // self.cell)) > most_cells:
+        # The cells grow along their physically shortest sides, so that they stay near to cubes.
+        while math.prod(-(-sides // self.cell)) > max_cells:
             widths = np.where(self.cell < sides, (self.cell + 0.5) * steps, np.inf)
             self.cell += widths < 1.01 * widths.min()
         self.shape = tuple((-(-sides // self.cell)).tolist())
         self.steps = tuple((self.cell * steps).tolist())
-        """The size of a cell."""
+        """The size of a cell along each axis, in finest pixels."""
 
     def pooled(self) -> Array:
-        """The float32 mean of each channel in each cell."""
+        """Return the float32 mean of each channel in each cell."""
         values = self.pixels
         for axis, size in zip((-3, -2, -1), self.cell, strict=True):
             if size == 1:
@@ -42,7 +47,7 @@ class Window:
         return np.ascontiguousarray(values, np.float32)
 
     def part(self, cells: Box) -> "Window":
-        """The window of some of its cells."""
+        """Return the window that covers a box of this window's cells."""
         part = copy.copy(self)
         sides = zip(cells, self.cell.tolist(), strict=True)
         pixels = tuple(slice(side.start * size, side.stop * size) for side, size in sides)
@@ -52,36 +57,36 @@ class Window:
         return part
 
     def within(self, points: Array) -> Array:
-        """Those of (N, 3) pixel indices that lie in the box, counted from its corner."""
+        """Return the (N, 3) pixel indices that lie in the box, relative to the box's corner."""
         local = points - self.corner
         return np.asarray(local[((local >= 0) & (local < self.pixels.shape[1:])).all(axis=1)])
 
     def marked(self, points: Array) -> Array:
-        """The cells that hold any of (N, 3) pixel indices."""
+        """Return the cells that hold any of (N, 3) pixel indices."""
         cells = np.zeros(self.shape, bool)
         cells[*(self.within(points) // self.cell).T] = True
         return cells
 
     def covered(self, points: Array) -> Array:
-        """The cells that hold at least half as many of (N, 3) pixel indices as the fullest does."""
+        """Return the cells with at least half as many of the (N, 3) pixels as the fullest cell."""
         cells = np.ravel_multi_index(tuple((self.within(points) // self.cell).T), self.shape)
         counts = np.bincount(cells, minlength=math.prod(self.shape)).reshape(self.shape)
         return np.asarray(2 * counts >= counts.max())
 
     def pixels_of(self, cells: Array) -> Array:
-        """The (N, 3) indices in the image of the pixels in a mask of cells."""
+        """Return the (N, 3) indices in the image of the pixels in a mask of cells."""
         offsets = np.indices(self.cell.tolist()).reshape(3, -1).T
         local = (np.argwhere(cells)[:, None] * self.cell + offsets).reshape(-1, 3)
         return np.asarray(local[(local < self.pixels.shape[1:]).all(axis=1)] + self.corner)
 
     def pixels_in(self, cells: Box) -> Box:
-        """The box of the image that a box of cells covers."""
+        """Return the box of the image that a box of cells covers."""
         starts = np.array([side.start for side in cells]) * self.cell
         stops = np.minimum([side.stop for side in cells] * self.cell, self.pixels.shape[1:])
         return tuple(map(slice, (starts + self.corner).tolist(), (stops + self.corner).tolist()))
 
     def sampled(self, other: "Window", values: Array) -> tuple[Box, Array]:
-        """The cells that another window overlaps, and its `values` at their centres."""
+        """Return the cells that another window overlaps, and its `values` at their centres."""
         cells = self.cells_in(other.pixels_in(tuple(slice(0, n) for n in other.shape)))
         for axis, side in enumerate(cells):
             centres = (np.arange(side.start, side.stop) + 0.5) * self.cell[axis] + self.corner[axis]
@@ -90,15 +95,16 @@ class Window:
         return cells, values
 
     def cells_in(self, box: Box) -> Box:
-        """The cells that a box of the image overlaps."""
+        """Return the cells that a box of the image overlaps."""
         own = tuple(map(slice, self.corner, self.corner + self.pixels.shape[1:]))
         sides = zip(relative(overlap(box, own), own), self.cell, strict=True)
         return tuple(slice(side.start // size, -(-side.stop // size)) for side, size in sides)
 
     def enlarged(self, values: Array) -> Array:
-        """Values of the cells, interpolated linearly at each pixel of the box."""
+        """Interpolate values of the cells linearly at each pixel of the box."""
         for axis in (2, 1, 0):
-            if (size := self.cell[axis]) > 1:
+            size = self.cell[axis]
+            if size > 1:
                 places = (np.arange(self.pixels.shape[1 + axis]) + 0.5) / size - 0.5
                 low = np.clip(np.floor(places), 0, None).astype(int)
                 share = np.clip(places - low, 0, 1).astype(np.float32)

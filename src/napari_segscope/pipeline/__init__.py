@@ -1,1 +1,1 @@
-"""Recipes, and the one runner behind widgets, batches and commands. It knows nothing of Qt."""
+"""Recipes, and the one runner behind widgets, batches and commands. No Qt is imported here."""

@@ -1,4 +1,4 @@
-"""The threshold for DAB among the steps of a recipe."""
+"""Reading and setting the DAB threshold among the steps of a recipe."""
 
 from collections.abc import Sequence
 
@@ -8,13 +8,13 @@ _SCORE_DAB = "score_dab"
 
 
 def dab_threshold_of(steps: Sequence[Step]) -> float | None:
-    """That with which the steps score their last labels, or None if they do not."""
+    """Return the threshold at which the steps score DAB, or None if they do not score it."""
     scoring = [step for step in steps if step.method == _SCORE_DAB and not step.aside]
     return scoring[-1].settings["dab_threshold"] if scoring else None
 
 
 def with_dab_scoring(steps: Sequence[Step], threshold: float | None) -> list[Step]:
-    """The steps, ending in the scoring at this threshold or, for None, without any scoring."""
+    """Return the steps ending in DAB scoring at this threshold or, for None, with no scoring."""
     others = [step for step in steps if step.method != _SCORE_DAB]
     if threshold is None:
         return others

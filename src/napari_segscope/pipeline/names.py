@@ -14,13 +14,13 @@ class ResultNames:
     """The results that exist after some steps. The empty name is that of unnamed labels."""
 
     current: str = ""
-    """The name of the labels so far."""
+    """The name of the current labels, which the next step gets."""
     sources: dict[str, set[str]] = field(default_factory=dict)
-    """For each result, the names of the others that went into it."""
+    """For each result, the names of the other results that it was made from."""
 
     @classmethod
     def after(cls, steps: Sequence[Step]) -> Self:
-        """Follow the steps. It is an error if one asks for a result that is not there yet."""
+        """Return the names after these steps. A step that asks for a missing result is an error."""
         names = cls()
         for step in steps:
             names.follow(step)
@@ -28,11 +28,11 @@ class ResultNames:
 
     @property
     def kept(self) -> list[str]:
-        """Those that are kept beside the labels so far."""
+        """Return the names of the results that are kept beside the current labels."""
         return [name for name in self.sources if name not in ("", self.current)]
 
     def name_for_input(self, step: Step) -> str:
-        """The name that a step gives to the labels so far, as `grow_cells` calls them "nuclei"."""
+        """Return the name that a step gives to unnamed labels, as `grow_cells` gives "nuclei"."""
         name = step.entry.input_name
         takes_unnamed = not self.current and step.entry.first not in step.uses
         return name if takes_unnamed and "" in self.sources and name not in self.sources else ""
@@ -51,20 +51,20 @@ class ResultNames:
             self.sources[given_name] = self.sources.pop("")
             self.current = given_name
         used = set(step.uses.values())
-        taken = ""
+        input_name = ""
         if step.entry.takes is Takes.LABELS:
-            taken = step.uses.get(step.entry.first, self.current)
-            used.add(taken)
+            input_name = step.uses.get(step.entry.first, self.current)
+            used.add(input_name)
         if step.labels_as:
             used.add(self.current)
-        # A tool for labels carries on the name of what it took.
-        name = step.name or step.entry.result_name or taken
+        # A step that refines labels keeps the name of those labels.
+        name = step.name or step.entry.result_name or input_name
         if step.aside and name in ("", self.current):
             raise SegscopeError(f"{step.method} is set aside, so give it a name of its own.")
         if step.aside and not self.sources:
             raise SegscopeError(f"{step.method} is set aside, so put it after the main steps.")
-        behind = used.union(*(self.sources.get(each, ()) for each in used))
-        self.sources[name] = behind - {name, ""}
+        ancestors = used.union(*(self.sources.get(each, ()) for each in used))
+        self.sources[name] = ancestors - {name, ""}
         if not step.aside:
             self.current = name
         return name

@@ -1,4 +1,4 @@
-"""How something was made, back to what was opened: as a recipe, and as Python."""
+"""The steps that led from opened files to a result, as a recipe and as Python code."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -12,57 +12,64 @@ from napari_segscope.pipeline.step import Channel, Step
 
 @dataclass(frozen=True, eq=False)
 class Input:
-    """One image or labels that went into a step."""
+    """An image or a set of labels that was given to a step."""
 
     key: object
-    """The same for every input that comes from one file."""
+    """All inputs that come from the same file have the same key."""
     name: str
     code: Callable[[], str]
-    """An expression for it as it is now."""
+    """A function that returns a Python expression for the input in its present state."""
     provenance: "Provenance | None" = None
+    """The step that made the input, or None if the input was opened from a file."""
     is_edited: bool = False
-    """Whether it was changed by hand after its making."""
+    """Whether the input was changed by hand after that step."""
     channel: int = 0
     n_channels: int = 1
-    """Of its file."""
+    """The number of channels in the input's file."""
     channel_name: str = ""
     stains_dna: bool = False
     is_drawn: bool = False
-    """Whether it is a region that was drawn on one image, for which no other has a file."""
+    """Whether the input is a region that was drawn on one image. Other images have no file for
+    it."""
 
 
 @dataclass(frozen=True, eq=False)
 class Provenance:
-    """A step with its inputs by parameter. Further channels follow the image."""
+    """A step with its inputs, by parameter. An image's further channels follow the image."""
 
     step: Step
     inputs: Mapping[str, tuple[Input, ...]]
     layout: Mapping[str, Any] = field(default_factory=dict)
-    """Arguments, such as a spacing, that stood in for those of the inputs."""
+    """Arguments, such as a spacing, that replaced the inputs' own values."""
     whole_recipe: tuple[Step, ...] = ()
-    """Where several steps ran on the image at once: all of them, with their channels."""
+    """If several steps ran on the image at once, all those steps with their channels."""
 
     def recipe(self) -> Recipe:
-        """Every step from the opened image on. What a recipe cannot hold is in `left_out`."""
-        return Recipe(list(dict(self._steps(self.files())).values()))
+        """Return every step from the opened image onwards. `left_out` lists what is missing."""
+        steps_by_key = dict(self._steps(self.files()))
+        return Recipe(list(steps_by_key.values()))
 
     def files(self) -> list[Input]:
-        """One input for each opened file behind it, in the order that numbers their channels."""
+        """Return one input for each opened file, in the order that numbers their channels."""
         return list({each.key: each for each in self._images()}.values())
 
     def left_out(self) -> list[str]:
-        """A phrase for each thing that went into it and is no part of its recipe."""
+        """Return a phrase for each thing that affected the result but is not in the recipe."""
         chained = self._chained()
-        every = [each for given in self.inputs.values() for each in given]
-        phrases = [
-            f"your edits to {each.name!r}" for each in every if each.provenance and each.is_edited
-        ]
-        phrases += [f"the making of {e.name!r}" for e in every if e.provenance and e not in chained]
-        earlier = (each.provenance.left_out() for each in chained if each.provenance)
-        return list(dict.fromkeys([*phrases, *(phrase for each in earlier for phrase in each)]))
+        phrases = []
+        for each in self._made_inputs():
+            if each.is_edited:
+                phrases.append(f"your edits to {each.name!r}")
+        for each in self._made_inputs():
+            if each not in chained:
+                phrases.append(f"the making of {each.name!r}")
+        for each in chained:
+            assert each.provenance is not None
+            phrases += each.provenance.left_out()
+        return list(dict.fromkeys(phrases))
 
     def companions(self) -> list[str]:
-        """The further inputs of its own step, such as a mask, that a recipe does not make."""
+        """Return the names of the step's further inputs, such as a mask, that no recipe makes."""
         chained = self._chained()
         return [
             name
@@ -72,7 +79,7 @@ class Provenance:
         ]
 
     def _labels_input(self) -> tuple[str, Input] | None:
-        """The input that stands for the labels so far, with its parameter."""
+        """Return the parameter and the input that get a recipe's current labels, if any."""
         for name, given in self.inputs.items():
             provenance = given[0].provenance if given else None
             if provenance is None or not provenance.step.entry.gives_labels:
@@ -84,18 +91,24 @@ class Provenance:
                 return name, given[0]
         return None
 
+    def _made_inputs(self) -> list[Input]:
+        """Return the inputs that an earlier step made."""
+        return [each for given in self.inputs.values() for each in given if each.provenance]
+
     def _chained(self) -> list[Input]:
-        """The inputs whose making a recipe repeats: all images, and one lot of labels."""
-        every = [each for given in self.inputs.values() for each in given if each.provenance]
-        images = [
-            each
-            for each in every
-            if each.provenance and not each.provenance.step.entry.gives_labels
-        ]
-        return images + [found[1] for found in [self._labels_input()] if found]
+        """Return the inputs that a recipe makes again: all images, and one set of labels."""
+        chained = []
+        for each in self._made_inputs():
+            assert each.provenance is not None
+            if not each.provenance.step.entry.gives_labels:
+                chained.append(each)
+        labels = self._labels_input()
+        if labels:
+            chained.append(labels[1])
+        return chained
 
     def _images(self) -> Iterator[Input]:
-        """The opened images behind it, the one whose grid counts first."""
+        """Yield the opened images behind the result, starting with the one that sets the grid."""
         labels = self._labels_input()
         if labels and labels[1].provenance:
             yield from labels[1].provenance._images()
@@ -106,6 +119,7 @@ class Provenance:
             yield from each.provenance._images() if each.provenance else [each]
 
     def _steps(self, files: list[Input]) -> Iterator[tuple[object, Step]]:
+        """Yield the steps in order, each with a key. Steps with equal keys are one step."""
         if self.whole_recipe:
             yield from (((self, at), step) for at, step in enumerate(self.whole_recipe))
             return
@@ -118,10 +132,14 @@ class Provenance:
             step = replace(step, labels_as=labels[0])
         if step.entry.sees_the_image:
             yield self, replace(step, channel=self._channel(files))
-        else:  # one such step serves all further channels
-            yield self if step.entry.takes is Takes.LABELS else step.method, step
+        elif step.entry.takes is Takes.LABELS:
+            yield self, step
+        else:
+            # One such step serves all further channels, so the method's name is its key.
+            yield step.method, step
 
     def _channel(self, files: list[Input]) -> Channel:
+        """Return the channels that the step saw, numbered through all files; None for all."""
         numbers = []
         for each in self.inputs.get("image", ()):
             while each.provenance and each.provenance.inputs.get("image"):
@@ -132,11 +150,13 @@ class Provenance:
             return None
         # Another file may have that stain in another place, or another stain for DNA.
         if len(numbers) == len(files) == 1 and self.step.method == "nuclei":
-            return None if each.stains_dna else each.channel_name or numbers[0]
+            if each.stains_dna:
+                return None
+            return each.channel_name or numbers[0]
         return numbers[0] if len(numbers) == 1 else tuple(numbers)
 
     def python(self, imports: str = "") -> str:
-        """A program that makes it again, as `result`. Its inputs' expressions need `imports`."""
+        """Return a program that computes `result` again. The inputs' expressions need `imports`."""
         lines: list[str] = []
         packages: set[str] = set()
         self._write("result", lines, packages, {})
@@ -146,6 +166,11 @@ class Provenance:
     def _write(
         self, variable: str, lines: list[str], packages: set[str], names: "dict[Provenance, str]"
     ) -> None:
+        """Append the code that assigns this result to `variable`, after that of earlier steps.
+
+        `packages` collects the packages to import, and `names` the variable of each earlier step.
+        """
+
         def expression(each: Input) -> str:
             if each.provenance is None or each.is_edited:
                 return each.code()
@@ -174,14 +199,16 @@ class Provenance:
             lines.append(f"{name} = {code[name]}")
             code |= {name: name, "mask": f"geometry.as_scan({name}).non_zero"}
         for name, value in {**self.layout, **self.step.parameters}.items():
-            if entry.parameters[name].stored:  # by its file, or else left for the user to supply
+            # A model is given by its file, or else is left for the user to supply.
+            if entry.parameters[name].stored:
                 code[name] = repr(str(value.path)) if value.path else name
             elif value != entry.parameters[name].default:
                 code[name] = repr(value)
         packages.add(entry.package)
         lines.append(f"{variable} = {entry.package}.{entry.name}(")
         lines += [*(f"    {name}={value}," for name, value in code.items()), ")"]
-        if variable != "result" and entry.result_type == Array:  # which has lost its geometry
+        # A plain array has lost its geometry, which the next step needs.
+        if variable != "result" and entry.result_type == Array:
             taken = code[entry.first]
             if entry.takes is Takes.LABELS:
                 packages.add("geometry")

@@ -45,56 +45,60 @@ class Recipe:
                 raise SegscopeError(f"{step.method} gives scores, so it must be the last step.")
         for index, step in enumerate(steps):
             if non_zero_mask and "mask" in step.entry.parameters:
-                steps[index] = step = replace(step, non_zero_mask=True)
+                step = replace(step, non_zero_mask=True)
             if step.channel is None and step.entry.sees_the_image:
-                steps[index] = replace(step, channel=channel)
+                step = replace(step, channel=channel)
+            steps[index] = step
+        # This raises an error if a step uses a result that no earlier step makes.
         ResultNames.after(steps)
         object.__setattr__(self, "steps", tuple(steps))
 
     @property
     def names(self) -> ResultNames:
-        """The name of its last labels, and those of the results that it keeps beside them."""
+        """Return the name of the last labels, and the names of the results kept beside them."""
         return ResultNames.after(self.steps)
 
     @property
     def main(self) -> Step:
-        """The last step that segments the image, or else the last of all; never one set aside."""
+        """Return the last step that segments the image, or else the last step not set aside."""
         steps = [step for step in self.steps if not step.aside]
         methods = [step for step in steps if isinstance(step.entry, catalog.Method)]
         return (methods or steps)[-1]
 
     @property
     def method(self) -> str:
-        """The name of the `main` step's operation."""
+        """Return the name of the `main` step's operation."""
         return self.main.method
 
     @property
     def parameters(self) -> Mapping[str, Any]:
-        """The settings that the `main` step was given."""
+        """Return the settings that the `main` step was given."""
         return self.main.parameters
 
     @property
     def non_zero_mask(self) -> bool:
-        """Whether the `main` step takes the non-zero pixels where no mask is given."""
+        """Return whether the `main` step takes the non-zero pixels where no mask is given."""
         return self.main.non_zero_mask
 
     @property
     def gives_labels(self) -> bool:
-        """Whether it ends in labels, not in scores or in a mere image."""
+        """Return whether the recipe ends in labels, and not in scores or an image."""
         entries = [step.entry for step in self.steps]
         return any(each.gives_labels for each in entries) and entries[-1].gives is not Kind.TABLE
 
     def with_main(self, **changes: Any) -> "Recipe":
-        """The recipe with these fields of its `main` step changed."""
+        """Return the recipe with these fields of its `main` step changed."""
         return Recipe([replace(s, **changes) if s is self.main else s for s in self.steps])
 
     def with_channel_names(self, names: Sequence[str]) -> "Recipe":
-        """The recipe for images in which the channels that it numbers have these names."""
+        """Return the recipe with its channel numbers replaced by these names."""
 
         def named(step: Step) -> Step:
             if not names or not step.entry.sees_the_image:
                 return step
-            channels = [names[e] if isinstance(e, int) else e for e in step.channels] or names
+            channels = [names[each] if isinstance(each, int) else each for each in step.channels]
+            if not channels:
+                channels = list(names)
             return replace(step, channel=channels[0] if len(channels) == 1 else tuple(channels))
 
         return Recipe([named(step) for step in self.steps])

@@ -19,12 +19,12 @@ from napari_segscope.ndimage.region_table import region_table
 
 
 class RefinedLabels(Result):
-    """New labels. While they are of the kind that they were, so is their table."""
+    """Labels made from earlier labels. If their kind is unchanged, so are the table's columns."""
 
     def __init__(
         self, labels: Array, earlier: Any, kind: Kind, report: dict[str, Any], image: Any = None
     ) -> None:
-        """`earlier` is the result, `Scan` or array that they were made from."""
+        """`earlier` is the result, `Scan` or array from which the labels were made."""
         self._labels = labels
         self._earlier = earlier
         self._image = image
@@ -36,12 +36,12 @@ class RefinedLabels(Result):
 
     @property
     def labels(self) -> Array:
-        """The new labels."""
+        """Return the new labels."""
         return self._labels
 
     @property
     def named_classes(self) -> dict[int, LabelClass]:
-        """Those of the earlier labels, unless their ids have changed in meaning."""
+        """Return the classes of the earlier labels, unless the ids have changed in meaning."""
         earlier = self._earlier
         if isinstance(earlier, Result):
             return earlier.named_classes if earlier.kind is self.kind else {}
@@ -50,16 +50,17 @@ class RefinedLabels(Result):
 
     @property
     def outcome(self) -> str:
-        """How much the step changed."""
+        """Return a sentence that says how much the step changed."""
         before = rounded_if_ids(without_nan(np.asarray(self._earlier)))
         after = self.labels
         if self.kind is Kind.OBJECTS:
-            left, were = (np.count_nonzero(np.unique(each)) for each in (after, before))
-            return f"Objects: {left:,}, from {were:,}."
+            n_after = np.count_nonzero(np.unique(after))
+            n_before = np.count_nonzero(np.unique(before))
+            return f"Objects: {n_after:,}, from {n_before:,}."
         return f"Pixels changed: {np.count_nonzero(before != after):,}."
 
     def table_of(self, labels: ArrayLike) -> pd.DataFrame:
-        """The earlier result's table for these labels, or else their sizes and any means."""
+        """Return the earlier result's table for these labels, or else their sizes and any means."""
         if isinstance(self._earlier, Result) and self._earlier.kind is self.kind:
             return self._earlier.table_of(labels)
         table = with_names(region_table(self._prepared, labels), self.named_classes)

@@ -1,4 +1,4 @@
-"""Running steps one after another. Each gets the image and the labels so far."""
+"""Running steps one after another. Each step gets the image and the current labels."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -23,38 +23,40 @@ class RecipeRun:
         self._images = [image, *channels]
         """The image and its further channels, which may still lie on grids of their own."""
         self.given = dict(given)
-        """Masks and other arguments, for each step that has a parameter of their name."""
+        """Masks and other arguments. Each goes to every step that has a parameter of that name."""
         self.result: Any = None
         """The last labels or scores."""
         self.named: dict[str, Result] = {}
-        """Each result that has a name, the last labels among them."""
+        """Every result that has a name, including the last labels."""
         self._names = ResultNames()
 
     @property
     def image(self) -> Any:
-        """The image with all its channels."""
+        """Return the image with all its channels."""
         if len(self._images) > 1:
             axis = self.given.pop("channel_axis", None)
             self._images = [join_channels([as_scan(each, axis) for each in self._images])]
         return self._images[0]
 
     def through(self, steps: Sequence[Step]) -> Any:
-        """Take the steps, and return the last labels or scores, or else the image."""
+        """Run the steps, and return the last labels or scores, or else the image."""
         with noting() as notes:
             for step in steps:
-                self._take(step)
-            made = self.image if self.result is None else self.result
-        pass_on_notes(made, notes)
-        if isinstance(made, Result):
-            made.kept = {name: self.named[name] for name in self._names.kept}
-            for name, each in made.kept.items():
-                add_notes(made, [f"Of the {name}: {said}" for said in each.report.get("notes", ())])
-        return made
+                self._run_step(step)
+            output = self.image if self.result is None else self.result
+        pass_on_notes(output, notes)
+        if isinstance(output, Result):
+            output.kept = {name: self.named[name] for name in self._names.kept}
+            for name, each in output.kept.items():
+                add_notes(
+                    output, [f"Of the {name}: {text}" for text in each.report.get("notes", ())]
+                )
+        return output
 
-    def _take(self, step: Step) -> None:
+    def _run_step(self, step: Step) -> None:
         entry = step.entry
         if entry.takes in (Takes.FURTHER_IMAGES, Takes.FURTHER_ARRAYS):
-            self._bring_over(step)
+            self._align_channels(step)
             return
         image = self.image
         inputs = {name: value for name, value in self.given.items() if name in entry.parameters}
@@ -67,24 +69,27 @@ class RecipeRun:
             if self.result is None:
                 raise SegscopeError(f"No step before {step.method} gives it its {step.labels_as}.")
             inputs[step.labels_as] = self.result
-        if entry.takes is not Takes.LABELS or self.result is None:  # a recipe may start from labels
-            made = step.run({entry.first: image} | inputs)
+        # If a recipe starts from labels, those are held as its image.
+        if entry.takes is not Takes.LABELS or self.result is None:
+            output = step.run({entry.first: image} | inputs)
         else:
-            seen = {"image": image} if "image" in entry.parameters else {}
-            made = step.run({entry.first: self.result} | seen | inputs, image)
+            image_input = {"image": image} if "image" in entry.parameters else {}
+            output = step.run({entry.first: self.result} | image_input | inputs, image)
         if result_name:
-            self.named[result_name] = made
+            self.named[result_name] = output
         if entry.gives is Kind.IMAGE:
-            self._images = [made]
+            self._images = [output]
         elif not step.aside:
-            self.result = made
+            self.result = output
 
-    def _bring_over(self, step: Step) -> None:
+    def _align_channels(self, step: Step) -> None:
+        """Resample or register the further channels, and any masks, onto the first channel."""
         first, *further = self._images
         if not further and isinstance(first, Scan) and isinstance(first.channel_axis, int):
             first, *further = (first.channels([each]) for each in range(first.n_channels))
-        others = {name: each for name, each in self.given.items() if isinstance(each, Scan)}
-        others = others if step.entry.takes is Takes.FURTHER_ARRAYS else {}
+        others = {}
+        if step.entry.takes is Takes.FURTHER_ARRAYS:
+            others = {name: each for name, each in self.given.items() if isinstance(each, Scan)}
         if not further and not others:
             raise SegscopeError(
                 f"The step {step.method} brings further channels onto the first, and there are "

@@ -36,19 +36,19 @@ class Step:
     method
         The operation's name.
     parameters
-        Its settings. One left out takes its default.
+        The operation's settings. A setting that is left out takes its default.
     non_zero_mask
         Use the image's non-zero pixels where no mask is given.
     channel
-        The channel that it sees, by its name or its number from 0, or several. By default all.
+        The channel or channels that the step sees, by name or by number from 0. By default all.
     labels_as
-        A parameter, such as "mask", that gets the labels so far.
+        A parameter, such as "mask", that gets the current labels.
     name
-        The name under which its labels are kept, beside the recipe's last ones.
+        The name under which the step's labels are kept, beside the recipe's last ones.
     uses
         For each parameter, such as "mask" or "labels", the name of the earlier result that it gets.
     aside
-        Only keep its labels under their name, and leave the labels so far as they are.
+        Only keep the step's labels under their name, and leave the current labels as they are.
     """
 
     method: str
@@ -63,13 +63,16 @@ class Step:
     def __post_init__(self) -> None:
         object.__setattr__(self, "parameters", self.entry.check_settings(self.parameters))
         self._check_names()
-        arrays = {
-            n: p
-            for n, p in self.entry.parameters.items()
-            if p.pixels and p.pixels.layer == "labels"
+        label_parameters = {
+            name: parameter
+            for name, parameter in self.entry.parameters.items()
+            if parameter.pixels and parameter.pixels.layer == "labels"
         }
-        for parameter in [*self.uses, *([] if self.labels_as is None else [self.labels_as])]:
-            catalog.lookup(arrays, str(parameter), f"an input of {self.method} for labels")
+        wanted = list(self.uses)
+        if self.labels_as is not None:
+            wanted.append(self.labels_as)
+        for name in wanted:
+            catalog.lookup(label_parameters, str(name), f"an input of {self.method} for labels")
         if isinstance(self.channel, list):
             object.__setattr__(self, "channel", tuple(self.channel))
         if not all(type(each) in (int, str) for each in self.channels):
@@ -82,11 +85,12 @@ class Step:
             raise SegscopeError('uses should be a table, such as { mask = "nuclei" }.')
         if not isinstance(self.aside, bool):
             raise SegscopeError(f"aside should be true or false, not {self.aside!r}.")
-        for name in [*self.uses.values(), *([] if self.name is None else [self.name])]:
-            if (
-                not (isinstance(name, str) and _RESULT_NAME.fullmatch(name))
-                or name in _RESERVED_NAMES
-            ):
+        names = list(self.uses.values())
+        if self.name is not None:
+            names.append(self.name)
+        for name in names:
+            is_well_formed = isinstance(name, str) and _RESULT_NAME.fullmatch(name)
+            if not is_well_formed or name in _RESERVED_NAMES:
                 raise SegscopeError(
                     f"{name!r} cannot be the name of a result; use a short word in small letters, "
                     f"other than {' or '.join(_RESERVED_NAMES)}."
@@ -95,14 +99,16 @@ class Step:
             raise SegscopeError(f"{self.method} gives no labels, so it has no result to keep.")
 
     def python(self) -> str:
-        """An expression for it, with the package `io`. Settings at their defaults are left out."""
+        """Return Python code that builds this step. Settings at their defaults are left out."""
         declared = self.entry.parameters
         settings = {
             name: str(value.path) if declared[name].stored else value
             for name, value in self.parameters.items()
             if value != declared[name].default
         }
-        arguments = [repr(self.method), *([repr(settings)] if settings else [])]
+        arguments = [repr(self.method)]
+        if settings:
+            arguments.append(repr(settings))
         for name in ("non_zero_mask", "channel", "labels_as", "name", "uses", "aside"):
             value = getattr(self, name)
             if value is not None and value is not False and value != {}:
@@ -111,19 +117,22 @@ class Step:
 
     @property
     def entry(self) -> catalog.Operation:
-        """The operation's catalog row."""
+        """Return the operation's catalog row."""
         return catalog.operation(self.method)
 
     @property
     def channels(self) -> tuple[int | str, ...]:
-        """The channels that it names."""
+        """Return the channels that the step names, as a tuple."""
         if self.channel is None:
             return ()
         return self.channel if isinstance(self.channel, tuple) else (self.channel,)
 
     @property
     def settings(self) -> dict[str, Any]:
-        """Every setting: those given, and the defaults of the rest. A model only if given."""
+        """Return the given settings and the defaults of the rest.
+
+        A model is listed only if given.
+        """
         declared = self.entry.parameters.values()
         defaults = {p.name: p.default for p in declared if p.is_setting and not p.required}
         settings = defaults | dict(self.parameters)
@@ -137,7 +146,7 @@ class Step:
                 raise SegscopeError(f"{self.method} needs the setting {name}. {each.description}")
 
     def arguments(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        """The function's arguments: the inputs by parameter, and the settings that they leave open.
+        """Return the function's arguments: the inputs, by parameter, and the settings.
 
         An input is an array, a `Scan` or a result. The image may be a list of scans, its channels.
         """
@@ -146,13 +155,13 @@ class Step:
         self.require_settings(inputs)
         image = given.get("image")
         if isinstance(image, list) and image and isinstance(image[0], Scan):
-            image = given["image"] = join_channels(image)
+            image = join_channels(image)
+            given["image"] = image
         if image is not None and self.channels:
             chosen = as_scan(image, given.pop("channel_axis", "auto")).channels(self.channels)
             given["image"] = chosen if isinstance(image, Scan) else chosen.data
-            given |= (
-                {"channel_axis": chosen.channel_axis} if "channel_axis" in entry.parameters else {}
-            )
+            if "channel_axis" in entry.parameters:
+                given["channel_axis"] = chosen.channel_axis
         source = given.get("image", given.get(entry.first))
         axis = given.get("channel_axis", "auto" if "image" in given else None)
         # A model knows the channel that it was trained on.
@@ -163,25 +172,34 @@ class Step:
         return given
 
     def run(self, inputs: Mapping[str, Any], image: Any = None) -> Any:
-        """Run on the inputs of `arguments`. Labels come as a `Result`, and an image as it went in.
+        """Run the operation on `inputs`, which are as for `arguments`.
 
-        New labels are measured on `image`, unless they are made from a result that has its own.
+        Labels are returned as a `Result`, and an image as the type that it was given in. New labels
+        are measured on `image`, unless they are made from a result that has its own image.
         """
         entry = self.entry
         with noting() as notes:
             arguments = self.arguments(inputs)
-            made = entry.function(**arguments)
-            taken = arguments[entry.first]
-        if isinstance(made, np.ndarray) and entry.gives is Kind.IMAGE:
-            made = taken.with_data(made, taken.channel_axis) if isinstance(taken, Scan) else made
-        elif isinstance(made, np.ndarray):
-            taken = one_channel(taken) if isinstance(taken, Scan) else taken
-            report = {"method": entry.name, "version": __version__, "parameters": self.settings}
-            made = RefinedLabels(
-                made, taken, entry.gives or kind_of(as_scan(taken, None)), report, image
+            output = entry.function(**arguments)
+            first_input = arguments[entry.first]
+        if isinstance(output, np.ndarray) and entry.gives is Kind.IMAGE:
+            output = (
+                first_input.with_data(output, first_input.channel_axis)
+                if isinstance(first_input, Scan)
+                else output
             )
-        pass_on_notes(made, notes)
-        return made
+        elif isinstance(output, np.ndarray):
+            first_input = one_channel(first_input) if isinstance(first_input, Scan) else first_input
+            report = {"method": entry.name, "version": __version__, "parameters": self.settings}
+            output = RefinedLabels(
+                output,
+                first_input,
+                entry.gives or kind_of(as_scan(first_input, None)),
+                report,
+                image,
+            )
+        pass_on_notes(output, notes)
+        return output
 
 
 def _note_unseen_channels(entry: catalog.Operation, image: Scan) -> None:

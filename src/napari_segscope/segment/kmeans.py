@@ -27,6 +27,11 @@ from napari_segscope.segment.model import PointModel, one_hot
 from napari_segscope.segment.points import Points
 from napari_segscope.segment.result import Segmentation
 
+# A split is tried for this many classes, which are those with the largest squared error.
+_SPLITS_TRIED = 4
+# Below this many classes, a few passes of Lloyd's algorithm follow each split.
+_MAX_REFINED_CLASSES = 16
+
 
 @declared
 def kmeans(
@@ -74,34 +79,36 @@ def kmeans(
 def fit_centres(
     points: Points, n_classes: int, tolerance: float = 1e-4, max_iterations: int = 100
 ) -> tuple[Array, dict[str, Any]]:
-    """(K, channels) k-means centres, the painted classes first, and the report of the fit."""
+    """Return the (K, channels) k-means centres, painted classes first, and the fit's report."""
     return _lloyd(points, starting_centres(points, n_classes), tolerance, max_iterations)
 
 
 def starting_centres(points: Points, n_classes: int) -> Array:
-    """(K, channels) centres that do not coincide, beginning with those of the painted classes."""
+    """Return (K, channels) distinct starting centres, those of the painted classes first."""
     if len(points.painted):
         centres = points.painted
         while len(centres) < n_classes:
             progress.report("Placing class means", len(centres) / n_classes)
-            centres = np.vstack([centres, _least_served(points, centres)])
+            centres = np.vstack([centres, _best_new_centre(points, centres)])
         return centres
     centres = np.average(points.values, axis=1, weights=points.weights)[None]
     while len(centres) < n_classes:
         progress.report("Placing class means", len(centres) / n_classes)
         classes, distances = nearest_centre(points.values, centres)
         errors = np.bincount(classes, points.weights * distances, len(centres))
-        splits = {k: _split(points, classes == k) for k in np.argsort(-errors)[:4] if errors[k] > 0}
+        worst = [k for k in np.argsort(-errors)[:_SPLITS_TRIED] if errors[k] > 0]
+        splits = {k: _split(points, classes == k) for k in worst}
         best = max(splits, key=lambda k: splits[k][0])
-        centres = np.vstack([np.delete(centres, best, axis=0), splits[best][1]])
-        if len(centres) < min(n_classes, 16):
+        _, new_centres = splits[best]
+        centres = np.vstack([np.delete(centres, best, axis=0), new_centres])
+        if len(centres) < min(n_classes, _MAX_REFINED_CLASSES):
             with progress.muted():
                 centres, _ = _lloyd(points, centres, 1e-3, 10)
     return centres
 
 
 def _split(points: Points, members: Array) -> tuple[float, Array]:
-    """The best cut of a class across its longest axis: the error it saves, and the two means."""
+    """Return the error saved by a class's best cut across its longest axis, and the two means."""
     values = points.values[:, members]
     weights = points.weights[members]
     mean = np.average(values, axis=1, weights=weights)[:, None]
@@ -112,14 +119,19 @@ def _split(points: Points, members: Array) -> tuple[float, Array]:
     order = np.argsort(np.einsum("i,in->n", longest, offsets))
     below = np.cumsum(weights[order])[:-1]
     above = weights.sum() - below
-    pull = np.cumsum((offsets * weights)[:, order], axis=1)[:, :-1]
-    saved = (pull**2).sum(axis=0) * (1 / below + 1 / above)
+    offset_sums = np.cumsum((offsets * weights)[:, order], axis=1)[:, :-1]
+    saved = (offset_sums**2).sum(axis=0) * (1 / below + 1 / above)
     cut = int(saved.argmax())
-    return saved[cut], mean.T + np.array([pull[:, cut] / below[cut], -pull[:, cut] / above[cut]])
+    return saved[cut], mean.T + np.array(
+        [offset_sums[:, cut] / below[cut], -offset_sums[:, cut] / above[cut]]
+    )
 
 
-def _least_served(points: Points, centres: Array) -> Array:
-    """Of values drawn where the error is large, the one that lowers it most as a new centre."""
+def _best_new_centre(points: Points, centres: Array) -> Array:
+    """Return the value that lowers the squared error most when it becomes a new centre.
+
+    The candidates are drawn in proportion to their present error, as in k-means++.
+    """
     distances = nearest_centre(points.values, centres)[1]
     error = np.cumsum(points.weights * distances)
     candidates = points.values.T[error.searchsorted(np.linspace(0.01, 0.99, 32) * error[-1])]
@@ -138,29 +150,31 @@ def _lloyd(
         previous = centres
         centres, _ = points.class_means(nearest_centre(points.values, previous)[0], previous)
         centres = constrain_to_scribbles(centres, points.painted)
-        if converged := bool(np.abs(centres - previous).max() <= tolerance):
+        converged = bool(np.abs(centres - previous).max() <= tolerance)
+        if converged:
             break
     return centres, stop_report(iteration, converged)
 
 
 def constrain_to_scribbles(centres: Array, painted: Array) -> Array:
-    """The centres, with those of the painted classes pulled back near their paint.
+    """Return the centres, with each painted class's pulled back towards its scribbles' mean.
 
-    Each may stray a quarter of the way to the next class, so its paint stays nearest to it.
+    A centre may move a quarter of the way to the next class, so that it stays the nearest centre to
+    its own scribbles.
     """
     if not len(painted):
         return centres
     anchors = np.vstack([painted, centres[len(painted) :]])
     gaps = np.linalg.norm(painted[:, None] - anchors, axis=-1)
     np.fill_diagonal(gaps, np.inf)
-    strayed = centres[: len(painted)] - painted
-    kept = np.minimum(1, gaps.min(axis=1) / 4 / (np.linalg.norm(strayed, axis=1) + 1e-12))
-    anchors[: len(painted)] += kept[:, None] * strayed
+    drift = centres[: len(painted)] - painted
+    kept = np.minimum(1, gaps.min(axis=1) / 4 / (np.linalg.norm(drift, axis=1) + 1e-12))
+    anchors[: len(painted)] += kept[:, None] * drift
     return anchors
 
 
 def nearest_centre(values: Array, centres: Array) -> tuple[Array, Array]:
-    """For (channels, N) values, the index of the nearest centre and the squared distance to it."""
+    """Return the index of the centre nearest to each (channels, N) value, and its distance²."""
     classes = np.zeros(values.shape[1], np.intp)
     distances = np.full(values.shape[1], np.inf)
     values, centres = (np.ascontiguousarray(each, np.float64) for each in (values, centres))
@@ -183,7 +197,7 @@ def _nearest(values: Array, centres: Array, trial: Array, classes: Array, best: 
             for i in range(len(trial)):
                 trial[i] += (line[i] - centre) ** 2
         for i in range(len(trial)):
-            # The margin settles ties for the first centre, whatever the rounding.
+            # The margin gives ties to the first centre, whatever the rounding.
             nearer = trial[i] < best[i] * (1 - 1e-6)
             classes[i] = k if nearer else classes[i]
             best[i] = trial[i] if nearer else best[i]

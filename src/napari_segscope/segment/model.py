@@ -1,4 +1,4 @@
-"""Fitting classes is kept apart from predicting with them."""
+"""Fitted models of classes, which can label any block of an image."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -15,50 +15,52 @@ from napari_segscope.core.prepared_image import Block, PreparedImage
 from napari_segscope.ndimage.histogram import LEVELS, look_up
 from napari_segscope.segment.points import Points
 
+# A thread computes the memberships of this many pixels at a time.
 _POINT_CHUNK = 2**14
 
 
 class BlockModel(ABC):
-    """Classes fitted once on a whole picture, which can then label any block of it.
+    """Classes fitted once on a whole image, which can then label any block of it.
 
     Classes are indexed from 0, those painted in the scribbles first and in the order of their ids.
     `Segmentation` numbers them, blanks what is outside the mask and keeps the scribbles.
     """
 
     centres: Array
-    """(K, channels): the mean of each class's pixels, on the picture's scale."""
+    """The (K, channels) mean of each class's pixels, on the prepared image's scale."""
     sizes: Array
-    """(K,): each class's size, in any unit."""
+    """The (K,) size of each class, in any unit."""
     halo: int = 0
-    """How many pixels around a block its labels depend on."""
+    """The labels of a block depend on this many pixels around the block."""
     is_local: bool = True
-    """Whether that is all they depend on, so that an image can be labelled tile by tile."""
+    """Whether the labels depend on nothing beyond the halo, so that an image can be labelled tile
+    by tile."""
 
     @abstractmethod
     def classify(self, block: Block) -> Array:
-        """(Z, Y, X) uint8: each pixel's class index."""
+        """Return the (Z, Y, X) uint8 class index of each pixel."""
 
     def memberships(self, block: Block) -> Array:
-        """(K, Z, Y, X) float32, summing to 1. Without an override they are 0 or 1."""
+        """Return (K, Z, Y, X) float32 memberships that sum to 1. By default they are 0 or 1."""
         return one_hot(self.classify(block), len(self.centres))
 
     def usual_mask(self, image: ArrayLike, channel_axis: int | str | None) -> Array | None:
-        """The pixels to label where no mask is given; None for all."""
+        """Return the pixels to label where no mask is given; None for all."""
         return None
 
     def detached(self) -> Self:
-        """The model without any pixels of the picture that it was fitted on."""
+        """Return the model without any pixels of the image that it was fitted on."""
         return self
 
     def adapted_to(self, prepared: PreparedImage) -> Self:
-        """The same classes, laid out on the grid of another picture."""
+        """Return the same classes, laid out on the grid of another image."""
         return self
 
 
 class PointModel(BlockModel):
     """A model in which a pixel's class follows from its own value alone.
 
-    `posterior` takes (channels, N) values to (K, N) memberships. For a grey picture it is called
+    `posterior` takes (channels, N) values to (K, N) memberships. For a grey image it is called
     once, on the histogram's levels.
     """
 
@@ -69,26 +71,26 @@ class PointModel(BlockModel):
         self.centres, self.sizes = points.class_means(classes, centres)
 
     @cached_property
-    def _by_level(self) -> Array:
+    def _memberships_by_level(self) -> Array:
         assert self.points.levels is not None
         return self.posterior(self.points.levels.reshape(1, LEVELS))
 
     def classify(self, block: Block) -> Array:
-        """Each pixel's likeliest class."""
+        """Return each pixel's likeliest class."""
         if self.points.levels is not None:
-            return look_up(self._by_level.argmax(axis=0).astype(np.uint8), block.grey)
+            return look_up(self._memberships_by_level.argmax(axis=0).astype(np.uint8), block.grey)
         classes = np.empty(block.inside.shape, np.uint8)
         self._fill(classes.reshape(-1), block, most_likely_class)
         return classes
 
     def memberships(self, block: Block) -> Array:
-        """The posterior at each pixel."""
+        """Return the posterior at each pixel."""
         memberships = np.empty((len(self.centres), *block.inside.shape), np.float32)
         if self.points.levels is None:
             self._fill(memberships.reshape(len(memberships), -1), block, lambda each: each)
             return memberships
         grey = block.grey
-        for plane, table in zip(memberships, self._by_level, strict=True):
+        for plane, table in zip(memberships, self._memberships_by_level, strict=True):
             plane[...] = look_up(table.astype(np.float32), grey)
         return memberships
 
@@ -102,20 +104,20 @@ class PointModel(BlockModel):
 
 
 def one_hot(classes: Array, n_classes: int) -> Array:
-    """(K, ...) float32 memberships of 0 or 1."""
+    """Return (K, ...) float32 memberships of 0 or 1."""
     return np.equal.outer(np.arange(n_classes), classes).astype(np.float32)
 
 
 def most_likely_class(memberships: Array) -> Array:
-    """The uint8 `argmax` over the first axis, which NumPy takes ten times as long for."""
+    """Return the uint8 `argmax` over the first axis, ten times as fast as NumPy does."""
     rows = np.ascontiguousarray(memberships, np.float32).reshape(len(memberships), -1)
     classes = np.zeros(rows.shape[1], np.uint8)
-    run_chunks(lambda a, b: _likeliest(rows, a, classes[a:b]), classes.size)
+    run_chunks(lambda a, b: _argmax(rows, a, classes[a:b]), classes.size)
     return classes.reshape(memberships.shape[1:])
 
 
 @kernel
-def _likeliest(rows: Array, start: int, classes: Array) -> None:
+def _argmax(rows: Array, start: int, classes: Array) -> None:
     best = np.zeros(len(classes), np.float32)
     for k in range(len(rows)):
         line = rows[k, start:]

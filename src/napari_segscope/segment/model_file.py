@@ -1,6 +1,6 @@
-"""What the files of all kinds of model share: plain arrays in NumPy's archive, under a header.
+"""The file format of all trained models: plain arrays in a NumPy archive, with a header.
 
-The header is JSON, and says the model's kind and the format of that kind.
+The header is JSON. It gives the kind of model and the version of that kind's format.
 """
 
 import hashlib
@@ -28,11 +28,11 @@ class ModelKind:
     """A kind of model that a file may hold."""
 
     signature: str
-    """The `kind` in its header."""
+    """The value of `kind` in the file's header."""
     newest_format: int
     title: str
     use: str
-    """What to do with such a file, for somebody who gave it to the wrong method."""
+    """Advice for a user who gave such a file to the wrong method."""
 
 
 CLASSIFIER = ModelKind(
@@ -49,33 +49,36 @@ _FAMILY = "napari-segscope "
 
 
 def header_array(text: str) -> Array:
-    """The header's JSON as an array, since NumPy would pickle anything else."""
+    """Return the header's JSON as an array, since NumPy would pickle anything else."""
     return np.frombuffer(text.encode(), np.uint8)
 
 
 def to_bytes(arrays: Mapping[str, Array]) -> bytes:
-    """The content of a file with these arrays, one of which is the "header"."""
+    """Return the content of a file with these arrays, one of which is the "header"."""
     stream = io.BytesIO()
     np.savez_compressed(stream, **arrays)  # type: ignore[arg-type]
     return stream.getvalue()
 
 
 def digest(arrays: Mapping[str, Array]) -> str:
-    """Stands for a model's content, wherever and under whatever name it is kept."""
-    summed = hashlib.sha256()
+    """Return a short hash of a model's content, which does not depend on its file's name."""
+    hasher = hashlib.sha256()
     for array in arrays.values():
-        summed.update(array.tobytes())
-    return f"sha256:{summed.hexdigest()[:16]}"
+        hasher.update(array.tobytes())
+    return f"sha256:{hasher.hexdigest()[:16]}"
 
 
 def kind_in(path: str | os.PathLike[str]) -> ModelKind:
-    """The kind of model that a file holds."""
+    """Return the kind of model that a file holds."""
     with _opened(Path(path).expanduser()) as (kind, _, _):
         return kind
 
 
 def load(path: Path, wanted: ModelKind, build: Callable[[dict[str, Any], Any], T]) -> T:
-    """What `build` makes of a file's header and arrays. Whatever it raises counts as damage."""
+    """Return the model that `build` makes of a file's header and arrays.
+
+    Any exception that `build` raises is reported as a damaged file.
+    """
     with _opened(path) as (kind, header, archive):
         if kind != wanted:
             raise SegscopeError(f"{path.name} holds {kind.title}, not {wanted.title}; {kind.use}.")
@@ -83,15 +86,15 @@ def load(path: Path, wanted: ModelKind, build: Callable[[dict[str, Any], Any], T
 
 
 def checked_array(archive: Any, name: str, dtype: Any, *shape: int) -> Array:
-    """One of a file's arrays. Kernels check no index, so its shape is checked here."""
+    """Return one array of a file, after checking its shape, since kernels check no index."""
     found = np.ascontiguousarray(archive[name], dtype)
     require(found.shape == shape and np.isfinite(found).all())
     return found
 
 
-def require(holds: object) -> None:
-    """Treat the file that is being loaded as damaged unless this holds."""
-    if not holds:
+def require(condition: object) -> None:
+    """Report the file that is being loaded as damaged unless the condition is true."""
+    if not condition:
         raise ValueError("the parts of the model do not fit together")
 
 

@@ -1,4 +1,4 @@
-"""What a method without a spatial term is fitted on: a histogram, or a sample of the pixels."""
+"""The data that methods without a spatial term are fitted on: a histogram, or sampled pixels."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -19,7 +19,9 @@ from napari_segscope.ndimage.histogram import (
 )
 from napari_segscope.ndimage.region_sums import region_sums
 
+# An image with several channels is fitted on about this many pixels.
 SAMPLE_SIZE = 2**15
+# A histogram with no more than this many levels in use may be too coarse for its image.
 _FEW_LEVELS = 64
 
 
@@ -28,22 +30,26 @@ class Points:
     """Distinct pixel values with how often each occurs."""
 
     values: Array
-    """(channels, N) float64."""
+    """The (channels, N) float64 values."""
     weights: Array
-    """(N,) float64, all positive."""
+    """The (N,) float64 count of each value. All counts are positive."""
     painted: Array
-    """(S, channels): the mean value under the scribbles of each painted class."""
+    """The (S, channels) mean value under the scribbles of each painted class."""
     levels: Array | None = None
-    """For a histogram, the value of every level, the empty ones too."""
+    """For a histogram, the value of every level, including the empty levels."""
 
     @classmethod
     def of(cls, prepared: PreparedImage, n_classes: int, *, grey: bool = False) -> Self:
-        """The histogram of a grey picture (with `grey`, of its brightness), or else a sample."""
+        """Return a grey image's histogram, or a sample of any other image.
+
+        With `grey`, the result is the histogram of the brightness for any image.
+        """
         painted = painted_means(prepared, n_classes, grey=grey)
         if grey or prepared.n_channels == 1:
             return cls.of_histogram(prepared, painted, n_classes)
         size = SAMPLE_SIZE
-        while True:  # a rare colour may escape a small sample
+        # A small sample may miss a rare colour, so it grows until it has enough values.
+        while True:
             values, counts = _sample(prepared, size / prepared.count)
             if len(counts) >= n_classes or size >= prepared.count:
                 break
@@ -53,7 +59,7 @@ class Points:
 
     @classmethod
     def of_histogram(cls, prepared: PreparedImage, painted: Array, n_classes: int) -> Self:
-        """The histogram of a picture's brightness or, where that is too coarse, its own values."""
+        """Return the histogram of the brightness or, if that is too coarse, the exact values."""
         tally = np.sum(prepared.map_blocks(lambda block: histogram(block.grey, block.inside)), 0)
         if not _is_too_coarse(prepared, tally):
             return cls.from_histogram(tally, painted, n_classes)
@@ -65,14 +71,14 @@ class Points:
 
     @classmethod
     def from_histogram(cls, tally: Array, painted: Array, n_classes: int) -> Self:
-        """The levels in use of a `histogram`."""
+        """Return the non-empty levels of a `histogram`."""
         levels = level_values(tally)
         used = tally[:, 0] > 0
         require_distinct(int(used.sum()), n_classes)
         return cls(levels[None, used], tally[used, 0].astype(np.float64), painted, levels)
 
     def class_means(self, classes: Array, fallback: Array) -> tuple[Array, Array]:
-        """Each class's (K, channels) mean and (K,) weight. An empty class keeps its `fallback`."""
+        """Return each class's mean and weight. An empty class keeps its mean in `fallback`."""
         sizes = np.bincount(classes, self.weights, len(fallback))
         sums = [np.bincount(classes, self.weights * row, len(fallback)) for row in self.values]
         means = np.array(fallback, np.float64)
@@ -81,21 +87,26 @@ class Points:
 
 
 def _is_too_coarse(prepared: PreparedImage, tally: Array) -> bool:
-    """Beside a far brighter region, such as a saturated one, all else shares a few levels."""
+    """Return whether different pixel values are merged in the few levels that are in use.
+
+    This happens beside a far brighter region, such as a saturated one.
+    """
     if np.count_nonzero(tally[:, 0]) > _FEW_LEVELS:
         return False
     means = level_values(tally)
     share = SAMPLE_SIZE / 8 / prepared.count
 
-    def strays(block: Block) -> bool:
+    def has_merged_values(block: Block) -> bool:
         drawn = block.values.reshape(len(block.values), -1)[:, sample_indices(block, share)]
         grey = np.ascontiguousarray(brightness(drawn, block.colour))
         return bool((np.abs(look_up(means.astype(np.float32), grey) - grey) > FINEST).any())
 
-    return any(prepared.map_blocks(strays))
+    return any(prepared.map_blocks(has_merged_values))
 
 
 def _sample(prepared: PreparedImage, share: float) -> tuple[Array, Array]:
+    """Return the distinct (channels, N) values in a fraction of the pixels, and their counts."""
+
     def draw(block: Block) -> Array:
         return block.values.reshape(len(block.values), -1)[:, sample_indices(block, share)]
 
@@ -108,7 +119,10 @@ def _sample(prepared: PreparedImage, share: float) -> tuple[Array, Array]:
 
 
 def painted_means(prepared: PreparedImage, n_classes: int, *, grey: bool = False) -> Array:
-    """(S, channels): the mean under each id of the scribbles; with `grey`, its brightness."""
+    """Return the (S, channels) mean under each id of the scribbles.
+
+    With `grey`, the mean is that of the brightness.
+    """
     n_painted = len(prepared.painted_ids)
     n_channels = 1 if grey else prepared.n_channels
     if n_painted > n_classes:

@@ -1,4 +1,4 @@
-"""The result of a method with classes: a fitted model, applied to the picture when asked."""
+"""The result of a method with classes: a fitted model, applied to the image when asked."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -47,9 +47,12 @@ class Segmentation(Result):
         self.report = report
         colour = prepared.colour and model.centres.shape[1] == 3
         self.order = np.argsort(brightness(model.centres.T, colour), kind="stable")
-        """The model's class indices, by rising brightness."""
+        """The model's class indices, in order of rising brightness."""
         painted = prepared.painted_ids
-        self._ids = fitted.ids if fitted else _number(self.order, model.sizes, painted, background)
+        if fitted:
+            self._ids = fitted.ids
+        else:
+            self._ids = _class_ids(self.order, model.sizes, painted, background)
         self.classes = tuple(int(label) for label in self._ids[self.order])
         """The label that each row of `memberships` stands for, by rising brightness."""
         self.names: tuple[str, ...] = fitted.names if fitted else ()
@@ -57,19 +60,19 @@ class Segmentation(Result):
 
     @cached_property
     def model(self) -> "Model":
-        """What was fitted, to label other images with."""
+        """Return the fitted model, which can label other images."""
         classes = self.block_model.detached()
         scale = self.prepared.scale
         return Model(classes, scale, self._ids, self.names, self.report, type(self))
 
     @property
     def named_classes(self) -> dict[int, LabelClass]:
-        """The `names` by label."""
+        """Return the `names` by label."""
         return dict(zip(self.classes, map(LabelClass, self.names), strict=False))
 
     @property
     def outcome(self) -> str:
-        """When the fit stopped, and why."""
+        """Return a sentence that says when the fit stopped, and why."""
         return stop_sentence(self.report)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -78,19 +81,22 @@ class Segmentation(Result):
 
     @cached_property
     def labels(self) -> Array:
-        """The labels, in the image's spatial shape; 0 outside the mask. Lazy if the picture is."""
+        """Return the labels, in the image's spatial shape; 0 outside the mask.
+
+        They are lazy if the image is lazy.
+        """
         return self._apply("Labelling", self.label_block)
 
     @cached_property
     def memberships(self) -> Array:
-        """(K, *shape) float32, summing to 1 inside the mask and 0 outside."""
+        """Return the (K, *shape) float32 memberships, which sum to 1 inside the mask."""
         if not self.prepared.is_lazy:
             require_memory(8 * len(self.classes) * np.prod(self.prepared.grid.shape, dtype=float))
         return self._apply("Working out memberships", self._block_memberships)
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        """A row a class, or for a time series a row for each class in each frame."""
+        """Return a row for each class or, in a time series, for each class in each frame."""
         if not self.prepared.is_lazy:
             folded = self.prepared.grid.fold(self.labels)
             return self._table(self.prepared, self._ids, lambda b: cut(folded, b.frame, *b.box))
@@ -101,7 +107,7 @@ class Segmentation(Result):
         return self._table(self.prepared, self._ids, labels_of, self.block_model.halo)
 
     def table_of(self, labels: ArrayLike) -> pd.DataFrame:
-        """The table for corrected labels, or for a saved copy of those of a large image."""
+        """Return the table for corrected labels, or for a saved copy of those of a large image."""
         prepared = self.prepared.covering(labels)
         folded = prepared.on_grid("labels", labels)
 
@@ -136,15 +142,15 @@ class Segmentation(Result):
         return table
 
     def labels_in(self, region: Box) -> Array:
-        """The labels of one box of the image, a slice per axis, without labelling the rest."""
+        """Return the labels of one box of the image, without labelling the rest."""
         return self._apply_in(region, self.label_block, (), self._ids.dtype)
 
     def memberships_in(self, region: Box) -> Array:
-        """The memberships of one box of the image, without working out the rest."""
+        """Return the memberships of one box of the image, without working out the rest."""
         return self._apply_in(region, self._block_memberships, (len(self.classes),), np.float32)
 
     def label_block(self, block: Block) -> Array:
-        """The (Z, Y, X) labels of a block."""
+        """Return the (Z, Y, X) labels of a block."""
         classes = self.block_model.classify(block)
         if block.seeds is not None:
             classes = np.where(block.seeds > 0, block.seeds - np.uint8(1), classes)
@@ -168,7 +174,7 @@ class Segmentation(Result):
         return np.asarray(memberships)
 
     def _apply(self, stage: str, work: Callable[[Block], Array]) -> Array:
-        """The whole of an image that `work` makes block by block, as (..., Z, Y, X)."""
+        """Run `work` on every block, and join its (..., Z, Y, X) results into one image."""
         if self.prepared.is_lazy:
             return self._apply_lazily(work)
         parts = []
@@ -182,21 +188,26 @@ class Segmentation(Result):
         grid = self.prepared.grid
         frame, *corner = (side.start for side in prepared.box)
         like = work(prepared.block(frame, tuple(slice(at, at + 1) for at in corner)))
-        lead = like.shape[:-3]
+        leading_shape = like.shape[:-3]
         sides = dict(zip(grid.axes, prepared.tile_shape(self.block_model.halo), strict=True))
         return lazy.lazy_array(
-            partial(self._apply_in, work=work, lead=lead, dtype=like.dtype),
-            lead + grid.shape,
+            partial(self._apply_in, work=work, leading_shape=leading_shape, dtype=like.dtype),
+            leading_shape + grid.shape,
             like.dtype,
             [sides.get(axis, 1) for axis in range(len(grid.shape))],
         )
 
     def _apply_in(
-        self, region: Box, work: Callable[[Block], Array], lead: tuple[int, ...], dtype: Any
+        self,
+        region: Box,
+        work: Callable[[Block], Array],
+        leading_shape: tuple[int, ...],
+        dtype: Any,
     ) -> Array:
+        """Run `work` on one box of the image. Its result has extra axes of `leading_shape`."""
         prepared = self.prepared
         asked = prepared.grid.fold_box(region)
-        out = np.zeros(lead + box_shape(asked), dtype)
+        out = np.zeros(leading_shape + box_shape(asked), dtype)
         used = overlap(asked, prepared.box)
         if 0 not in box_shape(used):
             with lazy.holding(add_halo(used, self.block_model.halo, prepared.box)):
@@ -212,7 +223,7 @@ class Segmentation(Result):
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """Fitted classes with their ids and their own intensity scale. It holds no image."""
+    """Fitted classes with their ids and their own intensity scale. A model holds no image."""
 
     classes: BlockModel
     scale: IntensityScale
@@ -245,16 +256,22 @@ class Model:
         return self.result_type(prepared, self.classes.adapted_to(prepared), None, report, self)
 
 
-def _number(
+def _class_ids(
     order: Array, sizes: Array, painted_ids: tuple[int, ...], background: str | int | None
 ) -> Array:
-    """The label of each class index: painted ids as painted, the rest by rising brightness."""
+    """Return the label of each class index.
 
-    def numbered(ground: int | None) -> list[int]:
+    Painted classes keep their ids, and the others are numbered by rising brightness.
+    """
+
+    def numbered(background_index: int | None) -> list[int]:
         free = (label for label in range(1, 2 * len(order) + 1) if label not in painted_ids)
-        ids = [*painted_ids, *[0] * (len(order) - len(painted_ids))]
+        ids = list(painted_ids) + [0] * (len(order) - len(painted_ids))
         for index in order:
-            ids[index] = 0 if index == ground else ids[index] or next(free)
+            if index == background_index:
+                ids[index] = 0
+            elif ids[index] == 0:
+                ids[index] = next(free)
         return ids
 
     ids = numbered(None)

@@ -1,7 +1,7 @@
-"""Small bright spots, as the peaks of a difference of Gaussians (Lowe 2004).
+"""Finding small bright spots, as the peaks of a difference of Gaussians (Lowe 2004).
 
-`objects` looks for things that stand clear of a bare background. Foci lie close together on the
-mottled glow of a nucleus, so each is judged here against its own surroundings.
+`objects` looks for things that stand out from a smooth background. Foci lie close together on the
+uneven glow of a nucleus, so here each spot is compared with its own surroundings.
 """
 
 from typing import Annotated, NamedTuple
@@ -36,7 +36,7 @@ _SIGMAS = 2 ** np.arange(-0.5, 3.1, 0.5)
 _PEAKS_FOR_SIZE = 50
 # A peak whose two curvatures differ by more than this factor lies on an edge or a fibre. Lowe
 # takes 10, which lets the rim of a nucleus through.
-_MOST_ELONGATION = 5.0
+_MAX_ELONGATION = 5.0
 # A Gaussian spot falls to half its height where its response has fallen to about this share.
 _OUTLINE_SHARE = 0.4
 # This quantile of the smoothed image is taken as the camera's dark level.
@@ -47,13 +47,15 @@ _RING_POINTS = 16
 # The glow is this quantile of the ring. The rim of a cell has half of its ring in the cell, and
 # so is no spot, while a neighbouring spot takes less than a quarter.
 _RING_QUANTILE = 0.7
-# These turn the median and the mean of absolute normal noise into its standard deviation.
+# These two factors turn the median and the mean of absolute normal noise into its standard
+# deviation.
 _SD_PER_MEDIAN = 1.4826
 _SD_PER_MEAN = 1.2533
 # Noise is measured in a box of this many sigmas, in which the spot itself counts for little.
 _NOISE_BOX = 10
-# In an image without noise, this share of its range stands in for it, above rounding errors.
-_LEAST_NOISE = 1e-4
+# The noise is taken to be at least this fraction of the image's range, which is above rounding
+# errors.
+_MIN_NOISE = 1e-4
 
 
 class Spots(Objects):
@@ -109,23 +111,24 @@ def spots(
     frames = frames_of(prepared)
     pixel = min(prepared.grid.spacing)
     if size is None:
-        size = _usual_sigma(frames, contrast, significance) * _WIDTH_PER_SIGMA * pixel
+        size = _typical_sigma(frames, contrast, significance) * _WIDTH_PER_SIGMA * pixel
     sigma = float(np.clip(size / pixel / _WIDTH_PER_SIGMA, _SIGMAS[0], frames[0].extent))
     found = (
-        _outlined(frame, _peaks(frame, sigma, significance), contrast)
+        _label_peaks(frame, _peaks(frame, sigma, significance), contrast)
         for frame in each_frame(frames, "Finding spots")
     )
     return Spots(prepared, join_frames(frames, found), {"parameters": {"size": size}})
 
 
 def _response(values: Array, frame: Frame, sigma: float) -> tuple[Array, Array]:
-    """The difference of two blurs, and the wider one of them."""
+    """Return the difference of Gaussians, and the wider of its two blurred images."""
     wide = gaussian_blur(values.copy(), frame.steps, sigma * _BLUR_FACTOR)
     narrow = gaussian_blur(values.copy(), frame.steps, sigma / _BLUR_FACTOR)
     return narrow - wide, wide
 
 
 def _peaks(frame: Frame, sigma: float, significance: float) -> _Peaks:
+    """Return the significant round peaks at one sigma, with their contrast to the glow."""
     values = frame.values()
     response, wide = _response(values, frame, sigma)
     noise = _noise_of_response(values, response, frame, sigma)
@@ -139,17 +142,17 @@ def _peaks(frame: Frame, sigma: float, significance: float) -> _Peaks:
     share = (1 + _BLUR_FACTOR**-2) ** (-frame.n_axes / 2)
     height = (narrow[places] - glow) / share
     dark = np.quantile(wide.take(frame.sample), _DARK_QUANTILE)
-    return _Peaks(response, places, height / (glow - dark).clip(_LEAST_NOISE))
+    return _Peaks(response, places, height / (glow - dark).clip(_MIN_NOISE))
 
 
 def _plane_axes(frame: Frame) -> list[int]:
-    """The two finest axes that are longer than a pixel, as far as there are such."""
+    """Return up to two axes with the finest pixels, among those longer than one pixel."""
     long_axes = [axis for axis in (2, 1, 0) if frame.block.inside.shape[axis] > 1]
     return sorted(long_axes, key=frame.steps.__getitem__)[:2]
 
 
 def _ring(values: Array, places: tuple[Array, ...], frame: Frame, radius: float) -> Array:
-    """The values on a circle around each place, as (direction, place)."""
+    """Return the values on a circle around each place, as (direction, place)."""
     angles = np.linspace(0, 2 * np.pi, _RING_POINTS, endpoint=False)
     offsets = np.zeros((_RING_POINTS, 3), int)
     for axis, shares in zip(_plane_axes(frame), (np.cos(angles), np.sin(angles)), strict=False):
@@ -158,7 +161,10 @@ def _ring(values: Array, places: tuple[Array, ...], frame: Frame, radius: float)
 
 
 def _noise_of_response(values: Array, response: Array, frame: Frame, sigma: float) -> Array:
-    """Its standard deviation at each pixel. Photon noise is higher where the image is bright."""
+    """Return the standard deviation of the response's noise at each pixel.
+
+    The noise is measured locally, because photon noise is higher where the image is bright.
+    """
     axis = int(np.argmax(values.shape))
     if values.shape[axis] < 3:
         return np.full_like(values, np.inf)
@@ -174,9 +180,9 @@ def _noise_of_response(values: Array, response: Array, frame: Frame, sigma: floa
     impulse[tuple(side // 2 for side in sides)] = 1
     gain = np.linalg.norm(_response(impulse, frame, sigma)[0])
     local *= _SD_PER_MEAN / np.sqrt(6) * gain
-    # Noise that is shared between neighbours shows only in the response itself.
+    # Noise that is correlated between neighbours shows only in the response itself.
     overall = _SD_PER_MEDIAN * np.median(np.abs(response.take(frame.sample)))
-    return np.asarray(local.clip(max(overall, _LEAST_NOISE)))
+    return np.asarray(local.clip(max(overall, _MIN_NOISE)))
 
 
 def _shifted(array: Array, places: tuple[Array, ...], offset: Array) -> Array:
@@ -185,7 +191,7 @@ def _shifted(array: Array, places: tuple[Array, ...], offset: Array) -> Array:
 
 
 def _is_round(response: Array, places: tuple[Array, ...], frame: Frame) -> Array:
-    """Whether each peak curves about equally in the two finest axes, by Lowe's test."""
+    """Return whether each peak curves about equally in the two finest axes, by Lowe's test."""
     if len(_plane_axes(frame)) < 2:
         return np.ones(len(places[0]), bool)
     first, second = _plane_axes(frame)
@@ -199,12 +205,12 @@ def _is_round(response: Array, places: tuple[Array, ...], frame: Frame) -> Array
     a = curvature(along)
     b = curvature(across) / stretch**2
     mixed = (curvature(along + across) - curvature(along - across)) / (4 * stretch)
-    limit = (_MOST_ELONGATION + 1) ** 2 / _MOST_ELONGATION
+    limit = (_MAX_ELONGATION + 1) ** 2 / _MAX_ELONGATION
     return np.asarray((a + b) ** 2 < limit * (a * b - mixed**2))
 
 
 def _maxima(response: Array, places: tuple[Array, ...]) -> tuple[Array, ...]:
-    """The places that no neighbour exceeds. Of equal neighbours, the first in the array counts."""
+    """Return the places that no neighbour exceeds. Of equal neighbours, the first is kept."""
     for offset in np.ndindex(3, 3, 3):
         moved = [axis + step - 1 for axis, step in zip(places, offset, strict=True)]
         neighbours = np.ravel_multi_index(moved, response.shape, mode="clip")
@@ -215,8 +221,8 @@ def _maxima(response: Array, places: tuple[Array, ...]) -> tuple[Array, ...]:
     return places
 
 
-def _usual_sigma(frames: list[Frame], contrast: float, significance: float) -> float:
-    """The sigma at which the strongest spots of the middle frame respond most, in pixels."""
+def _typical_sigma(frames: list[Frame], contrast: float, significance: float) -> float:
+    """Return the sigma at which the strongest spots of the middle frame respond most, in pixels."""
     frame = frames[len(frames) // 2]
     strengths: list[float] = []
     sigmas: list[float] = []
@@ -230,14 +236,17 @@ def _usual_sigma(frames: list[Frame], contrast: float, significance: float) -> f
         if index > 1:
             is_best &= own > finer[peaks.places]
         strengths += own[is_best].tolist()
-        sigmas += [_SIGMAS[index]] * int(is_best.sum())
+        sigmas.extend(np.full(is_best.sum(), _SIGMAS[index]))
         finer = peaks.response
     strongest = np.argsort(strengths)[-_PEAKS_FOR_SIZE:]
     return float(np.median(np.take(sigmas, strongest))) if sigmas else float(np.median(_SIGMAS))
 
 
-def _outlined(frame: Frame, peaks: _Peaks, contrast: float) -> Array:
-    """Each peak's share of the response around it. Faint peaks only hold their neighbours back."""
+def _label_peaks(frame: Frame, peaks: _Peaks, contrast: float) -> Array:
+    """Label the region around each peak that has enough contrast.
+
+    Fainter peaks get no label, but they do stop their neighbours' regions from spreading.
+    """
     markers = np.zeros(peaks.response.shape, np.int32)
     n_peaks = len(peaks.contrast)
     if not n_peaks:

@@ -1,7 +1,8 @@
 """The process that fills numba's cache.
 
-It rehearses every catalog entry, the main jobs first, and prints each name when it is done. A name
-on its input jumps the queue, and the end of its input ends it.
+The process runs every catalog entry on tiny images, the main jobs first, and prints each entry's
+name when it is done. A name on standard input moves that entry to the front of the queue. The
+process exits when its standard input is closed.
 """
 
 import gc
@@ -19,12 +20,14 @@ from napari_segscope import catalog
 from napari_segscope.warm_up.rehearsals import MAIN_JOBS, SCENES, rehearse
 
 _LOWEST_PRIORITY = 19
+# Compiling makes many small objects, so the garbage collector runs only after this many.
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 def main() -> None:
     """Compile what is not compiled yet."""
-    if hasattr(os, "nice"):  # Windows sets the priority at the start
+    # On Windows, the priority is set when the process is started.
+    if hasattr(os, "nice"):
         os.nice(_LOWEST_PRIORITY)
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     queue = deque([*MAIN_JOBS, *(each.name for each in catalog.ENTRIES)])
@@ -34,6 +37,7 @@ def main() -> None:
     from napari_segscope.core import kernel_cache, pool
 
     pool.set_threads(1)
+    # This marker file exists once an earlier process has filled the cache.
     seal = kernel_cache.seal()
     if seal is None:
         return
@@ -42,18 +46,19 @@ def main() -> None:
     while queue:
         name = queue.popleft()
         if name not in done:
-            for scene in () if is_filled else SCENES:
-                rehearse(name, scene)
+            if not is_filled:
+                for scene in SCENES:
+                    rehearse(name, scene)
             done.add(name)
             print(name, flush=True)
     seal.touch()
 
 
 def _detached_input() -> TextIO:
-    """The piped input, moved off the standard descriptor.
+    """Return the piped input, after moving it off the standard file descriptor.
 
-    Like NumPy's, SciPy's libraries look at the standard input as Windows loads them, which waits
-    until a read of it has ended. They are imported much later, by the methods that need them.
+    When Windows loads the libraries of NumPy or SciPy, they inspect standard input, and that blocks
+    until any pending read has ended. SciPy is imported late, by the methods that need it.
     """
     standard = sys.stdin.fileno()
     requests = os.fdopen(os.dup(standard), encoding="utf-8")
@@ -70,4 +75,5 @@ def _take_requests(requests: TextIO, queue: deque[str]) -> None:
 
 if __name__ == "__main__":
     main()
-    os._exit(0)  # Python's own exit would wait for the input, which a thread is reading
+    # Python's own exit would wait for the input, which a thread is reading.
+    os._exit(0)

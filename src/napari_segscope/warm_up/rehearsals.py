@@ -1,4 +1,4 @@
-"""Each catalog entry's work on tiny scenes, which needs the kernels that real images do."""
+"""Rehearsals: runs of each catalog entry on tiny images, which compile the kernels it needs."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -10,6 +10,7 @@ from napari_segscope import catalog
 if TYPE_CHECKING:
     from napari_segscope.warm_up.scenes import Scene
 
+# These entries are compiled first, in this order, and are always loaded.
 MAIN_JOBS = (
     "tissue",
     "nuclei",
@@ -24,18 +25,19 @@ MAIN_JOBS = (
     "resample",
 )
 
+# These are the names of functions in `scenes`. A run on a real head first compiles the atlas's
+# kernels itself, so "volume" comes first, to have the other kernels ready when that run needs them.
 SCENES = ("volume", "head", "grey", "stained")
-"""The functions of `scenes`. A run on a real head starts with the atlas's kernels, so one that
-cannot wait finds the others compiled by the time that it needs them."""
 
 
 def rehearse(name: str, scene_name: str) -> None:
-    """Do an entry's work on one scene, as far as it suits that."""
+    """Run an entry on one scene. An entry that does not suit the scene fails silently."""
     from napari_segscope.core.notes import noting
     from napari_segscope.warm_up import scenes
 
     for work in _work_of(catalog.entry(name)):
-        with suppress(Exception), noting():  # a real run meets any fault again, and reports it
+        # A real run meets any fault again, and reports it.
+        with suppress(Exception), noting():
             work(getattr(scenes, scene_name)())
 
 
@@ -55,11 +57,12 @@ def _operate(operation: catalog.Operation, scene: "Scene") -> None:
     result = operation.function(
         **{name: getattr(scene, name) for name in offered if name in operation.parameters}
     )
+    # A result computes its table on first use, with kernels of its own.
     getattr(result, "table", None)
 
 
 def _find_lesions(_: "Scene") -> None:
-    """It refuses every scene, so it has a scan of its own."""
+    """Run `lesions` on a FLAIR phantom, since the method refuses all the other scenes."""
     from napari_segscope.segment import lesions
     from napari_segscope.warm_up.scenes import flair
 

@@ -1,4 +1,4 @@
-"""A tiny image of each kind that people open, with all that any operation may ask for."""
+"""A tiny image of each kind that people open, with every input that an operation may need."""
 
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -9,34 +9,37 @@ from napari_segscope import samples, segment
 from napari_segscope.core.parameters import Array
 from napari_segscope.geometry import Scan, as_scan
 
+# The head phantoms are coarse, so that they are quick to segment.
 _HEAD_VOXEL_MM = 6
+# The other images have this many pixels a side, and a volume has this many slices.
 _SIDE = 48
 _SLICES = 12
+# The balls are this many pixels apart.
 _PERIOD = 16
 
 
 @dataclass(frozen=True)
 class Scene:
-    """The attributes are named like the parameters that take them."""
+    """An image with its labels. Each attribute is named after the parameter that takes it."""
 
     image: Scan
     labels: Array
 
     @property
     def like(self) -> Scan:
-        """A grid beside the image's."""
+        """Return a grid that differs a little from the image's."""
         return Scan.placed(self.image.data[1:], self.image.affine)
 
     @property
     def truth(self) -> Array:
-        """Labels of which a part is near to these and a part far away, for both kinds of search."""
+        """Return labels partly near `labels` and partly far away, which exercise both searches."""
         truth = np.roll(self.labels, 1, axis=-1)
         truth[..., truth.shape[-1] // 3 :] = 0
         return truth
 
     @property
     def strokes(self) -> Array:
-        """On the middle slice: 2 on the first label, and 1 on the background."""
+        """Return strokes on the middle slice: 2 on the first label, and 1 on the background."""
         strokes = np.select([self.labels == 0, self.labels == 1], [1, 2]).astype(np.uint8)
         if strokes.ndim == 3:
             strokes[np.arange(len(strokes)) != len(strokes) // 2] = 0
@@ -44,38 +47,38 @@ class Scene:
 
     @property
     def position(self) -> tuple[int, ...]:
-        """A labelled pixel."""
+        """Return a labelled pixel."""
         return tuple(np.argwhere(self.labels)[0].tolist())
 
     @cached_property
     def model(self) -> segment.Classifier:
-        """What the strokes teach."""
+        """Return a pixel classifier trained on the strokes."""
         return segment.train_classifier(self.image, self.strokes)
 
 
 @cache
 def head() -> Scene:
-    """A raw MR scan."""
+    """Return a raw MR scan."""
     phantom = samples.head_phantom(_HEAD_VOXEL_MM)
     return Scene(phantom.scan, phantom.truth)
 
 
 @cache
 def flair() -> Scan:
-    """A raw FLAIR with lesions."""
+    """Return a raw FLAIR with lesions."""
     return samples.lesion_phantom(_HEAD_VOXEL_MM).scan
 
 
 @cache
 def grey() -> Scene:
-    """Bright nuclei."""
+    """Return a 2D image of bright nuclei."""
     brightness, labels = _balls((_SIDE, _SIDE))
     return Scene(as_scan((1000 * brightness).astype(np.uint16)), labels)
 
 
 @cache
 def stained() -> Scene:
-    """Purple nuclei on pink."""
+    """Return a colour image of purple nuclei on pink."""
     brightness, labels = _balls((_SIDE, _SIDE))
     colours = [240, 215, 230] - brightness[..., None] * [130, 150, 70]
     return Scene(as_scan(colours.astype(np.uint8)), labels)
@@ -83,13 +86,13 @@ def stained() -> Scene:
 
 @cache
 def volume() -> Scene:
-    """A stack of bright nuclei."""
+    """Return a stack of bright nuclei."""
     brightness, labels = _balls((_SLICES, _SIDE, _SIDE))
     return Scene(as_scan((200 * brightness).astype(np.uint8)), labels)
 
 
 def _balls(shape: tuple[int, ...]) -> tuple[Array, Array]:
-    """Noisy balls on a lattice, in a brightness of about 0.2 to 1, and a label for each."""
+    """Return noisy balls on a lattice, with values of about 0.2 to 1, and their labels."""
     cells, places = np.divmod(np.indices(shape), _PERIOD)
     is_inside = np.linalg.norm(places - _PERIOD / 2.5, axis=0) < _PERIOD / 3
     labels = is_inside * (1 + cells[-1] + cells[-2] * _SIDE // _PERIOD)

@@ -1,4 +1,4 @@
-"""The iteration that the fuzzy c-means family shares."""
+"""The iteration that all variants of fuzzy c-means share (Bezdek 1981)."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,6 +17,7 @@ from napari_segscope.segment.kmeans import constrain_to_scribbles, nearest_centr
 from napari_segscope.segment.model import PointModel
 from napari_segscope.segment.points import Points
 
+# This is added to divisors that may be 0.
 _TINY = 1e-30
 
 
@@ -26,33 +27,38 @@ class Partition:
 
     points: Points
     centres: Array
-    """(K, channels)."""
+    """The (K, channels) centres."""
     squared_distances: Array
-    """(K, N)."""
+    """The (K, N) squared distance from each centre to each point."""
     classes: Array
-    """(N,): the index of each point's nearest centre."""
+    """The (N,) index of each point's nearest centre."""
     sizes: Array
-    """(K,): each class's share of the pixels."""
+    """The (K,) fraction of the pixels that each class has."""
 
     def class_means(self, values: Array) -> Array:
-        """(K,): the mean of (N,) `values` over each class's pixels; 0 for an empty class."""
+        """Return the mean of (N,) `values` over each class's pixels; 0 for an empty class."""
         weights = self.points.weights
         sums = np.bincount(self.classes, weights * values, len(self.sizes))
         return np.asarray(sums / np.maximum(self.sizes * weights.sum(), _TINY))
 
 
 Condition = Callable[[Partition], Array]
-"""Gives the condition values, (N,) or (K, N), that scale the memberships in a pass."""
+"""A function that returns the (N,) or (K, N) condition values, which scale the memberships in a
+pass."""
 
 
-def by_size(least: float, partition: Partition) -> Array:
-    """Noordam's condition values: 1 for the smallest class, and less the larger a class is."""
+def by_size(floor: float, partition: Partition) -> Array:
+    """Return Noordam's condition values: 1 for the smallest class, and less for larger ones."""
     others = 1 - partition.sizes
-    return np.asarray(np.maximum(others / others.max(), least)[partition.classes])
+    return np.asarray(np.maximum(others / others.max(), floor)[partition.classes])
 
 
-def by_integrity(least: float, partition: Partition) -> Array:
-    """Lin's condition values: those by size, raised where a ragged class is sure of a pixel."""
+def by_integrity(floor: float, partition: Partition) -> Array:
+    """Return Lin's condition values.
+
+    They are the values of `by_size`, raised for pixels that clearly belong to a class of low
+    integrity. Integrity is the mean of a class's compactness and its purity.
+    """
     distances = np.sqrt(partition.squared_distances)
     gaps = cdist(partition.centres, partition.centres)
     np.fill_diagonal(gaps, np.inf)
@@ -64,7 +70,7 @@ def by_integrity(least: float, partition: Partition) -> Array:
     variance = np.maximum(mean(distances[own] ** 2) - mean(distances[own]) ** 2, 0)
     integrity = (1 - np.sqrt(variance) + mean(purities[own])) / 2
     integrity = (integrity - integrity.min()) / max(np.ptp(integrity), 1e-9)
-    return np.asarray(by_size(least, partition) * np.exp((1 - integrity)[:, None] * purities))
+    return np.asarray(by_size(floor, partition) * np.exp((1 - integrity)[:, None] * purities))
 
 
 @dataclass(frozen=True)
@@ -73,45 +79,58 @@ class CMeans:
 
     n_classes: int
     centres: tuple[float, ...] | None
-    """Where to start, in the image's units and class after class."""
+    """The starting centres in the image's units, one class after another."""
     fuzziness: float
     tolerance: float
     max_iterations: int
     condition: Condition | None = None
 
     def fit(self, prepared: PreparedImage, points: Points) -> tuple[PointModel, dict[str, Any]]:
-        """The fitted model, and a report that lists every pass."""
+        """Return the fitted model, and a report that lists every pass."""
         low, span = _units(prepared, len(points.values))
         centres = self._start(points, low, span)
         history = []
         for iteration in range(1, self.max_iterations + 1):
             progress.report("Fitting the centres", iteration / self.max_iterations)
             partition = _partition(points, centres)
-            # The first pass weighs all pixels alike: its classes are only those of the start.
-            conditions = self.condition(partition) if self.condition and iteration > 1 else None
-            centres = self._moved(partition, conditions)
+            # The first pass weights all pixels equally, because its classes come only from the
+            # start.
+            conditions = None
+            if self.condition and iteration > 1:
+                conditions = self.condition(partition)
+            centres = self._updated_centres(partition, conditions)
             history.append((centres, partition.sizes, self._mean_conditions(partition, conditions)))
             settled = np.abs(centres - partition.centres).max() <= self.tolerance
-            if converged := bool(settled) and (self.condition is None or iteration > 1):
+            converged = bool(settled) and (self.condition is None or iteration > 1)
+            if converged:
                 break
         model = PointModel(points, centres, partial(memberships, centres, self.fuzziness))
         colour = prepared.colour and len(points.values) == 3
         order = np.argsort(brightness(model.centres.T, colour), kind="stable")
-        trail, sizes, values = (np.array(each)[:, order] for each in zip(*history, strict=True))
-        trail = (trail * span + low)[..., 0 if len(span) == 1 else slice(None)]
-        passes = {"centres": trail.tolist(), "sizes": sizes.tolist(), "conditions": values.tolist()}
-        report = {"centres": trail[-1].tolist(), "passes": passes}
+        centres_by_pass, sizes, values = (
+            np.array(each)[:, order] for each in zip(*history, strict=True)
+        )
+        centres_by_pass = centres_by_pass * span + low
+        if len(span) == 1:
+            centres_by_pass = centres_by_pass[..., 0]
+        passes = {
+            "centres": centres_by_pass.tolist(),
+            "sizes": sizes.tolist(),
+            "conditions": values.tolist(),
+        }
+        report = {"centres": centres_by_pass[-1].tolist(), "passes": passes}
         return model, stop_report(iteration, converged) | report
 
     def _start(self, points: Points, low: Array, span: Array) -> Array:
         if self.centres is not None:
-            # Held to a distance whose square is still finite.
+            # The centres are clipped so that their squared distances stay finite.
             return np.asarray((self._given_centres(points) - low) / span).clip(-1e9, 1e9)
         if self.condition is None or len(points.painted) or len(points.values) > 1:
             return starting_centres(points, self.n_classes)
         # A start that follows the pixel counts would put several centres into the large class.
         centres = np.linspace(points.values.min(), points.values.max(), self.n_classes)[:, None]
-        # So would a first fuzzy pass from centres far off any pixels; hard passes do not.
+        # A first fuzzy pass from centres far from any pixel would do the same, so two hard passes
+        # come first.
         for _ in range(2):
             centres, _ = points.class_means(nearest_centre(points.values, centres)[0], centres)
         return centres
@@ -132,21 +151,23 @@ class CMeans:
             raise SegscopeError("Two centres are equal and could never part; give distinct ones.")
         return given
 
-    def _moved(self, partition: Partition, conditions: Array | None) -> Array:
+    def _updated_centres(self, partition: Partition, conditions: Array | None) -> Array:
+        """Return the centres after one pass."""
         points = partition.points
-        pull = _shares(partition.squared_distances, self.fuzziness)
+        weights_in_class = _memberships_from_distances(partition.squared_distances, self.fuzziness)
         if conditions is not None:
-            pull *= conditions
-        # Only ratios within a class count, and these survive any power.
-        pull /= np.maximum(pull.max(axis=1, keepdims=True), _TINY)
-        pull **= self.fuzziness
-        pull *= points.weights
-        totals = pull.sum(axis=1, keepdims=True)
-        sums = np.einsum("kn,cn->kc", pull, points.values)
+            weights_in_class *= conditions
+        # Only ratios within a class matter, and this scaling keeps the power from underflowing.
+        weights_in_class /= np.maximum(weights_in_class.max(axis=1, keepdims=True), _TINY)
+        weights_in_class **= self.fuzziness
+        weights_in_class *= points.weights
+        totals = weights_in_class.sum(axis=1, keepdims=True)
+        sums = np.einsum("kn,cn->kc", weights_in_class, points.values)
         moved = np.divide(sums, totals, out=partition.centres.copy(), where=totals > 0)
         return constrain_to_scribbles(moved, points.painted)
 
     def _mean_conditions(self, partition: Partition, conditions: Array | None) -> Array:
+        """Return the mean condition value of each class, for the report."""
         if conditions is None:
             return np.full(self.n_classes, 1 / self.n_classes if self.condition else 1.0)
         if conditions.ndim == 2:
@@ -155,11 +176,11 @@ class CMeans:
 
 
 def memberships(centres: Array, fuzziness: float, values: Array) -> Array:
-    """(K, N): how far each of (channels, N) values belongs to each class."""
-    return _shares(cdist(centres, values.T, "sqeuclidean"), fuzziness)
+    """Return the (K, N) memberships of (channels, N) values."""
+    return _memberships_from_distances(cdist(centres, values.T, "sqeuclidean"), fuzziness)
 
 
-def _shares(squared_distances: Array, fuzziness: float) -> Array:
+def _memberships_from_distances(squared_distances: Array, fuzziness: float) -> Array:
     # Relative to the nearest centre nothing overflows, and a value on a centre belongs to it alone.
     shares = squared_distances + _TINY
     np.divide(shares.min(axis=0), shares, out=shares)
@@ -177,5 +198,8 @@ def _partition(points: Points, centres: Array) -> Partition:
 
 
 def _units(prepared: PreparedImage, n_channels: int) -> tuple[Array, Array]:
-    """The input value of 0 and the step to 1; a brightness has those of the first channel."""
+    """Return the input value that is scaled to 0, and the input range that is scaled to 1.
+
+    A brightness uses the values of the first channel.
+    """
     return prepared.low[:n_channels], prepared.span[:n_channels]

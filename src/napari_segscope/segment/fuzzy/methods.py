@@ -34,6 +34,7 @@ _prepare = partial(PreparedImage, blockwise=True, spare=crack_like)
 
 
 def _flat(centres: Any) -> Any:
+    """Flatten a nested list of centres, and return anything else unchanged."""
     return np.hstack(centres).tolist() if isinstance(centres, list | tuple) and centres else centres
 
 

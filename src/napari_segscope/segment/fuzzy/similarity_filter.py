@@ -1,4 +1,7 @@
-"""Cai's filter, a mean of each pixel's neighbours weighted by how near and how alike they are."""
+"""The filter of Cai, Chen and Zhang (2007), for fuzzy c-means on noisy images.
+
+Each pixel becomes a mean of its neighbours, weighted by how near and how similar they are.
+"""
 
 import itertools
 import math
@@ -21,24 +24,27 @@ from napari_segscope.ndimage.impulse_noise import Neighbourhoods
 from napari_segscope.segment.model import BlockModel
 from napari_segscope.segment.points import Points, painted_means
 
-# How many neighbours it takes from which noise on, as a share of the gap between classes.
+# Above each noise level, the filter needs this many neighbours. The noise level is a fraction of
+# the gap between classes.
 _NEIGHBOURS_NEEDED = {0.05: 8, 0.08: 24}
-_WIDEST_CHOSEN = 7
+# An automatically chosen window is at most this many pixels wide.
+_MAX_AUTOMATIC_WINDOW = 7
 
+# This value marks padding and pixels outside the mask. Real values lie between 0 and 1.
 _OUTSIDE = -1.0
 
-# Fitting and labelling share one filtering of a block, for as long as its picture keeps the block.
+# Fitting and labelling share the filtered copy of a block, while the image keeps that block.
 _filtered: WeakKeyDictionary[Block, tuple["SimilarityFilter", Block]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
 class SimilarityFilter:
-    """The filter, laid out on one picture's grid."""
+    """The filter, laid out on one image's grid."""
 
     window: int
-    """Its width in pixels along the finest axis; 1 leaves the picture as it is."""
+    """The filter's width in pixels along the finest axis; 1 leaves the image unchanged."""
     steps: tuple[float, ...]
-    """The step along z, y and x in units of the finest; infinite where the picture is flat."""
+    """The step along z, y and x in units of the finest; infinite where the image is flat."""
     spatial_scale: float
     grey_scale: float
 
@@ -51,31 +57,31 @@ class SimilarityFilter:
         spatial_scale: float,
         grey_scale: float,
     ) -> Self:
-        """The filter for a picture. Without a `window`, the narrowest that its noise allows."""
+        """Return the filter for an image. Without a `window`, the noise decides the width."""
         sample = Neighbourhoods.of(prepared)
         if len(np.unique(sample.pixels.round(3))) < n_classes:
-            # Refuses too many classes now, before filtering makes up values for them.
+            # This refuses too many classes now, before filtering creates new values for them.
             Points.of(prepared, n_classes, grey=True)
         chosen = cls(window or 1, _steps_of(prepared), spatial_scale, grey_scale)
         if window is None:
             noise = sample.noise * (n_classes - 1)
             needed = max((n for level, n in _NEIGHBOURS_NEEDED.items() if noise > level), default=0)
-            while chosen.n_neighbours < needed and chosen.window < _WIDEST_CHOSEN:
+            while chosen.n_neighbours < needed and chosen.window < _MAX_AUTOMATIC_WINDOW:
                 chosen = replace(chosen, window=chosen.window + 2)
         return chosen
 
     @property
     def reach(self) -> tuple[int, ...]:
-        """How many pixels it looks along z, y and x."""
+        """Return the filter's radius in pixels along z, y and x."""
         return tuple(math.ceil(self.window // 2 / step - 0.5) for step in self.steps)
 
     @property
     def n_neighbours(self) -> int:
-        """How many pixels a mean is taken over."""
+        """Return the number of pixels that a mean is taken over."""
         return math.prod(2 * reach + 1 for reach in self.reach) - 1
 
     def points(self, prepared: PreparedImage, n_classes: int) -> Points:
-        """The histogram of the filtered picture."""
+        """Return the histogram of the filtered image."""
         halo = max(self.reach)
 
         def tally(block: Block) -> Array:
@@ -94,11 +100,12 @@ class SimilarityFilter:
         return Points.from_histogram(merged, painted, n_classes)
 
     def apply(self, block: Block) -> Block:
-        """A grey block of the filtered brightness."""
+        """Return a grey block of the filtered brightness."""
         known = _filtered.get(block)
         if known is None or known[0] != self:
             grey = self._filter(block.grey, block.inside) if self.n_neighbours else block.grey
-            known = _filtered[block] = self, replace(block, values=grey[None], colour=False)
+            known = self, replace(block, values=grey[None], colour=False)
+            _filtered[block] = known
         return known[1]
 
     def _filter(self, grey: Array, inside: Array) -> Array:
@@ -108,8 +115,9 @@ class SimilarityFilter:
         if not len(shifts):
             return grey
         distances = (np.abs(shifts) * np.where(reach > 0, self.steps, 0)).max(axis=1)
-        farness = ((distances - distances.min()) / self.spatial_scale).astype(np.float32)
+        spatial_terms = ((distances - distances.min()) / self.spatial_scale).astype(np.float32)
 
+        # The kernel reads a flat, padded copy, in which each neighbour has a fixed offset.
         depth, height, width = grey.shape + 2 * reach
         strides = np.array([height * width, width, 1])
         padded = np.empty(depth * height * width + WIDTH, np.float32)
@@ -125,7 +133,17 @@ class SimilarityFilter:
         filtered = np.empty((1, grey.size + WIDTH), np.float32)
 
         def work(a: int, b: int) -> None:
-            _filter(padded[None], starts, offsets, farness, self.grey_scale, length, a, b, filtered)
+            _filter(
+                padded[None],
+                starts,
+                offsets,
+                spatial_terms,
+                self.grey_scale,
+                length,
+                a,
+                b,
+                filtered,
+            )
 
         run_rows(work, grey.shape, 32 * CHUNK_PIXELS // len(offsets))
         return filtered[0, : grey.size].reshape(grey.shape)
@@ -147,20 +165,21 @@ class FilteredModel(BlockModel):
         self.halo = max(similarity.reach)
 
     def adapted_to(self, prepared: PreparedImage) -> Self:
-        """The same levels, with the filter on that picture's grid."""
+        """Return the same model, with the filter on the grid of another image."""
         return type(self)(replace(self.similarity, steps=_steps_of(prepared)), self.levels)
 
     def classify(self, block: Block) -> Array:
-        """The class of each pixel's filtered value."""
+        """Return the class of each pixel's filtered value."""
         return self.levels.classify(self.similarity.apply(block))
 
     def memberships(self, block: Block) -> Array:
-        """The memberships of each pixel's filtered value."""
+        """Return the memberships of each pixel's filtered value."""
         return self.levels.memberships(self.similarity.apply(block))
 
 
 @kernel
 def _pad(rows: Array, inside: Array, starts: Array, padded: Array) -> None:
+    """Copy rows into the padded array, marking the pixels outside the mask."""
     for row in range(len(rows)):
         start = np.uint64(starts[row])
         for x in range(np.uint64(rows.shape[1])):
@@ -173,13 +192,18 @@ def _filter(
     padded: Array,
     starts: Array,
     offsets: Array,
-    farness: Array,
+    spatial_terms: Array,
     grey_scale: float,
     width: int,
     start: int,
     stop: int,
     filtered: Array,
 ) -> None:
+    """Filter the rows from `start` to `stop`, a vector of `WIDTH` pixels at a time.
+
+    A first loop over the neighbours measures their mean squared difference from the pixel. A second
+    loop takes the weighted mean. Negative values are outside, and are skipped.
+    """
     for row in range(start, stop):
         for x in range(0, width, WIDTH):
             at = starts[row] + x
@@ -190,17 +214,19 @@ def _filter(
                 squares = repeat(1e-20)
                 for offset in offsets:
                     other = load(padded, 0, at + offset)
-                    jump = if_less(other, 0, 0, other - own)
+                    difference = if_less(other, 0, 0, other - own)
                     count += if_less(other, 0, 0, 1)
-                    squares += jump * jump
+                    squares += difference * difference
                 sharpness = count / (squares * grey_scale)
                 weights = repeat(1e-30)
-                pull = repeat(0)
+                weighted_sum = repeat(0)
                 for n in range(len(offsets)):
                     other = load(padded, 0, at + offsets[n])
-                    jump = other - own
-                    weight = if_less(other, 0, 0, decay(farness[n] + jump * jump * sharpness))
+                    difference = other - own
+                    weight = if_less(
+                        other, 0, 0, decay(spatial_terms[n] + difference * difference * sharpness)
+                    )
                     weights += weight
-                    pull += weight * jump
-                mean = if_less(own, 0, 0, own + pull / weights)
+                    weighted_sum += weight * difference
+                mean = if_less(own, 0, 0, own + weighted_sum / weights)
             store_first(filtered, 0, row * width + x, mean, min(width - x, WIDTH))

@@ -1,4 +1,7 @@
-"""The components of a Gaussian or Student t mixture, and one step of EM on them."""
+"""The components of a Gaussian or Student t mixture, and one step of EM on them.
+
+The updates for the t distribution are those of Peel and McLachlan (2000).
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -14,13 +17,14 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import run_chunks
 from napari_segscope.segment.points import Points
 
+# This is added to every variance. It is about the variance of rounding to 8 bits.
 VARIANCE_FLOOR = 1e-6
-"""Added to every variance. It is about that of rounding to 8 bits."""
 
-_TILE = 512  # points whose intermediate values stay in the first-level cache
+# Points are processed in tiles of this many, whose intermediate values fit the first-level cache.
+_TILE = 512
 _NOTHING = np.empty(0, np.float32)
 
-# The equation for the degrees of freedom, tabulated over the range they may take.
+# The equation for the degrees of freedom is solved by looking it up in this table.
 _FREEDOMS = np.geomspace(200, 0.5, 1024)
 _FREEDOM_GAPS = np.log(_FREEDOMS / 2) - digamma(_FREEDOMS / 2)
 
@@ -30,21 +34,22 @@ class Components:
     """K classes of R components each, over D channels."""
 
     shares: Array
-    """(K, R): each component's weight within its class."""
+    """The (K, R) weight of each component within its class."""
     means: Array
-    """(K, R, D)."""
+    """The (K, R, D) means."""
     covariances: Array
-    """(K, R, D, D)."""
+    """The (K, R, D, D) covariances."""
     freedom: Array
-    """(K, R): the degrees of freedom, all infinite for Gaussians."""
+    """The (K, R) degrees of freedom, which are all infinite for Gaussians."""
     rank: int
-    """In how many directions the pixels vary: 1 for a grey picture that is stored as colour."""
+    """The number of directions in which the pixels vary. It is 1 for a grey image that is stored as
+    colour."""
 
     @classmethod
     def around(
         cls, points: Points, classes: Array, centres: Array, per_class: int, freedom: float
     ) -> Self:
-        """Components with their class's covariance, spread along its longest axis."""
+        """Return components with their class's covariance, spread along its longest axis."""
 
         def covariance(members: Array) -> Array:
             values = points.values[:, members]
@@ -57,57 +62,61 @@ class Components:
         longest = axes[:, :, -1] * np.sqrt(variances[:, -1:] - VARIANCE_FLOOR * 0.999)
         steps = (2 * np.arange(per_class) + 1) / per_class - 1
         shape = (len(centres), per_class)
+        overall_variances = np.linalg.eigvalsh(covariance(classes >= 0))
+        rank = max(1, int((overall_variances > 2 * VARIANCE_FLOOR).sum()))
         return cls(
             np.full(shape, 1 / per_class),
             centres[:, None] + steps[:, None] * longest[:, None],
             np.repeat(covariances[:, None], per_class, axis=1),
             np.full(shape, freedom),
-            max(1, int((np.linalg.eigvalsh(covariance(classes >= 0)) > 2 * VARIANCE_FLOOR).sum())),
+            rank,
         )
 
     @property
     def centres(self) -> Array:
-        """(K, D): the mean of each class."""
+        """Return the (K, D) mean of each class."""
         return np.asarray((self.shares[..., None] * self.means).sum(axis=1))
 
     def moved_to(self, centres: Array) -> Self:
-        """The same classes, shifted to other means."""
+        """Return the same classes, shifted to other means."""
         return replace(self, means=self.means + (centres - self.centres)[:, None])
 
     def posterior(self, values: Array, log_prior: Array) -> Array:
-        """(K, N) float32 memberships of (D, N) values, under a (K, N) or (K, 1) prior."""
+        """Return (K, N) float32 memberships of (D, N) values, under a (K, N) or (K, 1) prior."""
         return self._expect(values, _NOTHING, log_prior)[0]
 
     def step(
-        self, values: Array, weights: Array, log_prior: Array, least: float = 1e-3
+        self, values: Array, weights: Array, log_prior: Array, min_weight: float = 1e-3
     ) -> tuple[Self, Array, float]:
-        """One pass of EM: new components, and the old ones' memberships and mean log-likelihood.
+        """Run one pass of EM.
 
-        A component with less than `least` of the weight stays where it is.
+        The result is the new components, with the memberships and the mean log-likelihood under the
+        old components. A component with less weight than `min_weight` is not updated.
         """
         memberships, sums, likelihood = self._expect(values, weights, log_prior)
+        # `_add_moments` describes the layout of the sums.
         n_channels = len(values)
         mass = sums[..., 0] + 1e-30
-        pull = sums[..., 1] + 1e-30
-        tails = sums[..., 2]
-        shift = sums[..., 3 : 3 + n_channels] / pull[..., None]
+        robust_mass = sums[..., 1] + 1e-30
+        log_weight_sum = sums[..., 2]
+        shift = sums[..., 3 : 3 + n_channels] / robust_mass[..., None]
         scatter = sums[..., 3 + n_channels :].reshape(self.covariances.shape)
-        scatter = scatter - pull[..., None, None] * shift[..., None] * shift[..., None, :]
+        scatter = scatter - robust_mass[..., None, None] * shift[..., None] * shift[..., None, :]
         # The floor grows with the variance to cover float32's error in a singular covariance.
         floor = VARIANCE_FLOOR * (mass + 4 * np.einsum("krdd->kr", scatter))[..., None, None]
         covariances = (scatter + floor * np.eye(n_channels)) / mass[..., None, None]
         freedom = self.freedom
         if np.isfinite(freedom).all():
             half = (freedom + self.rank) / 2
-            gap = np.log(half) - digamma(half) - 1 - tails / mass
+            gap = np.log(half) - digamma(half) - 1 - log_weight_sum / mass
             freedom = np.interp(gap, _FREEDOM_GAPS, _FREEDOMS)
-        alive = mass > least
+        is_updated = mass > min_weight
         updated = replace(
             self,
             shares=mass / mass.sum(axis=1, keepdims=True),
-            means=self.means + shift * alive[..., None],
-            covariances=np.where(alive[..., None, None], covariances, self.covariances),
-            freedom=np.where(alive, freedom, self.freedom),
+            means=self.means + shift * is_updated[..., None],
+            covariances=np.where(is_updated[..., None, None], covariances, self.covariances),
+            freedom=np.where(is_updated, freedom, self.freedom),
         )
         return updated, memberships, likelihood / float(weights.sum(dtype=np.float64))
 
@@ -162,10 +171,10 @@ def _expect(
     memberships: Array,
     sums: Array,
 ) -> float:
-    """Fill in the memberships; given weights, also add to the sums and return the likelihood."""
+    """Fill in the memberships. Given weights, also add to `sums` and return the likelihood."""
     n_classes, per_class = log_peak.shape
     share = np.empty((n_classes * per_class, _TILE), np.float32)
-    trust = np.empty((n_classes * per_class, _TILE), np.float32)
+    robust_weight = np.empty((n_classes * per_class, _TILE), np.float32)
     scratch = np.empty((2, _TILE), np.float32)
     likelihood = 0.0
     for a in range(start, stop, _TILE):
@@ -176,7 +185,7 @@ def _expect(
             k, r = divmod(m, per_class)
             line = share[m, : b - a]
             _distances(values, a, means[k, r], whitening[k, r], spare, line)
-            _log_density(line, log_peak[k, r], freedom[k, r], rank, trust[m])
+            _log_density(line, log_peak[k, r], freedom[k, r], rank, robust_weight[m])
             prior = log_prior[k, a:b]
             for i in range(len(prior)):
                 line[i] += prior[i]
@@ -191,7 +200,7 @@ def _expect(
             for i in range(len(out)):
                 out[i] = line[i] + out[i] if r else line[i]
             if len(weight):
-                _add_moments(values, a, means[k, r], weight, line, trust[m], sums[k, r])
+                _add_moments(values, a, means[k, r], weight, line, robust_weight[m], sums[k, r])
     return likelihood
 
 
@@ -199,7 +208,7 @@ def _expect(
 def _distances(
     values: Array, a: int, mean: Array, whitening: Array, along: Array, out: Array
 ) -> None:
-    """The squared Mahalanobis distances of the values from `a` on."""
+    """Write the squared Mahalanobis distances of the values from index `a` onwards to `out`."""
     for axis in range(len(mean)):
         for channel in range(len(mean)):
             line = values[channel, a:]
@@ -212,24 +221,29 @@ def _distances(
 
 
 @kernel
-def _log_density(line: Array, log_peak: float, freedom: float, rank: int, trust: Array) -> None:
-    """Turn distances into log densities. `trust` is u, by which t discounts a far value."""
+def _log_density(
+    line: Array, log_peak: float, freedom: float, rank: int, robust_weight: Array
+) -> None:
+    """Turn squared distances into log densities, in place.
+
+    `robust_weight` receives the weight u, by which the t distribution discounts a distant value.
+    """
     half = np.float32(0.5)
     one = np.float32(1)
     if math.isinf(freedom):
         for i in range(len(line)):
-            trust[i] = one
+            robust_weight[i] = one
             line[i] = log_peak - half * line[i]
     else:
         power = freedom + np.float32(rank)
         for i in range(len(line)):
-            trust[i] = power / (freedom + line[i])
+            robust_weight[i] = power / (freedom + line[i])
             line[i] = log_peak - half * power * fast_log(one + line[i] / freedom)
 
 
 @kernel
 def _normalise(share: Array, total: Array, evidence: Array) -> None:
-    """Turn logarithms into shares that sum to 1; `evidence` gets the logarithm of their sum."""
+    """Turn logarithms into fractions that sum to 1. `evidence` gets the logarithm of their sum."""
     for i in range(len(total)):
         total[i] = 0
         evidence[i] = share[0, i]
@@ -239,7 +253,7 @@ def _normalise(share: Array, total: Array, evidence: Array) -> None:
     for m in range(len(share)):
         line = share[m]
         for i in range(len(total)):
-            # Held above -50, so that no product with it is a slow, subnormal number.
+            # The exponent is kept above -50, so that no later product is a slow, subnormal number.
             line[i] = fast_exp(max(line[i] - evidence[i], np.float32(-50)))
             total[i] += line[i]
     for m in range(len(share)):
@@ -252,19 +266,31 @@ def _normalise(share: Array, total: Array, evidence: Array) -> None:
 
 @kernel
 def _add_moments(
-    values: Array, a: int, mean: Array, weight: Array, share: Array, trust: Array, sums: Array
+    values: Array,
+    a: int,
+    mean: Array,
+    weight: Array,
+    share: Array,
+    robust_weight: Array,
+    sums: Array,
 ) -> None:
-    """Add up w, wu, w(ln u - u), and wu times the offsets from `mean` and their products."""
-    mass = pull = tails = np.float32(0)
+    """Add one tile to a component's sums.
+
+    With w a point's weight times its membership, and u its `robust_weight`, the sums are: w, wu,
+    w(ln u - u), wu times each offset from `mean`, and wu times each product of two offsets.
+    """
+    mass = np.float32(0)
+    robust_mass = np.float32(0)
+    log_weight_sum = np.float32(0)
     for i in range(len(weight)):
         w = weight[i] * share[i]
-        share[i] = w * trust[i]
+        share[i] = w * robust_weight[i]
         mass += w
-        pull += share[i]
-        tails += w * (fast_log(trust[i]) - trust[i])
+        robust_mass += share[i]
+        log_weight_sum += w * (fast_log(robust_weight[i]) - robust_weight[i])
     sums[0] += mass
-    sums[1] += pull
-    sums[2] += tails
+    sums[1] += robust_mass
+    sums[2] += log_weight_sum
     for c in range(len(mean)):
         for d in range(len(mean)):
             one = values[c, a:]

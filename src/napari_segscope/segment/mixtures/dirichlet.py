@@ -1,4 +1,4 @@
-"""The Dirichlet mixture's model: Gaussian classes whose prior follows the neighbours."""
+"""The Dirichlet mixture (Nguyen and Wu 2011): Gaussians whose prior follows the neighbours."""
 
 import math
 from copy import copy
@@ -18,17 +18,19 @@ from napari_segscope.segment.mixtures.em import run_em, start_from_kmeans
 from napari_segscope.segment.model import BlockModel, most_likely_class, one_hot
 from napari_segscope.segment.points import Points
 
+# The model is fitted on patches with about this many pixels in all.
 SAMPLE_SIZE = 2**17
+# Labelling updates each pixel from its neighbours this many times.
 SWEEPS = 6
-"""How often labelling updates each pixel from its neighbours."""
+# Beta is limited to this, since it grows without end where neighbours predict a pixel perfectly.
 MAX_SMOOTHING = 30.0
-"""The limit of beta, which grows without end where neighbours predict a pixel perfectly."""
 
-_FEWEST_SAMPLED = 20  # with fewer pixels in the sample, a class keeps its fit from k-means
+# A class with fewer pixels than this in the sample keeps its fit from k-means.
+_MIN_SAMPLED_PIXELS = 20
 
 
 class DirichletModel(BlockModel):
-    """Fitted by EM on a mosaic of patches; applied by a fixed number of sweeps."""
+    """A model that is fitted by EM on patches of an image, and applied by a few sweeps."""
 
     def __init__(
         self,
@@ -48,19 +50,21 @@ class DirichletModel(BlockModel):
         sample = Points(
             values.reshape(len(values), -1)[:, used], np.ones(used.size), points.painted
         )
-        spread = np.zeros((n_classes, inside.size), np.float32)
+        membership_planes = np.zeros((n_classes, inside.size), np.float32)
 
         def prior(memberships: Array) -> Array:
-            spread[:, used] = memberships
-            around = _neighbourhoods(spread, inside, self._reach).take(used, axis=1)
+            membership_planes[:, used] = memberships
+            neighbour_means = _neighbourhoods(membership_planes, inside, self._reach).take(
+                used, axis=1
+            )
             if smoothing is None:
-                self.smoothing = _better_strength(self.smoothing, memberships, around)
-            around *= self.smoothing
-            return np.asarray(around - np.log(np.exp(around).sum(axis=0)))
+                self.smoothing = _updated_smoothing(self.smoothing, memberships, neighbour_means)
+            neighbour_means *= self.smoothing
+            return np.asarray(neighbour_means - np.log(np.exp(neighbour_means).sum(axis=0)))
 
         start = start_from_kmeans(points, n_classes)
-        least = _FEWEST_SAMPLED if used.size < prepared.count else 1e-3
-        fit = run_em(start, sample, prior, tolerance, max_iterations, least)
+        min_weight = _MIN_SAMPLED_PIXELS if used.size < prepared.count else 1e-3
+        fit = run_em(start, sample, prior, tolerance, max_iterations, min_weight)
         self.components = fit.components
         self.report = fit.report
         self._first_prior = start.log_prior
@@ -68,6 +72,7 @@ class DirichletModel(BlockModel):
         self.sizes = self.components.posterior(sample.values, fit.log_prior).sum(axis=1)
 
     def _lay_out(self, prepared: PreparedImage) -> None:
+        """Set the window's radius along each axis, and the halo, for an image's grid."""
         steps = np.array(prepared.grid.spacing)
         extent = np.array(box_shape(prepared.box[1:]))
         reach = np.round(self._window // 2 * steps.min() / steps).astype(np.int64)
@@ -75,17 +80,17 @@ class DirichletModel(BlockModel):
         self.halo = SWEEPS * int(self._reach.max())
 
     def adapted_to(self, prepared: PreparedImage) -> Self:
-        """The same classes, with the window on that picture's grid."""
+        """Return the same classes, with the window on the grid of another image."""
         other = copy(self)
         other._lay_out(prepared)
         return other
 
     def classify(self, block: Block) -> Array:
-        """Each pixel's likeliest class."""
+        """Return each pixel's likeliest class."""
         return most_likely_class(self.memberships(block))
 
     def memberships(self, block: Block) -> Array:
-        """The posterior under the prior that the last sweep left."""
+        """Return the posterior under the prior that the last sweep left."""
         n_classes = len(self.centres)
         require_memory(8 * n_classes * block.inside.size, "ask for fewer classes or use a mask")
         values = block.values.reshape(len(block.values), -1)
@@ -103,7 +108,10 @@ class DirichletModel(BlockModel):
 
 
 def _mosaic(prepared: PreparedImage, gap: int) -> tuple[Array, Array]:
-    """Values and mask of patches side by side, `gap` apart. A small picture is taken whole."""
+    """Return the values and the mask of patches laid side by side, `gap` pixels apart.
+
+    A small image is taken whole.
+    """
     frames, *extent = box_shape(prepared.box)
     if frames * math.prod(extent) <= SAMPLE_SIZE:
         first = prepared.box[0].start
@@ -123,18 +131,24 @@ def _mosaic(prepared: PreparedImage, gap: int) -> tuple[Array, Array]:
     return values.reshape(*values.shape[:3], -1), inside.reshape(*inside.shape[:2], -1)
 
 
-def _better_strength(beta: float, memberships: Array, around: Array) -> float:
-    """One Newton step towards the beta that maximises sum z ln pi."""
-    prior = np.exp(beta * around)
+def _updated_smoothing(beta: float, memberships: Array, neighbour_means: Array) -> float:
+    """Return beta after one Newton step towards the maximum of sum z ln pi.
+
+    Here z is a pixel's membership, and pi is the prior that its neighbours give it.
+    """
+    prior = np.exp(beta * neighbour_means)
     prior /= prior.sum(axis=0)
-    expected = (prior * around).sum(axis=0)
-    slope = ((memberships * around).sum(axis=0) - expected).sum(dtype=np.float64)
-    curvature = (prior * (around - expected) ** 2).sum(dtype=np.float64)
+    expected = (prior * neighbour_means).sum(axis=0)
+    slope = ((memberships * neighbour_means).sum(axis=0) - expected).sum(dtype=np.float64)
+    curvature = (prior * (neighbour_means - expected) ** 2).sum(dtype=np.float64)
     return float(np.clip(beta + np.clip(slope / (curvature + 1e-9), -2, 2), 0, MAX_SMOOTHING))
 
 
 def _neighbourhoods(memberships: Array, inside: Array, reach: Array, gain: float = 1.0) -> Array:
-    """(K, N): `gain` times each class's mean membership over the inside pixels of each window."""
+    """Return (K, N): `gain` times each class's mean membership in each pixel's window.
+
+    Only pixels inside the mask count.
+    """
     depth, height, width = inside.shape
     planes = memberships.reshape(-1, depth, height * width)
     keep = inside.reshape(depth, -1)
@@ -160,7 +174,7 @@ def _window_means(
     stop: int,
     out: Array,
 ) -> None:
-    """Rows `start` to `stop` of one plane, summed along z, then y, then x."""
+    """Compute the rows `start` to `stop` of one plane, by summing along z, then y, then x."""
     _, depth, height, width = out.shape
     top = max(start - reach[1], 0)
     bottom = min(stop + reach[1], height)

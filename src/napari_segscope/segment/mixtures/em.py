@@ -15,12 +15,12 @@ from napari_segscope.segment.mixtures.components import Components
 from napari_segscope.segment.points import Points
 
 Prior = Callable[[Array], Array]
-"""Takes (K, N) memberships to the logarithm of the next prior, (K, N) or (K, 1)."""
+"""A function from (K, N) memberships to the logarithm of the next prior, (K, N) or (K, 1)."""
 
 
 @dataclass(frozen=True)
 class EMState:
-    """Where EM stands."""
+    """The state of expectation-maximisation after some passes."""
 
     history: list[Components]
     """The components at the start and after each pass."""
@@ -29,14 +29,14 @@ class EMState:
 
     @property
     def components(self) -> Components:
-        """The latest components."""
+        """Return the latest components."""
         return self.history[-1]
 
 
 def start_from_kmeans(
     points: Points, n_classes: int, per_class: int = 1, freedom: float = math.inf
 ) -> EMState:
-    """Components and class priors from k-means, which ties a class's components together."""
+    """Return components and class priors from k-means, which groups a class's components."""
     centres, _ = fit_centres(points, n_classes)
     classes, _ = nearest_centre(points.values, centres)
     components = Components.around(points, classes, centres, per_class, freedom)
@@ -44,7 +44,7 @@ def start_from_kmeans(
 
 
 def class_prior(points: Points) -> Prior:
-    """One prior for each class: its share of the pixels."""
+    """Return the prior that gives each class its fraction of the pixels."""
     return lambda memberships: _log_shares(
         points, np.einsum("kn,n->k", memberships, points.weights)
     )
@@ -64,11 +64,11 @@ def run_em(
     prior: Prior,
     tolerance: float,
     max_iterations: int,
-    least: float = 1e-3,
+    min_weight: float = 1e-3,
 ) -> EMState:
     """Iterate until the log-likelihood per pixel changes by no more than `tolerance`.
 
-    A component that holds fewer than `least` pixels is not refitted.
+    A component that holds fewer than `min_weight` pixels is not refitted.
     """
     values, weights = (each.astype(np.float32) for each in (points.values, points.weights))
     history = list(start.history)
@@ -77,13 +77,16 @@ def run_em(
     for iteration in range(1, max_iterations + 1):
         progress.report("Fitting the mixture", iteration / max_iterations)
         previous = likelihood
-        components, memberships, likelihood = history[-1].step(values, weights, log_prior, least)
+        components, memberships, likelihood = history[-1].step(
+            values, weights, log_prior, min_weight
+        )
         if len(points.painted):
             components = components.moved_to(
                 constrain_to_scribbles(components.centres, points.painted)
             )
         history.append(components)
         log_prior = prior(memberships)
-        if converged := abs(likelihood - previous) <= tolerance:
+        converged = abs(likelihood - previous) <= tolerance
+        if converged:
             break
     return EMState(history, log_prior, stop_report(iteration, converged))

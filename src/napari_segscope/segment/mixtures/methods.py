@@ -49,7 +49,11 @@ class MixtureModel(PointModel):
 
 
 def _replay(history: list[Components], log_prior: Array, values: Array) -> Array:
-    """A pixel's own prior depends only on its value and on the passes, so any value has one."""
+    """Return the memberships of any values under a prior for each pixel.
+
+    A pixel's prior depends only on its value and on the components of each pass, so repeating the
+    passes gives the prior of a value that was not fitted.
+    """
     for components in history:
         memberships = components.posterior(values, log_prior)
         log_prior = np.log(memberships)

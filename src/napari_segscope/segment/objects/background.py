@@ -1,4 +1,4 @@
-"""The ground that the lighting makes, and how far each pixel stands above it."""
+"""Estimating the unevenly lit background beneath a frame's objects, and its texture."""
 
 import math
 from collections.abc import Callable, Collection
@@ -17,19 +17,23 @@ from napari_segscope.ndimage.separable import Steps, window_sizes
 from napari_segscope.segment.objects.frames import Frame
 from napari_segscope.segment.objects.sample import quantiles
 
+# The lighting's trend is a polynomial of at most this degree. A higher one oscillates around dark
+# holes in the background.
 _HIGHEST_DEGREE = 4
-"""Of the lighting's trend. A higher one rings around holes in the ground."""
-_LEAST_SPREAD = 0.002
-"""A share of the picture's range, for a ground without noise."""
+# The background's standard deviation is at least this fraction of the image's range, for images
+# without noise.
+_MIN_SPREAD = 0.002
+# In a crowded image, the brightest objects are taken to be at least this many standard deviations
+# above the background. Otherwise the objects would count as background texture.
 _CROWD_SCORE = 80
-"""The objects of a crowd count as so many spreads high at least: they are not its texture."""
-_LOUDEST_TEXTURE = 0.8
-"""A share of the ground's top. Heights are capped there, lest objects count as texture."""
+# When texture is measured, heights are capped at this fraction of the highest background value, so
+# that objects do not count as texture.
+_TEXTURE_CAP = 0.8
 
 
 @dataclass(frozen=True)
 class SearchSettings:
-    """What is looked for. Widths are in finest pixels."""
+    """The settings of one search for objects. Widths are in finest pixels."""
 
     size: float
     smallest: float
@@ -37,31 +41,31 @@ class SearchSettings:
     significance: float
     is_crowded: bool
     is_lit_surface: bool
-    """Whether it is for a few dark flaws on a surface, whose own texture may pass for them."""
+    """Whether the search is for a few dark flaws on a surface whose texture may resemble them."""
     noise: float
-    """The standard deviation of a pixel."""
-    mottling: Callable[[Array], Array]
-    """How strong the ground's texture is known to be at some widths."""
+    """The standard deviation of a pixel's noise."""
+    texture_at: Callable[[Array], Array]
+    """A function that returns the known strength of the background's texture at some widths."""
 
     @property
     def detail(self) -> float:
-        """The size that blurs follow: the typical one, unless very small objects are wanted."""
+        """Return the width that sets the blurs: the size, or less for very small objects."""
         return min(self.size, 4 * self.smallest)
 
     @property
     def blur(self) -> float:
-        """Enough to calm the noise and the objects' own texture."""
+        """Return the sigma of the blur that suppresses noise and the objects' own texture."""
         return max(1.0, self.detail / 16)
 
     @property
     def is_fine(self) -> bool:
-        """Whether there may be thin things, which even the least blur widens."""
+        """Return whether there may be thin objects, which even the smallest blur widens."""
         return self.blur == 1
 
 
 @dataclass(frozen=True, eq=False)
 class BackgroundEstimate:
-    """The level of a frame's bare ground and its standard deviation, on a coarse grid."""
+    """The level and the standard deviation of a frame's background, on a coarse grid."""
 
     grid: CoarseGrid
     level: Array
@@ -69,49 +73,62 @@ class BackgroundEstimate:
 
     @classmethod
     def of(cls, frame: Frame, search: SearchSettings, smooth: Array) -> Self:
-        """Beneath the frame's blurred values."""
-        least = _least_spread(frame, search, smooth.take(frame.sample))
+        """Estimate the background beneath `smooth`, which is the blurred frame."""
+        min_spread = _min_spread(frame, search, smooth.take(frame.sample))
         grid = frame.coarse(max(2, search.detail / 8))
-        level, spread = _ground(
-            grid.downsample(smooth), grid.downsample(frame.block.inside), grid.steps, search, least
+        level, spread = _level_and_spread(
+            grid.downsample(smooth),
+            grid.downsample(frame.block.inside),
+            grid.steps,
+            search,
+            min_spread,
         )
-        # A step in the ground may lie anywhere between two coarse pixels, and its rim is no object.
-        upper = box_maximum(level.copy(), tuple(1 if n > 1 else np.inf for n in grid.strides), 2)
+        # A step in the background may lie anywhere between two coarse pixels. The level is raised
+        # beside it, so that the step's rim is not taken for an object.
+        steps = tuple(1 if stride > 1 else np.inf for stride in grid.strides)
+        upper = box_maximum(level.copy(), steps, 2)
         return cls(grid, np.maximum(level, upper - 3 * spread, out=level), spread)
 
     def surface(self) -> Array:
-        """A new image of its level at every pixel."""
+        """Return a new image of the background's level at every pixel."""
         return self.grid.upsample(self.level, sloping=True)
 
     def spread_at(self, places: Array) -> Array:
-        """At (3, N) pixel indices."""
+        """Return the background's standard deviation at (3, N) pixel indices."""
         return np.asarray(self.spread[*(places.T // self.grid.strides).T.astype(int)])
 
 
-def _ground(
-    values: Array, inside: Array, steps: Steps, search: SearchSettings, least: float
+def _level_and_spread(
+    values: Array, inside: Array, steps: Steps, search: SearchSettings, min_spread: float
 ) -> tuple[Array, Array]:
-    """The level and the standard deviation of the bare ground."""
+    """Return the level and the standard deviation of the background."""
     around = 2 * search.largest
-    height = _above_floor(values, steps, search.largest)
+    height = _top_hat(values, steps, search.largest)
     heights = np.sort(height[inside] if inside.any() else height, axis=None)
-    ceiling = _top_of_ground(heights, least)
-    bare = (height <= ceiling) & inside
-    most = np.inf
-    if search.is_crowded:  # the ground shows only in the gaps, under half the nearest peak
-        bare &= height < box_maximum(height.copy(), steps, 1.5 * search.size) / 2 + 3 * least
-        most = max(float(heights[len(heights) * 99 // 100]) / _CROWD_SCORE, least)
+    ceiling = _background_ceiling(heights, min_spread)
+    is_background = (height <= ceiling) & inside
+    max_spread = np.inf
+    # The background shows only in the gaps, below half the height of the nearest peak.
+    if search.is_crowded:
+        is_background &= (
+            height < box_maximum(height.copy(), steps, 1.5 * search.size) / 2 + 3 * min_spread
+        )
+        max_spread = max(float(heights[len(heights) * 99 // 100]) / _CROWD_SCORE, min_spread)
 
-    # The floor runs through the dips of the noise, and the ground through its middle.
-    share = box_mean(bare.astype(np.float32), steps, around).clip(1e-3)
-    height -= box_mean(height * bare, steps, around) / share
+    # The opening follows the dips of the noise, while the background is the noise's mean.
+    share = box_mean(is_background.astype(np.float32), steps, around).clip(1e-3)
+    height -= box_mean(height * is_background, steps, around) / share
     # Texture grows with the light and comes in patches, so it is measured nearby.
-    variance = box_mean(np.minimum(height**2, (_LOUDEST_TEXTURE * ceiling) ** 2), steps, around)
-    return values - height, np.sqrt(variance.clip(least**2, most**2))
+    variance = box_mean(np.minimum(height**2, (_TEXTURE_CAP * ceiling) ** 2), steps, around)
+    return values - height, np.sqrt(variance.clip(min_spread**2, max_spread**2))
 
 
 def lighting_width(frame: Frame, size: float, largest: float) -> float:
-    """`largest`, tripled for as long as that takes in something tall with a sharp edge."""
+    """Return the width above which a structure counts as lighting.
+
+    The width starts at `largest`. It is tripled for as long as the wider opening reveals a bright
+    object with a sharp edge.
+    """
     grid = frame.coarse(max(2, size / 4))
     steps = grid.steps
     values = box_mean(grid.downsample(frame.pixels()), steps, size / 2)
@@ -127,27 +144,33 @@ def lighting_width(frame: Frame, size: float, largest: float) -> float:
     return largest
 
 
-def _least_spread(frame: Frame, search: SearchSettings, values: Array) -> float:
-    """What the blur leaves of the noise, or a little of the range if there is none."""
+def _min_spread(frame: Frame, search: SearchSettings, values: Array) -> float:
+    """Return the noise that is left after the blur, or a little of the range if there is none."""
     averaged = 2 * math.sqrt(math.pi) * search.blur / np.array(frame.steps)
     noise = search.noise / math.sqrt(averaged.clip(1, frame.block.inside.shape).prod())
-    bulk = np.ptp(quantiles(values, [0.002, 0.998]))  # a glaring speck stretches the range
-    return float(max(noise, _LEAST_SPREAD * np.clip(8 * bulk or 1, 0.01, 1)))
+    # Quantiles are used because one very bright speck would stretch the range.
+    bulk = np.ptp(quantiles(values, [0.002, 0.998]))
+    return float(max(noise, _MIN_SPREAD * np.clip(8 * bulk or 1, 0.01, 1)))
 
 
-def _top_of_ground(heights: Array, least: float) -> float:
-    """Three standard deviations above the ground: sorted heights, clipped from the lowest up."""
+def _background_ceiling(heights: Array, min_spread: float) -> float:
+    """Return the height that is three standard deviations above the background's median.
+
+    The estimate starts from the lowest third of the sorted `heights`, and takes in every height
+    below its result until no more are added.
+    """
     count = len(heights) // 3 + 1
     before = 0
     while count > before:
         low, middle, high = heights[[count // 4, count // 2, 3 * count // 4]]
-        ceiling = middle + 3 * max((high - low) / 1.349, least)
-        count, before = int(heights.searchsorted(ceiling, side="right")), count
+        ceiling = middle + 3 * max((high - low) / 1.349, min_spread)
+        before = count
+        count = int(heights.searchsorted(ceiling, side="right"))
     return float(ceiling)
 
 
-def _above_floor(values: Array, steps: Steps, width: float) -> Array:
-    """What is narrower than `width`: the height above a morphological opening.
+def _top_hat(values: Array, steps: Steps, width: float) -> Array:
+    """Return the top-hat transform, which keeps the structures narrower than `width`.
 
     A rise along a whole side of the image is shading, but one in a corner is an object. So the
     image is taken to continue beyond its ends along one axis at a time.
@@ -164,6 +187,10 @@ def _above_floor(values: Array, steps: Steps, width: float) -> Array:
 def _opened(
     values: Array, steps: Steps, width: float, continued: Collection[int] = (0, 1, 2)
 ) -> Array:
+    """Return the opening by a box.
+
+    Along the `continued` axes, the image goes on beyond its ends.
+    """
     floor = values.copy()
     sizes = dict(window_sizes(values.shape, steps, width))
     for axis in sorted(sizes, key=lambda axis: axis not in continued):

@@ -1,4 +1,4 @@
-"""What `objects` hands to the network: a stained section, and any image with a trained model."""
+"""The cases that `objects` gives to the network: stained sections, and trained models."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -30,17 +30,20 @@ def nuclei_of_section(
     *,
     split: bool,
 ) -> Objects | None:
-    """None if the stain is "auto", and the network sees that only the colours are a section's."""
+    """Return the nuclei of a stained section.
+
+    The result is None if `stain` is "auto" and the network finds that the image is no section.
+    """
     pixel = min(prepared.grid.spacing)
     finder = NucleusFinder(prepared, size and size / pixel)
     found = label_nuclei(finder, widths=((smallest or 0) / pixel, (largest or np.inf) / pixel))
     if stain == "auto" and not found.seems_right:
         return None
     labels = found.labels
-    said = "It was taken for a stained section, so the network of Find nuclei was used"
+    message = "It was taken for a stained section, so the network of Find nuclei was used"
     if stain == "dab":
         labels = without_gaps(labels * is_brown(prepared, labels)[labels])
-        said += f", and of its {found.labels.max()} nuclei the brown ones were kept"
+        message += f", and of its {found.labels.max()} nuclei the brown ones were kept"
     if not split:
         labels = _clumps(prepared, labels, finder.width)
     chosen = {
@@ -49,7 +52,7 @@ def nuclei_of_section(
         "stain": "dab" if stain == "dab" else "haematoxylin",
     }
     report: dict[str, Any] = {"parameters": chosen, "crowded": False}
-    report["notes"] = [f"{said}.", *found.notes]
+    report["notes"] = [f"{message}.", *found.notes]
     return Objects(prepared, labels, report)
 
 
@@ -62,7 +65,7 @@ def objects_of_model(
     *,
     split: bool,
 ) -> Objects:
-    """The lengths are in the units of the spacing."""
+    """Return the objects that a trained model finds. Lengths are in the units of the spacing."""
     pixel = min(prepared.grid.spacing)
     finder = NucleusFinder(prepared, size and size / pixel, model)
     found = label_nuclei(finder, widths=((smallest or 0) / pixel, (largest or np.inf) / pixel))
@@ -78,7 +81,7 @@ def objects_of_slide(
     smallest: float | None,
     largest: float | None,
 ) -> SlideObjects:
-    """As `objects_of_model`, tile by tile."""
+    """Return the same as `objects_of_model` for a slide, working tile by tile."""
     sample = slide.sample()
     channel = channel_for(model.channel, sample.image, sample.channel_axis, channel_names)
     prepared = prepare_channel(channel, *sample, None)
@@ -99,7 +102,7 @@ def _report(model: ObjectModel, size: float, notes: list[str]) -> dict[str, Any]
 
 
 def _clumps(prepared: PreparedImage, labels: Array, width: float) -> Array:
-    """Touching nuclei as one. A nucleus's stray pixels would each count, and are dropped."""
+    """Merge touching objects. Tiny pieces, such as an object's stray pixels, are dropped."""
     frames = frames_of(prepared)
     parts = []
     for frame in frames:

@@ -1,4 +1,9 @@
-"""The ways to group a landscape's hills into objects, and how like an object each group is."""
+"""Grouping the watershed basins of a frame into objects.
+
+Basins are merged across their widest necks first, which gives a tree. Each node of the tree is a
+candidate object. A logistic regression gives the probability that a candidate is one whole object,
+and the cut through the tree with the highest total is chosen.
+"""
 
 from dataclasses import dataclass
 from typing import Self
@@ -12,56 +17,66 @@ from napari_segscope.ndimage.merge_tree import MergeTree
 from napari_segscope.ndimage.watershed import WatershedBasins
 from napari_segscope.segment.objects.frames import Frame
 
-_THIN = 1.5
-_RIPPLE = 0.1
-"""In pixels of depth: a hill that is no higher, or rises no more, is never an object by itself."""
+# A basin whose peak is fewer than this many pixels from the outline is never an object by itself.
+_MIN_BASIN_DEPTH = 1.5
+# Nor is a basin whose peak rises by fewer than this many pixels of depth above its neck.
+_MIN_PROMINENCE = 0.1
+# Two basins are always separate objects if the outline between them narrows by this fraction.
 _NECK = 0.45
-_CRACK = 2.75
-"""An outline that narrows by this share always parts two objects, but for a crack this shallow."""
-_SHAPE = np.array([3.2, -0.9, -6.8, 2.6])
-_ODD_WIDTH = -3.5
-_FAINT = -1.4
-"""A logistic regression, fitted on labelled nuclei, for the chance that a candidate is one object.
-
-Its shape gives a constant, its misfit to an ellipse, its contact with others and its plumpness.
-"""
-_COST = 0.42
-"""Of each object, so that parts must be much likelier than their whole."""
-_FAINTEST = 0.08
-_FAINTEST_UNLIKELY = 0.8
-"""The share of the typical height that any thing needs, and that a misshapen or odd one does."""
-_FEW = 5
-"""So many objects say only half as much about what is typical as a great many do."""
+# A crack, whose depth is under this many pixels, is not split at such a neck.
+_MAX_CRACK_DEPTH = 2.75
+# These are the weights of the logistic regression, which was fitted on labelled nuclei.
+# The weights of `Candidates.shape_features`:
+_SHAPE_WEIGHTS = np.array([3.2, -0.9, -6.8, 2.6])
+# The weight of the absolute logarithm of a candidate's width over the typical width:
+_WIDTH_WEIGHT = -3.5
+# The weight of the logarithm of a candidate's height over the typical height, if it is lower:
+_HEIGHT_WEIGHT = 1.4
+# Before the typical width is known, every width is taken to be off by this logarithm.
+_ASSUMED_WIDTH_DEVIATION = 0.6
+# Each object costs this much probability, so that parts must be much likelier than their whole.
+_OBJECT_COST = 0.42
+# An object must reach this fraction of the typical object's height above the background.
+_MIN_RELATIVE_HEIGHT = 0.08
+# A badly shaped one is probably debris, so it must be nearly as bright as the others.
+_MIN_RELATIVE_HEIGHT_IF_MISSHAPEN = 0.8
+# With this many objects, the typical width and height are trusted half as much as with very many.
+_HALF_RELIABLE_COUNT = 5
 
 
 @dataclass(frozen=True, eq=False)
 class Candidates:
-    """The nodes of a tree that joins hills across the shallowest dips first. Arrays are by node."""
+    """The candidate objects of a frame. Each array has an entry for each node of `tree`."""
 
     tree: MergeTree
     is_allowed: Array
-    """Neither a mere ripple on another's side, nor two with a plain neck between them."""
+    """False for a mere ripple on another basin's side, and for a union across a clear neck."""
     areas: Array
     centres: Array
     widths: Array
     """The side of a square or cube of the same size, in finest pixels."""
-    shape_odds: Array
-    """The log odds of being an object, from the outline alone."""
+    shape_features: Array
+    """Four rows: a constant, the log misfit to an ellipse, the fraction of the outline that touches
+    other candidates, and the log of the greatest depth over the width."""
 
     @classmethod
     def of(
         cls, frame: Frame, hills: WatershedBasins, runs: LabelRuns, *, split: bool, is_fine: bool
     ) -> Self:
-        """From the hills of a landscape of depths, and the runs of their labels."""
+        """Build the tree from the basins of the distance image, and the runs of their labels."""
         summits, dips = hills.prominences()
         necks = dips / summits
-        necks[np.isfinite(dips) & ((summits < _THIN) | (dips < _RIPPLE) | (not split))] = -1
+        # A negative value marks a neck at which the basins are always merged.
+        necks[
+            np.isfinite(dips)
+            & ((summits < _MIN_BASIN_DEPTH) | (dips < _MIN_PROMINENCE) | (not split))
+        ] = -1
         order = np.argsort(necks, kind="stable")
         pairs = hills.pairs[order]
         faces = hills.faces[order] @ np.reciprocal(frame.steps)
         tree = MergeTree.of(len(hills.tops), pairs)
         necks = necks[order[tree.causes]]
-        is_crack = is_fine & (summits[order[tree.causes]] < _CRACK)
+        is_crack = is_fine & (summits[order[tree.causes]] < _MAX_CRACK_DEPTH)
         is_allowed = np.append(np.ones(tree.n_leaves, bool), (necks < _NECK) | is_crack)
         is_allowed[tree.children[necks < 0]] = False
 
@@ -73,36 +88,54 @@ class Candidates:
         centres = sums[1:4] / sums[0]
         scatter = (sums[4:] / areas).reshape(3, 3, -1) - centres * centres[:, None]
         widths = (areas * np.prod(frame.steps)) ** (1 / frame.n_axes)
-        # A border counts for both its hills, until they are joined.
+        # A border counts for both its basins, until they are joined.
         contact = np.bincount(pairs.ravel(), faces.repeat(2), len(tree))
         contact = tree.sums(contact[None] - 2 * np.bincount(tree.joins, faces, len(tree)))[0]
-        signs = [
+        features = [
             np.ones(len(tree)),
             np.log(ellipse_misfit(areas, scatter.T, frame.n_axes).clip(0) + 0.01),
             contact * widths / (2 * frame.n_axes * areas),
             np.log(tree.maxima(hills.tops[None])[0] / widths),
         ]
-        return cls(tree, is_allowed, areas, centres, widths, _SHAPE @ signs)
+        return cls(tree, is_allowed, areas, centres, widths, np.array(features))
 
     @property
-    def likeness(self) -> Array:
-        """The chance of being one object, from the outline and for a somewhat odd width."""
-        return np.asarray(expit(self.shape_odds + _ODD_WIDTH * 0.6))
+    def shape_probability(self) -> Array:
+        """Return the probability of being one object, judged by the outline alone."""
+        log_odds = _SHAPE_WEIGHTS @ self.shape_features + _WIDTH_WEIGHT * _ASSUMED_WIDTH_DEVIATION
+        return np.asarray(expit(log_odds))
 
-    def trust(self, examples: Array) -> float:
-        """From 0 to 1: how far these candidates can say what is typical of the frame's objects."""
-        count = float(self.likeness[examples].sum())
-        return count**2 / (count**2 + _FEW**2)
+    def reliability(self, examples: Array) -> float:
+        """Return how well these candidates show what is typical in the frame, from 0 to 1."""
+        count = float(self.shape_probability[examples].sum())
+        return count**2 / (count**2 + _HALF_RELIABLE_COUNT**2)
 
-    def chosen(self, heights: Array, counts: Array) -> Array:
-        """Each hill's candidate in the likeliest partition; -1 for debris, or if not `counts`."""
-        # The well-shaped, large and tall ones say what is typical, however much debris there is.
+    def deviations(self, heights: Array, is_significant: Array) -> tuple[Array, Array]:
+        """Return the logarithms of each candidate's width and height over the typical ones."""
         heights = heights.clip(1e-6)
-        weights = counts * self.likeness * self.widths**2 * heights + 1e-12
-        width, height = (x - weights @ x / weights.sum() for x in np.log([self.widths, heights]))
-        odds = self.shape_odds + _ODD_WIDTH * abs(width).clip(max=1) - _FAINT * height.clip(max=0)
-        chances = expit(odds)
-        needed = max(self.trust(counts), 1 / 3) * np.minimum(1.3 - 2 * chances, _FAINTEST_UNLIKELY)
-        counts = counts & (np.exp(height) >= needed.clip(_FAINTEST))
-        nodes = self.tree.best_cut(np.where(self.is_allowed, chances * counts - _COST, -np.inf))
-        return np.where(counts[nodes], nodes, -1)
+        # Well-shaped, large and bright candidates set what is typical, whatever debris there is.
+        weights = is_significant * self.shape_probability * self.widths**2 * heights + 1e-12
+        log_widths = np.log(self.widths)
+        log_heights = np.log(heights)
+        log_widths -= weights @ log_widths / weights.sum()
+        log_heights -= weights @ log_heights / weights.sum()
+        return log_widths, log_heights
+
+    def chosen(self, heights: Array, is_significant: Array) -> Array:
+        """Return each basin's candidate in the likeliest partition, or -1 if it is dropped.
+
+        A basin is dropped if its candidate is not significant, or is so faint that it is debris.
+        """
+        log_widths, log_heights = self.deviations(heights, is_significant)
+        log_odds = _SHAPE_WEIGHTS @ self.shape_features
+        log_odds += _WIDTH_WEIGHT * abs(log_widths).clip(max=1)
+        log_odds += _HEIGHT_WEIGHT * log_heights.clip(max=0)
+        probabilities = expit(log_odds)
+
+        # The less a candidate looks like an object, the brighter it must be.
+        needed = np.minimum(1.3 - 2 * probabilities, _MIN_RELATIVE_HEIGHT_IF_MISSHAPEN)
+        needed *= max(self.reliability(is_significant), 1 / 3)
+        is_kept = is_significant & (np.exp(log_heights) >= needed.clip(_MIN_RELATIVE_HEIGHT))
+        gains = np.where(self.is_allowed, probabilities * is_kept - _OBJECT_COST, -np.inf)
+        nodes = self.tree.best_cut(gains)
+        return np.where(is_kept[nodes], nodes, -1)

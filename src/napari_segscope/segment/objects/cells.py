@@ -40,16 +40,17 @@ from napari_segscope.segment.objects.result import Objects
 from napari_segscope.segment.objects.scale_space import FINE_WIDTH, Spectrum
 
 _BYTES_PER_PIXEL = 32
-_WALL = 0.5
-"""How many standard deviations above the brightness around it a wall begins."""
+# A wall begins this many standard deviations above the brightness around it.
+_WALL_SCORE = 0.5
+# The image is blurred by a Gaussian whose sigma is this fraction of the cell size.
 _BLUR = 1 / 16
-"""As a share of the size."""
+# In the watershed, one standard deviation of wall brightness counts like a distance of this
+# fraction of the cell size.
 _WALL_DEPTH = 0.1
+# Two cells are separated by a dip of at least this fraction of the cell size.
 _NECK = 0.11
-"""Shares of the size: the depth that a standard deviation of wall stands for, and the least dip
-in depth that parts two cells."""
-_CYTOPLASM = 0.4
-"""The share of the way from the ground to the brightness around the nuclei at which a cell ends."""
+# A cell ends at this fraction of the way from the background to the brightness around the nuclei.
+_CYTOPLASM_LEVEL = 0.4
 
 
 @declared
@@ -89,7 +90,8 @@ def cells(
     progress.report("Measuring the cells' size")
     pixel = min(prepared.grid.spacing)
     spectrum = Spectrum.of(frames_of(prepared))
-    if polarity == "auto":  # walls are thin, and so skew the fine detail their way
+    # Walls are thin, so they skew the finest detail towards their own brightness.
+    if polarity == "auto":
         polarity = "dark" if spectrum.at(FINE_WIDTH).skewness < 0 else "bright"
     frames = frames_of(prepared, sign=1 if polarity == "bright" else -1)
     size = size or float(np.median([_cell_width(frame) for frame in frames])) * pixel
@@ -97,7 +99,10 @@ def cells(
 
     def divide(frame: Frame) -> Array:
         walls = _wall_scores(frame, _BLUR * width, 3 * width)
-        landscape = gaussian_blur(_depths(frame, walls < _WALL), frame.steps, _BLUR * width) / width
+        landscape = (
+            gaussian_blur(_distance_inside(frame, walls < _WALL_SCORE), frame.steps, _BLUR * width)
+            / width
+        )
         landscape += _WALL_DEPTH * (walls.max() + 1 - walls)
         return watershed(landscape * frame.block.inside, lowest=0, rise=_NECK * merging, share=0)
 
@@ -105,25 +110,30 @@ def cells(
     labels = join_frames(frames, map(divide, each_frame(frames, "Finding cells")))
     if spectrum.has_structure or spectrum.at(FINE_WIDTH).is_skewed:
         return Objects(prepared, labels, report)
-    doubt = "The image shows no clear walls, so these may be no cells; check the channel."
-    return Objects(prepared, labels, {**report, "notes": [doubt]})
+    warning = "The image shows no clear walls, so these may be no cells; check the channel."
+    return Objects(prepared, labels, {**report, "notes": [warning]})
 
 
 def _wall_scores(frame: Frame, blur: float, window: float) -> Array:
-    """How far each pixel lies above those around it, in their standard deviations."""
+    """Return how far each pixel lies above those around it, in their standard deviations."""
     scores = gaussian_blur(frame.values(), frame.steps, max(blur, 1))
     scores -= box_mean(scores.copy(), frame.steps, window)
     scores /= np.sqrt(box_mean(scores**2, frame.steps, window).clip(1e-6))
     return scores
 
 
-def _depths(frame: Frame, marked: Array) -> Array:
+def _distance_inside(frame: Frame, marked: Array) -> Array:
     return distance_transform(marked.astype(np.float32), frame.steps)
 
 
 def _cell_width(frame: Frame) -> float:
-    """From how far the pixels lie from a wall: in a disc, a tenth lie over a third of its width."""
-    depths = _depths(frame, _wall_scores(frame, 2, frame.extent / 2) < _WALL).take(frame.sample)
+    """Estimate the width of a cell from the distances of the pixels to the nearest wall.
+
+    In a disc, a tenth of the pixels are more than a third of the width from the edge.
+    """
+    depths = _distance_inside(frame, _wall_scores(frame, 2, frame.extent / 2) < _WALL_SCORE).take(
+        frame.sample
+    )
     return float(max(3 * np.quantile(depths, 0.9), FINE_WIDTH))
 
 
@@ -179,24 +189,26 @@ def grow_cells(
             ids = np.union1d(distinct_ids(seeds), [0])
             markers = renumber(seeds, ids, np.arange(len(ids), dtype=np.int32))
             reach = (distance or np.inf) / min(prepared.grid.spacing)
-            frame.part_of(grown)[...] = ids[_grown(frame, markers, stained, reach)]
+            frame.part_of(grown)[...] = ids[_grow_from_nuclei(frame, markers, stained, reach)]
     return Objects(prepared, prepared.grid.unfold(grown), {})
 
 
-def _grown(frame: Frame, nuclei: Array, stained: str, reach: float) -> Array:
-    """A watershed from the nuclei. Where the image shows no border, cells meet halfway."""
-    distances = _depths(frame, nuclei == 0)
-    radius = max(float(np.quantile(_depths(frame, nuclei > 0)[nuclei > 0], 0.95)), FINE_WIDTH / 2)
+def _grow_from_nuclei(frame: Frame, nuclei: Array, stained: str, reach: float) -> Array:
+    """Return a watershed from the nuclei. Where the image shows no border, cells meet halfway."""
+    distances = _distance_inside(frame, nuclei == 0)
+    radius = max(
+        float(np.quantile(_distance_inside(frame, nuclei > 0)[nuclei > 0], 0.95)), FINE_WIDTH / 2
+    )
     blur = max(radius / 6, 1)
     allowed = distances <= reach
     values = gaussian_blur(frame.values(), frame.steps, blur)
     if stained == "cytoplasm":
-        ground = np.quantile(values.take(frame.sample), 0.02)
-        usual = np.quantile(values[distances < radius], 0.75)
+        background = np.quantile(values.take(frame.sample), 0.02)
+        cytoplasm_level = np.quantile(values[distances < radius], 0.75)
         # A dark nucleus must not cut itself off from its cytoplasm.
-        values[distances <= 2 * blur] = usual
-        allowed &= values >= ground + _CYTOPLASM * (usual - ground)
-        values = -np.minimum(values, usual)
+        values[distances <= 2 * blur] = cytoplasm_level
+        allowed &= values >= background + _CYTOPLASM_LEVEL * (cytoplasm_level - background)
+        values = -np.minimum(values, cytoplasm_level)
     values[nuclei > 0] = values.min()
     values /= values.take(frame.sample).std() or 1
     values += distances / (2 * radius)

@@ -10,30 +10,34 @@ from napari_segscope.ndimage.blur import gaussian_blur
 from napari_segscope.ndimage.label_boxes import expand_box, label_boxes
 from napari_segscope.segment.objects.frames import Frame
 
-# The surface around a mark lies between these many pixels from it.
+# The surface around a mark is measured between these distances from it, in pixels.
 _SURROUND = 2, 5
-# At the usual significance a mark needs this much evidence, and it grows with the significance.
-_LEAST_EVIDENCE = 1.35
-_USUAL_SIGNIFICANCE = 6.0
-# Beside a much plainer flaw, a mark needs this share of its evidence, up to twice the least.
-_RIVAL = 0.5
+# At the default significance, a mark needs this much evidence. The limit is proportional to the
+# significance.
+_MIN_EVIDENCE = 1.35
+_DEFAULT_SIGNIFICANCE = 6.0
+# A mark also needs this fraction of the evidence of the clearest flaw, but never more than twice
+# the usual limit.
+_MIN_RELATIVE_EVIDENCE = 0.5
 # The blur makes a hairline seem pale, so a mark keeps at least this share of its own depth.
 _HAIRLINE_SHARE = 0.5
 
-# A crack is at most this many pixels from its middle to its side, and this many times as long.
-_THICKEST = 3.2
-_LEAST_ELONGATION = 2.5
-# It goes on for as long as it keeps this share of its depth, if it stays thin and does not grow
-# to more than so many times its size.
-_FAINTEST_STRETCH = 0.35
-_THICKEST_STRETCH = 4.5
-_MOST_GROWTH = 4
+# A crack is at most this many pixels from its middle to its side.
+_MAX_CRACK_HALF_WIDTH = 3.2
+# A crack is at least this many times as long as it is wide.
+_MIN_ELONGATION = 2.5
+# A crack is extended through pixels that have this fraction of its depth.
+_MIN_EXTENSION_DEPTH = 0.35
+# The extension is dropped if it is more than this many pixels from middle to side.
+_MAX_EXTENDED_HALF_WIDTH = 4.5
+# The extension is also dropped if it makes the crack more than this many times as large.
+_MAX_GROWTH = 4
 # The blur widens a sharp crack, so each pixel must itself reach this share of the crack's depth.
 _OWN_SHARE = 0.1
 
 
 def flaws_among(labels: Array, frame: Frame, surface: Array, significance: float) -> Array:
-    """The marks that are flaws, numbered from 1. `surface` is the level of the bare surface."""
+    """Return the marks that are flaws, numbered from 1. `surface` is the background's level."""
     darkest = frame.pixels().max()
     depths = np.where(frame.block.inside, frame.pixels() - surface, np.float32(0))
     blurred = gaussian_blur(depths.copy(), frame.steps, 1)
@@ -48,10 +52,10 @@ def flaws_among(labels: Array, frame: Frame, surface: Array, significance: float
         own = labels[box] == label
         deepest = darkest - surface[box][own].mean()
         depth = max(blurred[box][own].mean(), _HAIRLINE_SHARE * depths[box][own].mean(), 0)
-        swallowed = depth / max(deepest, 1e-6)
-        evidence[label] = _evidence(own, labels[box] == 0, blurred[box], swallowed, frame)
-    least = _LEAST_EVIDENCE * significance / _USUAL_SIGNIFICANCE
-    is_flaw = evidence >= np.clip(_RIVAL * evidence.max(), least, 2 * least)
+        darkness = depth / max(deepest, 1e-6)
+        evidence[label] = _evidence(own, labels[box] == 0, blurred[box], darkness, frame)
+    threshold = _MIN_EVIDENCE * significance / _DEFAULT_SIGNIFICANCE
+    is_flaw = evidence >= np.clip(_MIN_RELATIVE_EVIDENCE * evidence.max(), threshold, 2 * threshold)
     ids = (np.cumsum(is_flaw) * is_flaw).astype(np.int32)
     flaws = ids[labels]
     for label in np.flatnonzero(is_flaw).tolist():
@@ -63,33 +67,38 @@ def flaws_among(labels: Array, frame: Frame, surface: Array, significance: float
     return np.asarray(flaws)
 
 
-def _evidence(own: Array, is_bare: Array, depths: Array, swallowed: float, frame: Frame) -> float:
-    """A flaw swallows much of the light, lies on a clean surface, and is no mere speck.
+def _evidence(
+    own: Array, is_background: Array, depths: Array, darkness: float, frame: Frame
+) -> float:
+    """Return a score that is high for a dark, long mark on a clean surface.
 
-    A stain is paler and has smudges around it. `swallowed` is 1 at the image's darkest pixel.
+    A stain is paler than a flaw, and has smudges around it. `darkness` is 0 at the surface's level
+    and 1 at the image's darkest pixel.
     """
     distances = ndimage.distance_transform_edt(~own, frame.steps)
-    is_around = is_bare & (distances > _SURROUND[0]) & (distances <= _SURROUND[1])
+    is_around = is_background & (distances > _SURROUND[0]) & (distances <= _SURROUND[1])
     roughness = depths[is_around].std() if is_around.any() else 0.0
     clearness = depths[own].max() / max(roughness, 1e-6)
     length = np.linalg.norm(np.ptp(np.argwhere(own), axis=0) * frame.steps + 1)
-    return float(swallowed**3 * clearness * np.sqrt(length))
+    return float(darkness**3 * clearness * np.sqrt(length))
 
 
 def _is_crack(own: Array, frame: Frame) -> bool:
     half_width = ndimage.distance_transform_edt(own, frame.steps).max()
-    # In a volume, it is judged by the slice that holds most of it.
+    # In a volume, a mark is judged by the slice that holds most of it.
     area = own.sum(axis=(1, 2)).max()
-    return bool(half_width <= _THICKEST and area >= _LEAST_ELONGATION * (2 * half_width) ** 2)
+    return bool(
+        half_width <= _MAX_CRACK_HALF_WIDTH and area >= _MIN_ELONGATION * (2 * half_width) ** 2
+    )
 
 
 def _follow_crack(labels: Array, label: int, depths: Array, blurred: Array, frame: Frame) -> None:
-    """Add its sloping sides, and the stretches that are too faint to be found by themselves."""
+    """Extend a crack by its sloping sides, and by stretches too faint to be found alone."""
     own = labels == label
-    least = _FAINTEST_STRETCH * blurred[own].mean()
-    is_dark = (blurred > least) & (depths > _OWN_SHARE * depths[own].mean()) & (labels == 0)
+    threshold = _MIN_EXTENSION_DEPTH * blurred[own].mean()
+    is_dark = (blurred > threshold) & (depths > _OWN_SHARE * depths[own].mean()) & (labels == 0)
     pieces, _ = ndimage.label(is_dark | own, np.ones((3, 3, 3)))
     grown = np.isin(pieces, np.unique(pieces[own]))
-    is_thin = ndimage.distance_transform_edt(grown, frame.steps).max() <= _THICKEST_STRETCH
-    if is_thin and grown.sum() <= _MOST_GROWTH * own.sum():
+    is_thin = ndimage.distance_transform_edt(grown, frame.steps).max() <= _MAX_EXTENDED_HALF_WIDTH
+    if is_thin and grown.sum() <= _MAX_GROWTH * own.sum():
         labels[grown] = label

@@ -1,4 +1,8 @@
-"""From the heights above the ground to objects: outlining, splitting and sifting."""
+"""Finding the objects of one frame: outlining them, splitting them and dropping debris.
+
+A height is a pixel's blurred brightness minus the background. An object's score is its peak height
+in standard deviations of the background, divided by the significance.
+"""
 
 import numpy as np
 
@@ -17,76 +21,95 @@ from napari_segscope.segment.objects.flaws import flaws_among
 from napari_segscope.segment.objects.frames import Frame
 from napari_segscope.segment.objects.scale_space import FINE_WIDTH
 
+# An object with this score is clear, and is kept whatever else the frame holds.
 CLEAR_SCORE = 2.0
-"""In significances. A thing that scores less must have `_RIVAL` of its frame's best score."""
-_RIVAL = 0.8
-_OUTLINE = 0.45
-"""An object ends midway between this share of the nearest peak and the blurred heights."""
+# An object that is not clear needs this fraction of the best score in its frame.
+_MIN_RELATIVE_SCORE = 0.8
+# An object ends at the mean of two heights: this fraction of the nearest peak, and the heights
+# after a wider blur.
+_OUTLINE_FRACTION = 0.45
+# That wider blur has a sigma of this fraction of the object size.
 _PEAK_BLUR = 0.12
+# The nearest peak is searched for in a box whose side is this fraction of the object size.
 _PEAK_WINDOW = 0.5
-"""Shares of the size: that blur, and how near the nearest peak is."""
-_LOUDEST_VOTE = 2.0
-"""In standard deviations of the noise."""
+# In the test against impulse noise, each pixel's height is capped at this many standard deviations
+# of the noise.
+_HEIGHT_CAP = 2.0
 
 
 def find_in_frame(frame: Frame, search: SearchSettings, *, split: bool) -> tuple[Array, float]:
-    """A frame's objects, numbered from 1 in the order they are met, and the best score of any."""
+    """Return a frame's objects, numbered from 1 in raster order, and the best object's score."""
     heights = gaussian_blur(remove_pepper(frame.pixels()), frame.steps, search.blur)
-    ground = BackgroundEstimate.of(frame, search, heights)
-    heights -= ground.surface()
-    hills = WatershedBasins.of(_landscape(frame, search, ground, heights))
+    background = BackgroundEstimate.of(frame, search, heights)
+    heights -= background.surface()
+    hills = WatershedBasins.of(_landscape(frame, search, background, heights))
     if not len(hills.tops):
         return hills.labels, 0.0
 
     runs = LabelRuns.of(hills.labels)
-    cap = _LOUDEST_VOTE * search.noise
-    totals, votes, peaks = _levels(runs, heights, cap)
+    cap = _HEIGHT_CAP * search.noise
+    totals, capped_totals, peaks = _height_statistics(runs, heights, cap)
     del heights
     if search.is_fine:
-        level = ground.surface()
-        totals, votes, _ = _levels(runs, np.subtract(frame.pixels(), level, out=level), cap)
+        level = background.surface()
+        totals, capped_totals, _ = _height_statistics(
+            runs, np.subtract(frame.pixels(), level, out=level), cap
+        )
         del level
     candidates = Candidates.of(frame, hills, runs, split=split, is_fine=search.is_fine)
     areas = candidates.areas
-    totals, votes = candidates.tree.sums(np.array([totals, votes]))
+    totals, capped_totals = candidates.tree.sums(np.array([totals, capped_totals]))
 
-    # The blur makes a blob of a few impulses; an object has many pixels that speak for it.
-    counts = np.maximum(votes, totals / 4) > search.significance * search.noise * np.sqrt(areas)
-    counts &= candidates.is_allowed & (areas >= frame.ball(search.smallest))
-    # A peak of texture is less likely to be wide as well, so the score counts for more if it is.
+    # The blur turns a few impulses into a blob, but only a real object has many raised pixels.
+    is_significant = np.maximum(
+        capped_totals, totals / 4
+    ) > search.significance * search.noise * np.sqrt(areas)
+    is_significant &= candidates.is_allowed & (areas >= frame.ball(search.smallest))
+    # A peak of texture is seldom wide, so a large candidate's score is raised.
     peaks = candidates.tree.maxima(peaks[None])[0]
-    spreads = np.maximum(ground.spread_at(candidates.centres), search.mottling(candidates.widths))
-    scores = counts * peaks / spreads
+    spreads = np.maximum(
+        background.spread_at(candidates.centres), search.texture_at(candidates.widths)
+    )
+    scores = is_significant * peaks / spreads
     scores *= np.minimum(areas / frame.ball(search.size), 4) ** 0.2 / search.significance
-    # Texture has a few peaks that score too. But among many clear objects, so may their like.
-    leeway = CLEAR_SCORE * candidates.likeness * candidates.trust(scores >= CLEAR_SCORE)
+    # A few peaks of texture reach a score of 1 too, so more is usually needed. The limit is lowered
+    # for a well-shaped candidate in a frame that has many clear objects.
+    leeway = (
+        CLEAR_SCORE * candidates.shape_probability * candidates.reliability(scores >= CLEAR_SCORE)
+    )
     if search.is_lit_surface:
-        counts &= scores >= 1
+        is_significant &= scores >= 1
     else:
-        counts &= scores >= np.maximum(min(_RIVAL * scores.max(), CLEAR_SCORE) - leeway, 1)
-    labels = hills.painted(candidates.chosen(totals / areas, counts))
+        needed = min(_MIN_RELATIVE_SCORE * scores.max(), CLEAR_SCORE) - leeway
+        is_significant &= scores >= np.maximum(needed, 1)
+    labels = hills.painted(candidates.chosen(totals / areas, is_significant))
     if search.is_lit_surface and labels.any():
-        labels = flaws_among(labels, frame, ground.surface(), search.significance)
+        labels = flaws_among(labels, frame, background.surface(), search.significance)
     return labels, float(scores.max())
 
 
 def _landscape(
-    frame: Frame, search: SearchSettings, ground: BackgroundEstimate, heights: Array
+    frame: Frame, search: SearchSettings, background: BackgroundEstimate, heights: Array
 ) -> Array:
-    """The depth within the outlines, lowered where the image dims between two objects."""
-    grid = ground.grid
+    """Return the image that the watershed divides.
+
+    It is the distance to the objects' outlines, lowered where the image dims between two objects.
+    """
+    grid = background.grid
     steps = frame.steps
-    soft = gaussian_blur(grid.downsample(heights), grid.steps, _PEAK_BLUR * search.detail).clip(
+    smooth = gaussian_blur(grid.downsample(heights), grid.steps, _PEAK_BLUR * search.detail).clip(
         1e-6
     )
-    peaks = box_maximum(soft.copy(), grid.steps, max(_PEAK_WINDOW * search.size, FINE_WIDTH))
-    # The peak makes dim and bright objects alike in shape, and the blur opens faint seams.
-    outline = (_OUTLINE * peaks + soft) / 2
-    weights = (1 + 2 * soft / peaks) / 3
-    del soft, peaks
-    marked = grid.upsample(np.maximum(outline, search.significance / 2 * ground.spread)) < heights
+    peaks = box_maximum(smooth.copy(), grid.steps, max(_PEAK_WINDOW * search.size, FINE_WIDTH))
+    # Using the peak gives dim and bright objects the same shape, and the blur opens faint gaps.
+    outline = (_OUTLINE_FRACTION * peaks + smooth) / 2
+    weights = (1 + 2 * smooth / peaks) / 3
+    del smooth, peaks
+    marked = (
+        grid.upsample(np.maximum(outline, search.significance / 2 * background.spread)) < heights
+    )
     if search.is_fine:
-        outline += ground.level - search.noise
+        outline += background.level - search.noise
         marked &= grid.upsample(outline, sloping=True) < frame.pixels()
     del outline
     marked = _without_holes(marked & frame.block.inside, frame.ball(search.size / 2))
@@ -97,7 +120,7 @@ def _landscape(
 
 
 def _without_holes(marked: Array, area: float) -> Array:
-    """Fill the gaps of fewer pixels than `area`, but for the largest, which is the ground."""
+    """Fill the holes of fewer pixels than `area`, except the largest, which is the background."""
     runs = Runs.encode_in_place((~marked).astype(np.uint32))
     gaps, _ = runs.pieces()
     areas = np.bincount(gaps, np.diff(runs.starts))
@@ -106,8 +129,8 @@ def _without_holes(marked: Array, area: float) -> Array:
     return runs.paint(is_filled[gaps].astype(np.int32)).astype(bool)
 
 
-def _levels(runs: LabelRuns, heights: Array, cap: float) -> Array:
-    """(3, labels): the sum of the heights, their sum when capped, and the greatest."""
+def _height_statistics(runs: LabelRuns, heights: Array, cap: float) -> Array:
+    """Return (3, labels): each label's sum of heights, sum of capped heights and highest height."""
     levels = np.empty((3, len(runs.ids)))
     _add_up(heights.ravel(), runs.starts, runs.lengths, runs.bounds, cap, levels)
     return levels
@@ -118,7 +141,9 @@ def _add_up(
     heights: Array, starts: Array, lengths: Array, bounds: Array, cap: float, out: Array
 ) -> None:
     for label in range(len(bounds) - 1):
-        total = capped = peak = 0.0
+        total = 0.0
+        capped = 0.0
+        peak = 0.0
         for run in range(bounds[label], bounds[label + 1]):
             for i in range(starts[run], starts[run] + lengths[run]):
                 height = heights[np.uint64(i)]

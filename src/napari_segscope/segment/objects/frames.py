@@ -1,4 +1,4 @@
-"""What the search for objects sees of a picture: one value a pixel."""
+"""Frames: the 2D or 3D parts of an image, with one value a pixel, in which objects are found."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -21,6 +21,9 @@ from napari_segscope.ndimage.morphology import fill_unknown
 from napari_segscope.ndimage.separable import Steps
 from napari_segscope.segment.objects.sample import sample_of
 
+# A ball fills this fraction of its bounding box in 0, 1, 2 and 3 dimensions.
+_BALL_IN_BOX = 1, 1, math.pi / 4, math.pi / 6
+
 FrameAxis = Annotated[
     int | None,
     Doc(
@@ -32,7 +35,10 @@ FrameAxis = Annotated[
 
 @dataclass(frozen=True, eq=False)
 class Frame:
-    """A block of a picture, whose objects are high. Its lengths are in finest pixels."""
+    """One block of an image, with its sign chosen so that the objects are bright.
+
+    Lengths are in finest pixels, which means in units of the smallest spacing.
+    """
 
     prepared: PreparedImage
     block: Block
@@ -40,44 +46,45 @@ class Frame:
 
     @cached_property
     def steps(self) -> Steps:
-        """The size of a pixel along z, y and x."""
+        """Return the size of a pixel along z, y and x."""
         return tuple(step / min(self.block.spacing) for step in self.block.spacing)
 
     @property
     def n_axes(self) -> int:
-        """How many are longer than a pixel; one at least."""
+        """Return the number of axes that are longer than one pixel, but at least 1."""
         return max(sum(length > 1 for length in self.block.inside.shape), 1)
 
     @cached_property
     def extent(self) -> float:
-        """The longest side."""
+        """Return the length of the longest side."""
         return float(np.multiply(self.block.inside.shape, self.steps).max())
 
     def part_of(self, folded: Array) -> Array:
-        """A view of its pixels in a (frames, Z, Y, X) array on the picture's grid."""
+        """Return a view of this frame's pixels in a (frames, Z, Y, X) array on the image's grid."""
         return cut(folded, self.block.frame, *self.block.box)
 
     def coarse(self, step: float) -> CoarseGrid:
-        """Its pixels about `step` apart."""
+        """Return a grid of this frame's pixels that are about `step` apart."""
         return CoarseGrid.of(self.block.inside.shape, self.steps, step)
 
     def ball(self, width: float) -> float:
-        """About how many pixels a round object of that width covers."""
+        """Return about how many pixels a round object of that width covers."""
         sides = zip(self.steps, self.block.inside.shape, strict=True)
-        across = [n for step, length in sides if (n := min(width / step, length)) > 1]
-        return math.prod(across) * (1, 1, math.pi / 4, math.pi / 6)[len(across)]
+        diameters = [min(width / step, length) for step, length in sides]
+        diameters = [diameter for diameter in diameters if diameter > 1]
+        return math.prod(diameters) * _BALL_IN_BOX[len(diameters)]
 
     @cached_property
     def sample(self) -> Array:
-        """Flat indices of inside pixels, enough for statistics."""
+        """Return the flat indices of enough pixels inside the mask for statistics."""
         return sample_of(self.block.inside)
 
     def values(self) -> Array:
-        """A new image of the brightness. Outside the mask it repeats the inside."""
+        """Return a new image of the brightness. Outside the mask, it repeats values from inside."""
         return fill_unknown(self._signal * np.float32(self.sign), self.block.inside)
 
     def pixels(self) -> Array:
-        """The same, only to be read, which often spares the copy."""
+        """Return the same as `values`, often without a copy. The result must not be changed."""
         return self._signal if self.sign > 0 and self.block.inside.all() else self.values()
 
     @cached_property
@@ -86,7 +93,7 @@ class Frame:
 
 
 def frames_of(prepared: PreparedImage, sign: int = 1) -> list[Frame]:
-    """A frame for each block that has any pixel inside."""
+    """Return a frame for each block that has any pixel inside."""
     return [Frame(prepared, block, sign) for block in prepared.blocks if block.inside.any()]
 
 
@@ -98,33 +105,36 @@ def prepare_image(
     stack_axis: int | None,
     bytes_per_pixel: int,
 ) -> PreparedImage:
-    """The picture, once it is clear that there is room to work on it."""
+    """Return the image prepared for finding objects, after checking that there is memory."""
     layout = spacing, channel_axis, stack_axis
     prepared = PreparedImage(image, mask, *layout, spare=crack_like, unscanned="for objects")
     require_memory(bytes_per_pixel * prepared.blocks[0].inside.size)
     if mask is not None or prepared.count == len(prepared.blocks) * prepared.blocks[0].inside.size:
         return prepared
-    # A margin of NaN is cropped as a mask's is, so that it has no say in the sizes.
+    # A margin of NaN is cropped like a mask's margin, so that it does not affect the sizes.
     inside = prepared.restore([block.inside for block in prepared.blocks])
     is_cropped = bounding_box(prepared.grid.fold(inside)) == prepared.box
     return prepared if is_cropped else PreparedImage(image, inside, *layout, spare=crack_like)
 
 
 def each_frame(frames: list[Frame], stage: str) -> Iterator[Frame]:
-    """The frames, with progress reported."""
+    """Yield the frames, and report the progress."""
     for index, frame in enumerate(frames):
         progress.report(stage, index / len(frames))
         yield frame
 
 
 def join_frames(frames: list[Frame], labels: Iterable[Array]) -> Array:
-    """Each frame's labels, with the numbers running on, on the user's axes."""
+    """Join the frames' labels on the user's axes, with ids that continue from frame to frame."""
     prepared = frames[0].prepared
     parts = {}
     count = 0
     for frame, part in zip(frames, labels, strict=True):
-        parts[frame.block] = np.add(part, count, out=part, where=part > 0) if count else part
+        if count:
+            np.add(part, count, out=part, where=part > 0)
+        parts[frame.block] = part
         count = max(count, int(part.max()))
-    return prepared.restore(
-        [parts[b] if b in parts else np.zeros(b.inside.shape, np.int32) for b in prepared.blocks]
-    )
+    for block in prepared.blocks:
+        if block not in parts:
+            parts[block] = np.zeros(block.inside.shape, np.int32)
+    return prepared.restore([parts[block] for block in prepared.blocks])

@@ -1,4 +1,4 @@
-"""Objects on an unevenly lit ground."""
+"""The method `objects`, which finds objects on an unevenly lit background."""
 
 from typing import Annotated, Any, Literal
 
@@ -47,12 +47,12 @@ from napari_segscope.segment.tiling.slide import as_slide
 
 _BYTES_PER_PIXEL = 20
 _SIGNS = {"auto": None, "bright": 1, "dark": -1}
+# A structure narrower than this many pixels is never taken for lighting.
 _NARROWEST_LIGHTING = 25.0
-"""In pixels."""
-_MOST_FLAWED = 0.04
-"""A share of the pixels."""
-_SPECK = 2.75
-"""In pixels. Impulses that fall side by side seldom make anything wider."""
+# Flaws on a surface cover at most this fraction of the pixels.
+_MAX_FLAW_FRACTION = 0.04
+# By default, an object is at least this many pixels wide. Clumps of impulse noise are seldom wider.
+_MIN_OBJECT_WIDTH = 2.75
 
 
 @declared
@@ -76,7 +76,7 @@ def objects(
 ) -> Objects | SlideObjects:
     """Find and number particles, spots or defects, sparse or crowded, under uneven light.
 
-    It measures the objects' size, takes the lighting out, outlines what stands clear of the ground,
+    It measures the objects' size, takes the lighting out, outlines what stands out from the rest,
     parts it into the likeliest objects and drops debris. It sees the luminance of colours, and the
     first of channels. A stained section goes to the network of `nuclei` instead. With a
     `model` that network finds whatever it was trained on, and needs no polarity, significance or
@@ -85,13 +85,13 @@ def objects(
     Parameters
     ----------
     polarity
-        Whether the objects are brighter or darker than their ground, in the picture as it is.
+        Whether the objects are brighter or darker than their background, in the image as it is.
     size
         The width of a typical object, in the units of the spacing. By default it is estimated.
     split
         Part touching objects, where the parts are more like the other objects than the whole is.
     significance
-        How many standard deviations of the bare ground an object must stand out by. Lower finds
+        How many standard deviations of the background an object must stand out by. Lower finds
         fainter objects. Up to twice this, only those count that rival the clearest one or are
         shaped like many clear ones.
     smallest
@@ -100,9 +100,9 @@ def objects(
         Anything wider than this is lighting. By default three times the size, or enough for the
         widest thing with a sharp edge.
     stain
-        In a colour picture of a section, "haematoxylin" gives all the nuclei and "dab" the brown
-        ones; "none" goes by its brightness. With "auto" it is haematoxylin where the picture has
-        that colour and nuclei, unless the polarity is "bright". In a grey picture, any stain is
+        In a colour image of a section, "haematoxylin" gives all the nuclei and "dab" the brown
+        ones; "none" goes by its brightness. With "auto" it is haematoxylin where the image has
+        that colour and nuclei, unless the polarity is "bright". In a grey image, any stain is
         just dark.
 
     Examples
@@ -145,48 +145,48 @@ def objects(
     progress.report("Measuring the objects' size")
     frames = frames_of(prepared)
     spectrum = Spectrum.of(frames)
-    asked = _SIGNS[polarity]
-    measured = None if size else spectrum.size(asked)
-    sign = asked or spectrum.sign(size / pixel if size else measured or FINE_WIDTH)
+    given_sign = _SIGNS[polarity]
+    measured = None if size else spectrum.size(given_sign)
+    width = size / pixel if size else measured or FINE_WIDTH
+    sign = given_sign or spectrum.sign(width)
     if sign < 0:
         frames = frames_of(prepared, sign=sign)
-    width = min(size / pixel if size else measured or FINE_WIDTH, frames[0].extent)
+    width = min(width, frames[0].extent)
     lighting = max(3 * width, _NARROWEST_LIGHTING)
     if not (size or largest) and (measured or any(b.is_two_valued for b in spectrum.bands)):
         lighting = max(lighting_width(frame, width, lighting) for frame in frames)
     noise = Neighbourhoods.of(prepared).noise
 
     def attempt(width: float, lighting: float) -> tuple[float, SearchSettings, Array]:
+        """Search every frame, and return the best score, the settings and the labels."""
         is_crowded = spectrum.is_crowded(width)
         is_surface = (width, lighting) == (FINE_WIDTH, _NARROWEST_LIGHTING) and not (
             size or is_crowded
         )
         search = SearchSettings(
             size=width,
-            smallest=smallest / pixel if smallest else max(width / 4, _SPECK),
+            smallest=smallest / pixel if smallest else max(width / 4, _MIN_OBJECT_WIDTH),
             largest=largest / pixel if largest else lighting,
             significance=significance,
             is_crowded=is_crowded,
             is_lit_surface=is_surface and sign < 0,
             noise=noise,
-            mottling=spectrum.mottling if is_surface else np.zeros_like,
+            texture_at=spectrum.texture_at if is_surface else np.zeros_like,
         )
-        found = [
-            find_in_frame(frame, search, split=split)
-            for frame in each_frame(frames, "Finding objects")
-        ]
-        return (
-            max(score for _, score in found),
-            search,
-            join_frames(frames, (part for part, _ in found)),
-        )
+        parts = []
+        scores = []
+        for frame in each_frame(frames, "Finding objects"):
+            part, score = find_in_frame(frame, search, split=split)
+            parts.append(part)
+            scores.append(score)
+        return max(scores), search, join_frames(frames, parts)
 
     score, search, labels = attempt(width, lighting)
     if score < CLEAR_SCORE and lighting > _NARROWEST_LIGHTING and not size:
-        # Nothing of that width is beyond doubt, so it may be lighting, with a few flaws on it.
+        # No object of that width is clear, so the structure may be lighting with a few flaws on it.
         fine_score, fine_search, flaws = attempt(FINE_WIDTH, _NARROWEST_LIGHTING)
         is_better = fine_score >= CLEAR_SCORE or not labels.any()
-        if is_better and np.count_nonzero(flaws) < _MOST_FLAWED * prepared.count:
+        if is_better and np.count_nonzero(flaws) < _MAX_FLAW_FRACTION * prepared.count:
             search = fine_search
             labels = flaws
     widths = {
@@ -208,7 +208,9 @@ def objects(
 
 
 def _advice(spectrum: Spectrum, sign: int) -> str:
-    if (size := spectrum.size(-sign)) and spectrum.sign(size) != sign:
+    """Return advice for an image that has structure, but in which no object was found."""
+    size = spectrum.size(-sign)
+    if size and spectrum.sign(size) != sign:
         other = "dark" if sign > 0 else "bright"
         return f"The image seems to hold {other} ones; try that polarity."
     return "The image is not just noise; try a lower significance, or give the objects' size."

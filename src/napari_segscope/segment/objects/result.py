@@ -19,7 +19,7 @@ from napari_segscope.ndimage.region_sums import region_sums
 from napari_segscope.ndimage.region_table import moments_table, original_moments
 from napari_segscope.segment.objects.frames import frames_of
 
-# An object's blur ends this many pixels from it.
+# The blur around an object ends this many pixels from the object.
 _HALO = 2
 BACKGROUND_REACH = 12
 """The background is measured up to this many pixels from an object."""
@@ -38,21 +38,21 @@ class Objects(Result):
 
     @property
     def labels(self) -> Array:
-        """The objects, each with its number, in the image's spatial shape."""
+        """Return the objects, each with its number, in the image's spatial shape."""
         return self._labels
 
     @property
     def outcome(self) -> str:
-        """How many objects there are."""
+        """Return a sentence that says how many objects there are."""
         count = len(LabelRuns.of(self.prepared.grid.fold(self.labels)).ids)
         return count_sentence(count, self._nouns)
 
     def table_of(self, labels: ArrayLike) -> pd.DataFrame:
-        """A row an object: size, position, mean, contrast and length.
+        """Return a row for each object, with its size, position, mean, contrast and length.
 
         The position is the centroid, in pixel indices along the image's axes. The contrast is the
-        object's mean brightness less that of the ground around it. The length is its extent along
-        its long axis, in the units of the spacing.
+        object's mean brightness minus that of the background around it. The length is the object's
+        extent along its long axis, in the units of the spacing.
         """
         prepared = self.prepared.covering(labels)
         labels = np.asarray(labels)
@@ -64,12 +64,11 @@ class Objects(Result):
         for block in prepared.blocks:
             own = np.ascontiguousarray(cut(rows, block.frame, *block.box))
             moments += original_moments(prepared, block, own, len(ids))[1:]
-        grounds = _grounds(
-            prepared, rows, len(ids) - 1, np.logical_or(rows, grid.fold(self.labels))
-        )
+        covered = np.logical_or(rows, grid.fold(self.labels))
+        backgrounds = _local_backgrounds(prepared, rows, len(ids) - 1, covered)
         table = moments_table(prepared, moments)
         means = moments[:, 1 : 1 + prepared.n_channels].T / moments[:, 0].clip(1)
-        table["contrast"] = (brightness(means, prepared.colour) - grounds) * prepared.span[0]
+        table["contrast"] = (brightness(means, prepared.colour) - backgrounds) * prepared.span[0]
 
         in_space = [a for a in (1, 2) if grid.axes[a] is not None] + [3]
         table["length"] = runs.long_extents(np.diag([0, *grid.spacing])[in_space])
@@ -87,18 +86,24 @@ class Nuclei(Objects):
 
 
 def count_sentence(count: int, nouns: tuple[str, str]) -> str:
-    """How many were found, with the singular or the plural of their noun."""
-    return f"Found {count or 'no'} {nouns[count != 1]}."
+    """Return a sentence that says how many were found. `nouns` are the singular and the plural."""
+    singular, plural = nouns
+    return f"Found {count or 'no'} {singular if count == 1 else plural}."
 
 
-def _grounds(prepared: PreparedImage, labels: Array, count: int, covered: Array) -> Array:
-    """The mean brightness near each object where nothing is or was `covered`; else NaN."""
+def _local_backgrounds(prepared: PreparedImage, labels: Array, count: int, covered: Array) -> Array:
+    """Return the mean brightness of the pixels near each object that are not `covered`.
+
+    The mean is NaN for an object that has no such pixel nearby.
+    """
     sums = np.zeros((2, count + 1))
     for frame in frames_of(prepared):
         own = np.ascontiguousarray(frame.part_of(labels))
         near = frame.part_of(covered).astype(np.float32, order="C")
-        bare = box_maximum(near, frame.steps, 2 * _HALO) < frame.block.inside
+        is_background = box_maximum(near, frame.steps, 2 * _HALO) < frame.block.inside
         for total, values in zip(sums, [frame.block.grey, np.ones(1, np.float32)], strict=True):
-            box_mean(np.multiply(bare, values, out=near), frame.steps, 2 * BACKGROUND_REACH)
+            box_mean(
+                np.multiply(is_background, values, out=near), frame.steps, 2 * BACKGROUND_REACH
+            )
             total += region_sums(own, count, near[None])[:, 1]
     return np.asarray(sums[0] / np.where(sums[1] > 1e-3, sums[1], np.nan))[1:]

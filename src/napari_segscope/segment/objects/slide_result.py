@@ -1,4 +1,4 @@
-"""The objects of a whole slide."""
+"""The result of finding objects in a whole slide."""
 
 from functools import cached_property, partial
 from typing import Any
@@ -22,7 +22,7 @@ from napari_segscope.segment.tiling.stitching import StitchedLabels
 
 
 class SlideObjects(Result):
-    """As `Objects`. If the image is lazy, so are the labels, which are kept packed in memory."""
+    """Like `Objects`, for a slide. The labels are kept compressed, and are lazy if the image is."""
 
     kind = Kind.OBJECTS
 
@@ -42,24 +42,24 @@ class SlideObjects(Result):
 
     @cached_property
     def labels(self) -> Array:
-        """The objects, numbered tile by tile."""
+        """Return the objects, numbered tile by tile."""
         if self._slide.is_lazy:
             return self._found.array()
         return self._found.read(whole_box(self._found.shape))
 
     @property
     def levels(self) -> tuple[Array, ...]:
-        """Coarser copies of lazy labels, for a viewer."""
+        """Return coarser copies of lazy labels, for a viewer."""
         steps = lazy.pyramid_steps(self._found.shape) if self._slide.is_lazy else []
         return tuple(map(self._found.array, steps))
 
     @property
     def outcome(self) -> str:
-        """How many objects there are."""
+        """Return a sentence that says how many objects there are."""
         return count_sentence(self._found.count, self._nouns)
 
     def table_of(self, labels: ArrayLike) -> pd.DataFrame:
-        """A row an object, as for a small image."""
+        """Return a row for each object, as `Objects.table_of` does."""
         require_shape("labels", np.shape(labels), self._slide.shape)
         table_in = partial(_table_in, self._slide, self._channel)
         return joined_by_label(tables_by_groups(labels, table_in, 2 * BACKGROUND_REACH))

@@ -1,4 +1,4 @@
-"""Telling a stained section by its colours, and which of its nuclei are brown."""
+"""Recognising a stained section by its colours, and finding which of its nuclei are brown."""
 
 import numpy as np
 from skimage.color import hed_from_rgb
@@ -14,17 +14,18 @@ _STRAY_LIGHT = 0.03
 _SAMPLE_SIZE = 2**13
 # Stain is looked for among the darkest pixels: few for scattered cells, and many for tissue.
 _DARKEST_SHARES = 0.02, 0.6
-# A section has at least this share of blue or purple among those, and at most this share of green.
-_LEAST_BLUE = 0.03
-_MOST_GREEN = 0.15
+# In a section, at least this fraction of those darkest pixels is blue or purple.
+_MIN_BLUE = 0.03
+# In a section, at most this fraction of those darkest pixels is green.
+_MAX_GREEN = 0.15
 # A nucleus is brown if its mean optical density of DAB, to base 10, is above this.
 _POSITIVE_DAB = 0.25
-# It must also absorb blue by this share of any other colour.
-_LEAST_BROWN = 0.7
+# A brown nucleus also absorbs at least this fraction as much blue as any other colour.
+_MIN_BROWN = 0.7
 
 
 def may_be_section(prepared: PreparedImage) -> bool:
-    """Whether the image is pale, and has the blue of haematoxylin and hardly any green."""
+    """Return whether the image is pale, and has the blue of haematoxylin and hardly any green."""
     if not prepared.colour:
         return False
     densities = _sample_of_densities(prepared)
@@ -38,13 +39,13 @@ def may_be_section(prepared: PreparedImage) -> bool:
         red, green, blue = densities[:, darkness >= quantiles(darkness, 1 - share)]
         is_blue = (blue < 0.88 * red) & (blue < 0.92 * green)
         is_green = green < 0.8 * np.minimum(red, blue)
-        if is_blue.mean() >= _LEAST_BLUE and is_green.mean() <= _MOST_GREEN:
+        if is_blue.mean() >= _MIN_BLUE and is_green.mean() <= _MAX_GREEN:
             return True
     return False
 
 
 def is_brown(prepared: PreparedImage, labels: Array) -> Array:
-    """For each id from 0 to the highest, whether DAB has stained that object.
+    """Return, for each id from 0 to the highest, whether DAB has stained that object.
 
     The amount of DAB is that of Ruifrok and Johnston's colour deconvolution.
     """
@@ -56,24 +57,24 @@ def is_brown(prepared: PreparedImage, labels: Array) -> Array:
     densities = sums[:, 1:] / sums[:, :1].clip(1)
     red, green, blue = densities.T
     # The deconvolution also finds DAB in a dark purple, which absorbs less blue than green.
-    is_brownish = blue > _LEAST_BROWN * np.maximum(red, green)
+    is_brownish = blue > _MIN_BROWN * np.maximum(red, green)
     return np.asarray(is_brownish & (densities @ hed_from_rgb[:, 2] > _POSITIVE_DAB))
 
 
 def _densities(prepared: PreparedImage, colours: Array) -> Array:
-    """The optical densities of scaled colours, to base 10, with the brightest at about 0."""
+    """Return the optical densities of scaled colours, to base 10, with the brightest at about 0."""
     black = max(float(prepared.low[0] / prepared.span[0]), 0.0)
     light = (colours + np.float32(black)) / np.float32(1 + black)
     return np.asarray(-np.log10((light + _STRAY_LIGHT) / (1 + _STRAY_LIGHT)))
 
 
 def _background(densities: Array) -> Array:
-    """(3, 1): the densities of the bare slide, whose light is seldom quite white."""
+    """Return the (3, 1) densities of the bare glass, whose light is seldom quite white."""
     return np.array([[quantiles(colour, 0.05)] for colour in densities])
 
 
 def _sample_of_densities(prepared: PreparedImage) -> Array:
-    """(3, N): those of some pixels inside the mask."""
+    """Return the (3, N) optical densities of a sample of the pixels inside the mask."""
     drawn = np.hstack(
         [b.values.reshape(3, -1).take(sample_of(b.inside), 1) for b in prepared.blocks]
     )

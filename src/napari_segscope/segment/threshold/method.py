@@ -30,7 +30,7 @@ from napari_segscope.segment.threshold.rules import find_cuts
 
 
 class ThresholdModel(BlockModel):
-    """Compares the pixels as they were given, so that no scaling moves one across a threshold."""
+    """Compares the original pixel values, so that scaling moves no pixel across a threshold."""
 
     def __init__(self, prepared: PreparedImage, points: Points, thresholds: list[float]) -> None:
         self.prepared: PreparedImage | None = prepared
@@ -42,6 +42,7 @@ class ThresholdModel(BlockModel):
                 "No threshold lies between the brightnesses of two painted classes; "
                 "move the thresholds, erase one class, or use a method that sees colour."
             )
+        # Painted classes come first, so the class indices are a reordering of the ranges.
         ranges = np.r_[painted, np.setdiff1d(np.arange(len(scaled) + 1), painted)]
         self._is_painted = bool(len(painted))
         self._class_of_range = np.argsort(ranges).astype(np.uint8)
@@ -51,17 +52,17 @@ class ThresholdModel(BlockModel):
         self.sizes = sizes[ranges]
 
     def detached(self) -> Self:
-        """The thresholds alone."""
+        """Return the model with only its thresholds, and no image."""
         return self.adapted_to(None)
 
     def adapted_to(self, prepared: PreparedImage | None) -> Self:
-        """The same thresholds, for that picture's pixels."""
+        """Return the same thresholds, applied to the pixels of another image."""
         other = copy(self)
         other.prepared = prepared
         return other
 
     def classify(self, block: Block) -> Array:
-        """The class of the range that each pixel's brightness lies in."""
+        """Return the class of the range that each pixel's brightness lies in."""
         assert self.prepared is not None
         pixels = self.prepared.original(block)
         classes = np.empty(block.inside.shape, np.uint8)
@@ -69,7 +70,8 @@ class ThresholdModel(BlockModel):
         def compare(start: int, stop: int) -> None:
             grey = _exact_brightness(pixels[:, :, start:stop], block.colour)
             passed = np.zeros_like(grey, np.uint8)
-            with np.errstate(over="ignore"):  # a threshold beyond the dtype's range
+            # A threshold may lie beyond the range of the pixels' dtype.
+            with np.errstate(over="ignore"):
                 for each in self.thresholds:
                     passed += (grey > each).view(np.uint8)
             classes[:, start:stop] = self._class_of_range[passed] if self._is_painted else passed
@@ -83,7 +85,8 @@ def _exact_brightness(pixels: Array, colour: bool) -> Array:
     if not colour:
         return np.asarray(pixels[0], np.float32 if pixels.dtype == np.float16 else None)
     red, green, blue = pixels.astype(np.promote_types(pixels.dtype, np.float32))
-    with np.errstate(invalid="ignore"):  # in this form a neutral pixel keeps its very value
+    # In this form of the luminance, a grey pixel keeps exactly its value.
+    with np.errstate(invalid="ignore"):
         return np.asarray(green + LUMINANCE[0] * (red - green) + LUMINANCE[2] * (blue - green))
 
 
@@ -92,7 +95,7 @@ class Thresholded(Segmentation):
 
     @property
     def outcome(self) -> str:
-        """The thresholds, for a status line."""
+        """Return a sentence that lists the thresholds."""
         found = self.report["thresholds"]
         listed = ", ".join(f"{each:.6g}" for each in found)
         return f"{'Threshold' if len(found) == 1 else 'Thresholds'} at {listed}."
@@ -127,7 +130,7 @@ def threshold(
     ----------
     rule
         Otsu suits classes of like size, Li a dim foreground, and Yen and triangle a few objects on
-        a wide ground.
+        a wide background.
     thresholds
         Thresholds by hand, in the image's units. They replace the rule and the number of classes.
 
@@ -159,7 +162,7 @@ def threshold(
     else:
         points = Points.of(prepared, n_classes, grey=True)
         scaled = _by_rule(rule, points, n_classes)
-        # Rounded to float32's digits of the range, so that 4.5 does not read 4.4999999.
+        # The thresholds are rounded to float32's precision, so that 4.5 is not shown as 4.4999999.
         digits = (8 if points.levels is None else 6) - int(np.floor(np.log10(prepared.span[0])))
         found = [round(float(each), digits) for each in scaled * prepared.span[0] + prepared.low[0]]
     report = {
@@ -172,6 +175,7 @@ def threshold(
 
 
 def _by_rule(rule: str, points: Points, n_classes: int) -> Array:
+    """Return the thresholds that a rule finds, on the prepared image's scale."""
     values = points.values[0]
     cuts = np.array(find_cuts(rule, values, points.weights, n_classes))
     found = (values[cuts - 1] + values[cuts]) / 2

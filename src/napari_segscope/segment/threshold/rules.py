@@ -16,7 +16,7 @@ BINS = 256
 
 
 def find_cuts(rule: str, values: Array, counts: Array, n_classes: int) -> list[int]:
-    """The `n_classes - 1` rising cuts of a histogram with rising values and no empty level."""
+    """Return the `n_classes - 1` rising cuts of a sorted histogram that has no empty level."""
     if rule == "otsu" and n_classes > 2:
         return _multi_otsu(values, counts, n_classes)
 
@@ -39,18 +39,21 @@ def _otsu(values: Array, counts: Array) -> Array:
 
 def _yen(values: Array, counts: Array) -> Array:
     bins = _bins(values)
-    with np.errstate(divide="ignore"):  # a share below float32's precision scores minus infinity
+    # A fraction below float32's precision scores minus infinity.
+    with np.errstate(divide="ignore"):
         return np.asarray(bins <= filters.threshold_yen(hist=np.bincount(bins, counts)))
 
 
 def _li(values: Array, counts: Array) -> Array:
     levels = np.round(values / values[-1] * (LEVELS - 1)).astype(np.uint16)
-    return np.asarray(levels <= filters.threshold_li(_stand_in(levels, counts)))
+    return np.asarray(levels <= filters.threshold_li(_pixels_with_histogram(levels, counts)))
 
 
 def _triangle(values: Array, counts: Array) -> Array:
     bins = _bins(values)
-    image = _stand_in(np.arange(bins[-1] + 1, dtype=np.uint8), np.bincount(bins, counts))
+    image = _pixels_with_histogram(
+        np.arange(bins[-1] + 1, dtype=np.uint8), np.bincount(bins, counts)
+    )
     return np.asarray(bins <= filters.threshold_triangle(image))
 
 
@@ -60,11 +63,15 @@ _RULES: dict[str, Callable[[Array, Array], Array]] = {
     "li": _li,
     "triangle": _triangle,
 }
-"""Each takes values that start at 0 with their counts, and says which are in the lower class."""
+"""Each rule takes values that start at 0, with their counts, and returns a mask of the lower
+class."""
 
 
 def _bins(values: Array) -> Array:
-    """Each value's bin. Whole grey levels are shared out evenly, lest the bins form a comb."""
+    """Return each value's bin.
+
+    Every bin gets the same number of whole grey levels, or the histogram would look like a comb.
+    """
     n_steps = round(values[-1] / np.diff(values).min())
     steps = values / values[-1] * n_steps
     if np.abs(steps - steps.round()).max() < 0.01:
@@ -72,13 +79,13 @@ def _bins(values: Array) -> Array:
     return np.asarray(np.minimum(values / values[-1] * BINS, BINS - 1).astype(np.intp))
 
 
-def _stand_in(levels: Array, counts: Array) -> Array:
-    """An image of a million pixels at most with this histogram, for rules that take no other."""
+def _pixels_with_histogram(levels: Array, counts: Array) -> Array:
+    """Return up to about a million pixels with this histogram, for rules that need an image."""
     return np.repeat(levels, np.ceil(counts * min(1, 2**20 / counts.sum())).astype(np.intp))
 
 
 def _multi_otsu(values: Array, counts: Array, n_classes: int) -> list[int]:
-    """Otsu's optimum by dynamic programming. scikit-image's search takes hours for 8 classes."""
+    """Return Otsu's optimum by dynamic programming, as scikit-image's search may take hours."""
     offsets = values - np.average(values, weights=counts)
     mass, moment = (np.r_[0, np.cumsum(each)] for each in (counts, counts * offsets))
     score = moment**2 / np.maximum(mass, 1)
@@ -96,10 +103,10 @@ def _multi_otsu(values: Array, counts: Array, n_classes: int) -> list[int]:
 def _add_class(
     mass: Array, moment: Array, k: int, before: Array, start: Array, score: Array
 ) -> None:
-    """For the first j values, the best `score` with k cuts and the `start` of their last class."""
+    """Update the best `score` of the first j values to k cuts, and note the last cut in `start`."""
     latest = len(mass)
     for j in range(len(mass) - 1, k, -1):
-        # Knuth: the last cut only moves up with more values, and with more classes.
+        # As in Knuth's optimisation, the last cut only rises with more values or more classes.
         latest = min(latest, j - 1)
         score[j] = -1.0
         for i in range(min(max(before[j], k), latest), latest + 1):

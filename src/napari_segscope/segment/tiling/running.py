@@ -22,26 +22,26 @@ _RIM_FACTORS = 1, 3, 9
 
 @dataclass(frozen=True)
 class Tiling:
-    """How a plane is cut. All lengths are in its pixels."""
+    """The division of a plane into tiles. All lengths are in the plane's pixels."""
 
     shape: tuple[int, ...]
     side: int
     rim: int
     """A tile is read with this much more on each side, so that it sees its objects whole."""
     slack: float
-    """How far two tiles may disagree on an object's centre."""
+    """Two tiles may disagree by this much on the position of an object's centre."""
 
     def cores(self) -> list[Box]:
-        """The parts that the tiles own."""
+        """Return the core of each tile, which is the tile without its rim. Cores do not overlap."""
         return lazy.tiles_of(whole_box(self.shape), (self.side, self.side))
 
 
 def label_tiles(
     stage: str, label: Callable[[Box], Array], tiling: Tiling, cores: Sequence[Box], key: str
 ) -> StitchedLabels:
-    """The objects that `label` finds in these cores, given a box around each.
+    """Run `label` on a box around each core, and stitch the objects together.
 
-    `key` stands for all the settings that the labels depend on, in the names of kept tiles.
+    `key` is a digest of all the settings that the labels depend on. It names the cached tiles.
     """
     task = _TileTask(label, tiling, current_tile_cache(), key)
     tiles = run_tasks(stage, task, cores, most_at_once=_TILES_AT_ONCE)
@@ -61,7 +61,8 @@ class _TileTask:
         name = f"{self.key}_{core[0].start}_{core[1].start}.npz"
         # The archive has checksums, so a tile that a crash has damaged is labelled again.
         with suppress(zipfile.BadZipFile, EOFError, ValueError):
-            if kept := self.cache.get(name):
+            kept = self.cache.get(name)
+            if kept:
                 return TileObjects.from_bytes(kept)
         objects = self._objects_in(core)
         self.cache.put(name, objects.to_bytes())
@@ -71,9 +72,10 @@ class _TileTask:
         image = whole_box(self.tiling.shape)
         rims = [factor * self.tiling.rim for factor in _RIM_FACTORS]
         # A rim wider than a quarter of a tile would take more than twice its memory.
-        for rim in [rims[0], *(rim for rim in rims[1:] if 4 * rim <= self.tiling.side)]:
+        wider_rims = [rim for rim in rims[1:] if 4 * rim <= self.tiling.side]
+        for rim in [rims[0], *wider_rims]:
             box = add_halo(core, rim, image)
-            # What one tile has to tell is not true of the image.
+            # The notes of one tile are dropped, because they need not be true of the whole image.
             with noting():
                 labels = self.label(box)
             if not cuts_an_object(labels, box, core, image):

@@ -25,29 +25,30 @@ class Part(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Slide:
-    """Nothing of it is read until it is needed."""
+    """A large 2D image with its pyramid. No pixel is read until it is needed."""
 
     levels: Sequence[Level]
-    """From the image itself to its coarsest copy."""
+    """The levels of the pyramid, from the full-size image to the coarsest copy."""
     work: Level
+    """The level on which objects are searched for."""
     mask: lazy.LazyPixels | None
     spacing: tuple[float, ...] | None
-    """That of the image itself."""
+    """The pixel size of the full-size image."""
     is_colour: bool
     is_lazy: bool
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """That of its labels."""
+        """Return the shape of the full-size image, without its channels."""
         return self.levels[0].shape
 
     @cached_property
     def survey(self) -> Survey:
-        """Where it holds anything."""
+        """Return the survey that says where the slide holds tissue."""
         return Survey.of(self.work, self.levels, self.mask)
 
     def sample(self) -> Part:
-        """Patches from all over its tissue as one image, from which to choose the settings."""
+        """Return patches from all over the tissue as one image, for choosing the settings."""
         patches = self.survey.patches()
         pixels = mosaic([self.work.read(box) for box in patches])
         if self.mask is None:
@@ -56,7 +57,7 @@ class Slide:
         return self._as_part(self.work, pixels, inside)
 
     def part(self, level: Level, box: Box, channel: int | None = None) -> Part:
-        """A box of a level, with all its channels or one."""
+        """Return a box of a level, with all its channels or one."""
         pixels = level.read(box)
         inside = None if self.mask is None else mask_on(level, self.mask, box)
         return self._as_part(level, pixels if channel is None else pixels[channel, None], inside)
@@ -79,9 +80,9 @@ def as_slide(
     stack_axis: int | None,
     largest_pixel: float,
 ) -> Slide | None:
-    """The image as a slide, if it is one.
+    """Return the image as a `Slide`, or None if it is not a large 2D image.
 
-    It is worked on at the coarsest level whose pixels are at most `largest_pixel` wide.
+    The slide is worked on at the coarsest level whose pixels are at most `largest_pixel` wide.
     """
     if not hasattr(image, "shape") or isinstance(image, np.ma.MaskedArray):
         return None
@@ -111,7 +112,7 @@ def as_slide(
 
 
 def _whole_factor(shape: tuple[int, ...], coarser: tuple[int, ...]) -> int | None:
-    """By how much a level is shrunk, if that is a whole number but for rounding."""
+    """Return the factor by which a level is shrunk, or None if that is no whole number."""
     factor = round(max(shape) / max(coarser))
     misfit = np.abs(np.divide(shape, max(factor, 1)) - coarser).max()
     return factor if factor > 1 and misfit <= 1 else None

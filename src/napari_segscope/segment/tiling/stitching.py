@@ -11,7 +11,7 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.ndimage.contingency import count_pairs
 from napari_segscope.segment.tiling.tiles import TileObjects, coarser_box
 
-# Objects of two tiles are one if they share this much of the smaller. Neighbours only touch.
+# Objects of two tiles are the same object if they share this fraction of the smaller one.
 _SAME_OBJECT = 0.25
 
 
@@ -26,7 +26,7 @@ class StitchedLabels:
         sides = [[(side.start, side.stop) for side in tile.box] for tile in self._tiles]
         self._bounds: Array = np.reshape(sides, (-1, 2, 2))
         self.count = 0
-        """How many objects there are. Their ids run from 1 to this."""
+        """The number of objects. Their ids run from 1 to this number."""
         self._ids = []
         progress.report("Joining the tiles")
         for is_kept in pool.run_each(self._survivors, range(len(self._tiles))):
@@ -35,13 +35,13 @@ class StitchedLabels:
             self.count += int(is_kept.sum())
 
     def array(self, step: int = 1) -> Array:
-        """Every `step`-th pixel, as a dask array."""
+        """Return every `step`-th pixel of the labels, as a dask array."""
         shape = tuple(-(-length // step) for length in self.shape)
         chunks = [max(self._chunk // step, lazy.LEAST_CHUNK_SIDE)] * 2
         return lazy.lazy_array(partial(self.read, step=step), shape, np.int32, chunks)
 
     def read(self, box: Box, step: int = 1) -> Array:
-        """A box of `array(step)`."""
+        """Return a box of `array(step)`."""
         labels = np.zeros(box_shape(box), np.int32)
         at_full_size = tuple(slice(side.start * step, side.stop * step) for side in box)
         for index in self._touching(at_full_size):
@@ -60,11 +60,14 @@ class StitchedLabels:
         return np.flatnonzero(touches.all(axis=1)).tolist()
 
     def _survivors(self, index: int) -> Array:
-        """Which of a tile's objects stay: those of which no other tile has a better view."""
+        """Return a mask of the objects of a tile that are kept.
+
+        Of two tiles that see one object, the tile that has the centre deeper in its core keeps it.
+        """
         tile = self._tiles[index]
         labels = tile.labels()
-        is_beaten = np.zeros(len(tile.depths), bool)
-        has_rival = np.zeros(len(tile.depths), bool)
+        is_duplicate = np.zeros(len(tile.depths), bool)
+        is_seen_twice = np.zeros(len(tile.depths), bool)
         for other_index in self._touching(tile.box):
             if other_index == index:
                 continue
@@ -75,14 +78,14 @@ class StitchedLabels:
             )
             lead = tile.depths[own] - other.depths[others]
             loses = (lead < 0) | ((lead == 0) & (other_index < index))
-            is_beaten[own[loses]] = True
-            has_rival[own] = True
-        # Where the tile that holds an object's centre saw nothing, it is believed.
-        return np.asarray(~is_beaten & (has_rival | (tile.depths >= 0)))
+            is_duplicate[own[loses]] = True
+            is_seen_twice[own] = True
+        # An object is dropped if the tile whose core holds its centre saw no object there.
+        return np.asarray(~is_duplicate & (is_seen_twice | (tile.depths >= 0)))
 
 
 def _same_objects(first: Array, second: Array) -> tuple[Array, Array]:
-    """The pairs of objects, each counted from 0, that are one object in two labellings."""
+    """Return the pairs of objects, each counted from 0, that are one object in two labellings."""
     one, other, counts = count_pairs(first.ravel(), second.ravel()).T
     smaller = np.minimum(np.bincount(one, counts)[one], np.bincount(other, counts)[other])
     is_same = (one > 0) & (other > 0) & (counts >= _SAME_OBJECT * smaller)

@@ -1,4 +1,4 @@
-"""The objects of one tile, packed so that those of a whole slide fit in memory."""
+"""The objects of one tile, compressed so that the objects of a whole slide fit in memory."""
 
 import io
 from dataclasses import dataclass
@@ -12,24 +12,24 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.ndimage.contingency import renumber
 from napari_segscope.ndimage.label_runs import LabelRuns
 
+# A tile also stores every n-th pixel, with this n, for the coarse levels of a pyramid.
 OVERVIEW_STEP = 8
-"""A tile also keeps every so many of its pixels, for the coarse levels of a pyramid."""
 
 
 @dataclass(frozen=True, eq=False)
 class TileObjects:
-    """Objects numbered from 1, which lie in or very near the tile's own part of the image."""
+    """The objects in or very near a tile's core, numbered from 1."""
 
     box: Box
-    """What the labels cover: the tile's own part and a rim around it."""
+    """The part of the image that the labels cover, which is the core and a rim around it."""
     depths: Array
-    """For each object, how far its centre lies inside the tile's own part; negative outside."""
+    """For each object, how many pixels its centre lies inside the core; negative outside."""
     packed: bytes
     packed_overview: bytes
 
     @classmethod
     def of(cls, labels: Array, box: Box, core: Box, slack: float) -> Self:
-        """Of the labels of a box, those whose centre is within `slack` pixels of its `core`.
+        """Keep those objects of a box whose centre is within `slack` pixels of its `core`.
 
         Two tiles may disagree a little on where a centre is, so both keep an object on their seam.
         """
@@ -43,14 +43,14 @@ class TileObjects:
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
-        """The reverse of `to_bytes`."""
+        """Rebuild a tile from the result of `to_bytes`."""
         with np.load(io.BytesIO(data)) as arrays:
             box = tuple(slice(*side) for side in arrays["box"].tolist())
             packed = arrays["packed"].tobytes()
             return cls(box, arrays["depths"], packed, arrays["overview"].tobytes())
 
     def to_bytes(self) -> bytes:
-        """All of it as plain arrays."""
+        """Return the tile as a NumPy archive of plain arrays."""
         buffer = io.BytesIO()
         np.savez(
             buffer,
@@ -62,7 +62,7 @@ class TileObjects:
         return buffer.getvalue()
 
     def labels(self, step: int = 1) -> Array:
-        """Its labels at the image's pixels whose indices are multiples of `step`."""
+        """Return the labels at the image's pixels whose indices are multiples of `step`."""
         if step % OVERVIEW_STEP:
             return self._unpack(self.packed, box_shape(self.box))[lattice_in(self.box, step)]
         coarse = coarser_box(self.box, OVERVIEW_STEP)
@@ -75,17 +75,17 @@ class TileObjects:
 
 
 def coarser_box(box: Box, step: int) -> Box:
-    """The pixels of a box whose indices are multiples of `step`, on the grid of those alone."""
+    """Return a box in the coordinates of the grid that has only every `step`-th pixel."""
     return tuple(slice(-(-side.start // step), -(-side.stop // step)) for side in box)
 
 
 def lattice_in(box: Box, step: int) -> Box:
-    """The same pixels, as an index into the array that the box cuts out."""
+    """Return the index that takes that grid's pixels from an array that covers the box."""
     return tuple(slice(-side.start % step, None, step) for side in box)
 
 
 def cuts_an_object(labels: Array, box: Box, core: Box, image: Box) -> bool:
-    """Whether an object with a pixel in `core` reaches an edge of `box` that lies in the image."""
+    """Return whether `box` cuts off a part of any object that has a pixel in `core`."""
     edges = []
     for axis, (side, whole) in enumerate(zip(box, image, strict=True)):
         if side.start > whole.start:
@@ -101,7 +101,7 @@ def cuts_an_object(labels: Array, box: Box, core: Box, image: Box) -> bool:
         slice(own.start - side.start, own.stop - side.start)
         for own, side in zip(core, box, strict=True)
     )
-    # An object that is in one piece cannot get from the core to the edge but across its border.
+    # A connected object must cross the core's border to get from the core to the edge.
     inner = labels[rows, columns]
     return bool(is_at_edge[np.concatenate([inner[0], inner[-1], inner[:, 0], inner[:, -1]])].any())
 

@@ -1,1 +1,1 @@
-"""Nuclei in any stain, by a small network that gives flows towards their middles."""
+"""Finding nuclei in any stain, with a small network that predicts flows towards their centres."""

@@ -8,7 +8,7 @@ from napari_segscope.ndimage.separable import Steps
 
 
 def split_between_clicks(labels: Array, clicks: Array, steps: Steps) -> None:
-    """Where (N, 3) clicks share a label, give each of them the pixels that lie nearest to it."""
+    """Split each label that holds several (N, 3) clicks, giving a pixel to its nearest click."""
     clicks = np.unique(clicks, axis=0)
     clicked = labels[*clicks.T]
     ids, counts = np.unique(clicked[clicked > 0], return_counts=True)

@@ -1,4 +1,4 @@
-"""The network's flows and odds for a whole image or volume, at the zoom that suits its nuclei."""
+"""The network's flows and log odds for a whole image or volume, at a zoom that suits its nuclei."""
 
 from dataclasses import dataclass
 
@@ -14,47 +14,54 @@ from napari_segscope.segment.objects.nuclei.network import FLOW_LENGTH, PIXELS_A
 
 NO_CLICKS = np.empty((0, 3), int)
 
-# In 2D the network does as well on nuclei of any of these widths as at its best, so they are
-# shown as they are. Others are zoomed to the nearer end of the second range.
+# In 2D, the network is at its best on nuclei in this range of widths, in pixels. They are not
+# zoomed.
 _GOOD_WIDTHS = 11.0, 40.0
+# Other nuclei are zoomed to the nearer end of one of these ranges.
 _ZOOMED_WIDTHS = 18.0, 30.0
 _ZOOMED_WIDTHS_IN_VOLUMES = 18.0, 26.0
-_GREATEST_ZOOM = 2.0
+# An image is enlarged by this factor at most.
+_MAX_ZOOM = 2.0
 # A volume's planes, and its field's pixels, are this many of the network's pixels apart.
 _VOLUME_STEP = 2
+# A volume's flows are blurred by a Gaussian of this sigma, in the field's pixels.
 _VOLUME_BLUR = 0.8
 _BYTES_PER_PIXEL = 64
-# No nucleus lies outside the mask.
-_IMPOSSIBLE = -20.0
+# Pixels outside the mask get these log odds, so that no nucleus lies there.
+_OUTSIDE_LOG_ODDS = -20.0
 
 
 @dataclass(frozen=True, eq=False)
 class Field:
-    """It covers the same extent as its image, on a grid of its own whose pixels are square."""
+    """The network's output. It covers the whole image, on its own grid of square pixels."""
 
     flows: Array
-    """(3, Z, Y, X) towards the middle of each pixel's nucleus, of length 1 where that is sure."""
+    """The (3, Z, Y, X) vectors towards the centre of each pixel's nucleus. Their length is 1 where
+    the network is sure."""
     log_odds: Array
-    """(Z, Y, X) of lying in a nucleus."""
+    """The (Z, Y, X) log odds that a pixel lies in a nucleus."""
     pixel_size: float
-    """In the image's finest pixels."""
+    """The side of the field's pixels, in the image's finest pixels."""
 
     @property
     def is_volume(self) -> bool:
-        """Whether it has more than one slice."""
+        """Return whether the field has more than one slice."""
         return len(self.log_odds) > 1
 
 
 def zoom_for(width: float, *, is_volume: bool = False) -> float:
-    """The factor at which the network sees nuclei of this width, in pixels, best."""
+    """Return the zoom at which the network does best on nuclei of this width, in pixels."""
     if not is_volume and _GOOD_WIDTHS[0] <= width <= _GOOD_WIDTHS[1]:
         return 1.0
     best = np.clip(width, *(_ZOOMED_WIDTHS_IN_VOLUMES if is_volume else _ZOOMED_WIDTHS))
-    return min(float(best) / width, _GREATEST_ZOOM)
+    return min(float(best) / width, _MAX_ZOOM)
 
 
 def shown_steps(image: NetworkInput, width: float) -> Array:
-    """Slices that are further apart than a nucleus is wide show no more for being stretched."""
+    """Return the pixel size at which the image is shown to the network.
+
+    It is limited to half a nucleus's width, since stretching distant slices shows no more.
+    """
     return np.asarray(np.minimum(image.steps, max(width / 2, 1)))
 
 
@@ -80,19 +87,19 @@ def predict_field(
     else:
         field = _field_of_plane(network, image, zoomed, dots, 1 / zoom)
     if not image.inside.all():
-        field.log_odds[resize(image.inside, field.log_odds.shape) == 0] = _IMPOSSIBLE
+        field.log_odds[resize(image.inside, field.log_odds.shape) == 0] = _OUTSIDE_LOG_ODDS
     return field
 
 
 @dataclass(frozen=True)
 class _Dots:
-    """Clicks as the network was trained on them. All lengths are in its pixels."""
+    """Clicks, drawn as the Gaussian dots that the network was trained on, in its own pixels."""
 
     places: Array
     width: float
 
     def draw(self, plane: Array, axis: int, height: float) -> None:
-        """Add those to a plane that lie near its `height` along an axis."""
+        """Draw the clicks that lie near a plane, which is at `height` along an axis."""
         sigma = max(1.2, self.width / 12)
         is_near = np.abs(self.places[:, axis] - height) <= max(self.width / 3, 1)
         for place in np.delete(self.places[is_near], axis, axis=1):
@@ -112,7 +119,8 @@ def _field_of_plane(
     dots.draw(planes[0, 3], 0, 0)
     outputs = network.predict(planes)[0]
     if len(dots.places):
-        # A click is on what is hard to see, where a second look from the other side helps.
+        # People click on nuclei that are hard to see, so a second prediction, on the image turned
+        # by 180 degrees, is averaged in.
         turned = network.predict(planes[..., ::-1, ::-1])[0, :, ::-1, ::-1]
         outputs[:2] -= turned[:2]
         outputs[2] += turned[2]
@@ -130,7 +138,10 @@ def _field_of_volume(
     pixel_size: float,
     axes: list[int],
 ) -> Field:
-    """Each axis's planes give the flows along the other two, and all give the odds."""
+    """Run the network on the planes across each of the `axes`, and average the outputs.
+
+    The planes across one axis give the flows along the other two. All planes give the log odds.
+    """
     shape = (zoomed // _VOLUME_STEP).clip(1)
     require_memory(_BYTES_PER_PIXEL * int(shape.prod()))
     flows = np.zeros((3, *shape), np.float32)
@@ -162,7 +173,10 @@ def _field_of_volume(
 
 
 def _planes_of(values: Array, shape: Array) -> Array:
-    """(1 or 3, n, ...) values as (n, 4, *shape) planes, with no clicks yet. Grey is repeated."""
+    """Resize (1 or 3, n, ...) values to (n, 4, *shape) input planes, with no clicks yet.
+
+    A grey image is repeated in all three colours.
+    """
     planes = np.zeros((values.shape[1], 4, *shape), np.float32)
     planes[:, :3] = resize(values, shape.tolist()).swapaxes(0, 1)
     return planes

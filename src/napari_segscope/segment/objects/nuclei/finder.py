@@ -1,4 +1,4 @@
-"""The network at work on one image. A run, a click and the search for doubts share this."""
+"""Running the network on one image, for the method, for clicks and for the search for doubts."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -18,8 +18,9 @@ from napari_segscope.segment.objects.nuclei.model import ObjectModel
 from napari_segscope.segment.objects.nuclei.network import shipped_network
 from napari_segscope.segment.objects.nuclei.size import SizeEstimate, estimate_size
 
-# The size is estimated on this many frames of a series, and on this many planes of each volume.
+# The size is estimated on this many frames of a series.
 _FRAMES = 3
+# The size is estimated on this many planes of each volume.
 _PLANES = 4
 # The network sees this many widths of a nucleus on each side of a click.
 _REACH = 2.5
@@ -29,9 +30,10 @@ _REACH_OF_FIBRES = 8.0
 
 
 class NucleusFinder:
-    """It chooses the channel and, unless it is given, the `width` in finest pixels.
+    """Chooses an image's channel and nucleus width, and runs the network on its frames.
 
-    A trained `model` knows both, so that every part of an image is labelled alike.
+    A `width` in finest pixels may be given. A trained `model` knows both the channel and the width,
+    so that every part of an image is labelled in the same way.
     """
 
     def __init__(
@@ -45,12 +47,13 @@ class NucleusFinder:
         if model is not None and self.fit is not None:
             self._given_width = width or model.size.width_in(prepared)
         self._last_input: tuple[Block, NetworkInput] | None = None
-        # Estimating the size runs the network on some frames as they are, which often suits them.
+        # Estimating the size runs the network on some frames without zoom. The candidates are kept,
+        # because that zoom is often the right one.
         self._unzoomed: dict[Block, Candidates] = {}
 
     @cached_property
     def channel(self) -> int | None:
-        """The one that it looks at, or None for the colours together."""
+        """Return the channel that the network is shown, or None for all colours together."""
         if self.fit is not None:
             return None if self.prepared.colour else 0
         # Any one frame of a series may be blank.
@@ -59,12 +62,12 @@ class NucleusFinder:
 
     @property
     def width(self) -> float:
-        """Of a typical nucleus, in finest pixels."""
+        """Return the width of a typical nucleus, in finest pixels."""
         return self._given_width or self.estimate.width
 
     @cached_property
     def estimate(self) -> SizeEstimate:
-        """What a trial on a few frames or planes finds."""
+        """Return the size estimate from a trial run on a few frames or planes."""
         blocks = self._some_blocks()
         planes = [plane for b in blocks for plane in self.input_of(b).fullest_planes(_PLANES)]
         estimate = estimate_size(self._network, planes)
@@ -74,18 +77,19 @@ class NucleusFinder:
         return replace(estimate, unzoomed=())
 
     def input_of(self, block: Block) -> NetworkInput:
-        """What the network is shown of a frame."""
+        """Return the network's input for a frame. The last one is cached."""
         last = self._last_input
         if last is None or last[0] is not block:
             seen = block
             if block.colour and self.fit is not None and not self.fit.is_colour:
                 seen = replace(block, values=block.grey[None], colour=False)
             # The shipped network judges the glare, so that training never changes what is shown.
-            last = self._last_input = block, clearest_input(shipped_network(), seen, self.channel)
+            last = block, clearest_input(shipped_network(), seen, self.channel)
+            self._last_input = last
         return last[1]
 
     def candidates(self, block: Block, clicks: Array = NO_CLICKS) -> Candidates:
-        """Of a whole frame. `clicks` are (N, 3) indices into the block."""
+        """Return the candidates of a whole frame. `clicks` are (N, 3) indices into the block."""
         width = self.width
         known = self._unzoomed.pop(block, None)
         if known is not None and not len(clicks):
@@ -95,7 +99,7 @@ class NucleusFinder:
     def around(
         self, block: Block, pixels: Array, *, are_clicks: bool, reach: float = 0.0
     ) -> tuple[Box, Array]:
-        """A box of at least `reach` around some (N, 3) pixels, and the nuclei in it."""
+        """Return a box that extends at least `reach` around (N, 3) pixels, and the nuclei in it."""
         image = self.input_of(block)
         widths = _REACH_IN_VOLUMES if image.is_volume else _REACH
         if self.fit is not None and self.fit.is_elongated:
@@ -121,10 +125,10 @@ class NucleusFinder:
 
 
 def labels_of(found: Candidates, is_chosen: Array, image: NetworkInput, clicks: Array) -> Array:
-    """The chosen candidates and those under the clicks, on the image's grid. The ids have gaps."""
+    """Draw the chosen and the clicked candidates on the image's grid. The ids have gaps."""
     if not len(clicks):
         return found.paint(is_chosen, image.inside)
-    # Only now is it known which pixel of the image belongs to which candidate.
+    # All candidates are drawn first, since only that tells which candidate a click lies in.
     labels = found.paint(np.ones_like(is_chosen), image.inside)
     is_kept = is_chosen.copy()
     is_kept[labels[*clicks.T]] = True

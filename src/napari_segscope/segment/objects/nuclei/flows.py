@@ -1,4 +1,7 @@
-"""The kernels that follow a field's flows, and that bring its nuclei onto the image's grid."""
+"""Following the predicted flows to their sinks, and drawing the basins on the image's grid.
+
+The idea of grouping pixels by the sink that they flow to is from Stringer et al. 2021.
+"""
 
 from functools import partial
 
@@ -11,32 +14,34 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import CHUNK_PIXELS, run_rows
 from napari_segscope.ndimage.connectivity import number_pieces
 
-# Each pixel is followed for a few steps, and then goes wherever the pixel that it met goes.
+# Each pixel follows the flow for this many steps, which gives its target pixel.
 _STEPS = 8
+# Each pixel then jumps from target to target, at most this many times.
 _JUMPS = 10
-_ROWS_OF_PIXELS = CHUNK_PIXELS // 4
+# A thread takes rows with about this many pixels at a time.
+_CHUNK_PIXELS = CHUNK_PIXELS // 4
 
 
 def basins(
-    flows: Array, is_inside: Array, least_arrivals: int, *, has_line_sinks: bool = False
+    flows: Array, is_inside: Array, min_arrivals: int, *, has_line_sinks: bool = False
 ) -> tuple[Array, int]:
-    """Number the pixels inside by the sink that they flow to, and count the sinks.
+    """Label the pixels inside by the sink that they flow to, and return the number of sinks too.
 
-    A sink is a connected place where each pixel is reached by `least_arrivals` or more. If sinks
-    are lines, pixels stop after a few steps, since further ones would gather a line into dots.
+    A sink is a connected region in which each pixel is reached by at least `min_arrivals` pixels.
+    If the sinks are lines, pixels make no jumps, since those would break a line into dots.
     """
     if is_inside.size > np.iinfo(np.int32).max:
         raise SegscopeError("The image is too large to follow its flows; work on a region of it.")
     shape = is_inside.shape
     targets = np.empty(is_inside.size, np.int32)
-    run_rows(partial(_follow, flows, is_inside, targets), shape, _ROWS_OF_PIXELS)
+    run_rows(partial(_follow, flows, is_inside, targets), shape, _CHUNK_PIXELS)
     ends = targets.copy()
     if not has_line_sinks:
         run_rows(partial(_jump, targets, shape[2], ends), shape)
     arrivals = targets
     arrivals[:] = 0
     sinks = np.zeros(shape, np.uint32)
-    _mark_sinks(ends, least_arrivals, arrivals, sinks)
+    _mark_sinks(ends, min_arrivals, arrivals, sinks)
     numbered, count = number_pieces(sinks)
     labels = np.empty(shape, np.int32)
     _look_up(ends, numbered.reshape(-1), labels.reshape(-1))
@@ -44,9 +49,10 @@ def basins(
 
 
 def measure_basins(flows: Array, log_odds: Array, labels: Array, count: int, share: float) -> Array:
-    """(3, count + 1): each basin's least log odds, its pixels above those, and their mean flow.
+    """Return (3, count + 1) measures, with a column for each basin.
 
-    The least are where the probability is `share` of the basin's highest.
+    The rows are the log odds at the outline, the number of pixels within the outline, and the mean
+    length of their flows. At the outline, the probability is `share` of the basin's highest.
     """
     peaks = np.full(count + 1, -np.inf, np.float32)
     _find_peaks(labels.reshape(-1), log_odds.reshape(-1), peaks)
@@ -59,22 +65,22 @@ def measure_basins(flows: Array, log_odds: Array, labels: Array, count: int, sha
 
 
 def paint(
-    flows: Array, log_odds: Array, labels: Array, least: Array, ids: Array, inside: Array
+    flows: Array, log_odds: Array, labels: Array, outline_odds: Array, ids: Array, inside: Array
 ) -> Array:
-    """On the grid of `inside`, the id of each basin where its log odds reach its `least`.
+    """Draw each basin's id on the grid of `inside`, where its log odds reach `outline_odds`.
 
-    The background's `least` are those from which a pixel has a basin.
+    The background's entry in `outline_odds` is the lowest value at which a pixel has a basin.
     """
     painted = np.zeros(inside.shape, np.int32)
     inside = np.ascontiguousarray(inside)
-    work = partial(_paint, flows, log_odds, labels, least, ids, inside, painted)
-    run_rows(work, inside.shape, _ROWS_OF_PIXELS)
+    work = partial(_paint, flows, log_odds, labels, outline_odds, ids, inside, painted)
+    run_rows(work, inside.shape, _CHUNK_PIXELS)
     return painted
 
 
 @inline
 def _interpolate(values: Array, z: float, y: float, x: float) -> float:
-    """Linearly, at a place within the array."""
+    """Interpolate linearly at a position within the array."""
     plane = int(z)
     near = _interpolate_in_plane(values, plane, y, x)
     if z == plane:
@@ -96,13 +102,13 @@ def _interpolate_in_plane(values: Array, plane: int, y: float, x: float) -> floa
 
 
 @inline
-def _within(place: float, length: int) -> float:
+def _clamp(place: float, length: int) -> float:
     return min(max(place, 0.0), length - 1.0)
 
 
 @kernel
 def _follow(flows: Array, is_inside: Array, targets: Array, start: int, stop: int) -> None:
-    """The flat index of where each pixel is after a few steps, or -1 outside."""
+    """Write the flat index that each pixel reaches after a few steps, or -1 outside."""
     depth, height, width = is_inside.shape
     along_z = flows[0]
     along_y = flows[1]
@@ -119,9 +125,9 @@ def _follow(flows: Array, is_inside: Array, targets: Array, start: int, stop: in
                     step_z = _interpolate(along_z, z, y, x) if depth > 1 else 0.0
                     step_y = _interpolate(along_y, z, y, x)
                     step_x = _interpolate(along_x, z, y, x)
-                    z = _within(z + step_z, depth)
-                    y = _within(y + step_y, height)
-                    x = _within(x + step_x, width)
+                    z = _clamp(z + step_z, depth)
+                    y = _clamp(y + step_y, height)
+                    x = _clamp(x + step_x, width)
                     if not is_inside[int(z + 0.5), int(y + 0.5), int(x + 0.5)]:
                         break
                     target = (int(z + 0.5) * height + int(y + 0.5)) * width + int(x + 0.5)
@@ -130,6 +136,7 @@ def _follow(flows: Array, is_inside: Array, targets: Array, start: int, stop: in
 
 @kernel
 def _jump(targets: Array, width: int, ends: Array, start: int, stop: int) -> None:
+    """Follow each pixel's chain of targets, and write its last pixel to `ends`."""
     for pixel in range(start * width, stop * width):
         end = targets[pixel]
         for _ in range(_JUMPS):
@@ -140,13 +147,16 @@ def _jump(targets: Array, width: int, ends: Array, start: int, stop: int) -> Non
 
 
 @kernel
-def _mark_sinks(ends: Array, least_arrivals: int, arrivals: Array, sinks: Array) -> None:
-    """Each is marked with the pixels after it, so that those that are near each other connect."""
+def _mark_sinks(ends: Array, min_arrivals: int, arrivals: Array, sinks: Array) -> None:
+    """Mark the pixels at which enough others end.
+
+    The next pixel along each axis is marked too, so that nearby marks become connected.
+    """
     depth, height, width = sinks.shape
     for end in ends:
         if end >= 0:
             arrivals[end] += 1
-            if arrivals[end] == least_arrivals:
+            if arrivals[end] == min_arrivals:
                 row, left = divmod(end, width)
                 plane, top = divmod(row, height)
                 for z in range(plane, min(plane + 2, depth)):
@@ -183,7 +193,7 @@ def _paint(
     flows: Array,
     log_odds: Array,
     labels: Array,
-    least: Array,
+    outline_odds: Array,
     ids: Array,
     inside: Array,
     painted: Array,
@@ -197,19 +207,19 @@ def _paint(
     along_x = flows[2]
     for line in range(start, stop):
         plane, row = divmod(line, n_rows)
-        z = _within((plane + 0.5) * depth / len(painted) - 0.5, depth)
-        y = _within((row + 0.5) * height / n_rows - 0.5, height)
+        z = _clamp((plane + 0.5) * depth / len(painted) - 0.5, depth)
+        y = _clamp((row + 0.5) * height / n_rows - 0.5, height)
         for column in range(painted.shape[2]):
-            x = _within((column + 0.5) * width / painted.shape[2] - 0.5, width)
+            x = _clamp((column + 0.5) * width / painted.shape[2] - 0.5, width)
             label = labels[int(z + 0.5), int(y + 0.5), int(x + 0.5)]
             if not inside[plane, row, column] or (label == 0 and painted.size <= labels.size):
                 continue
             own_odds = _interpolate(log_odds, z, y, x)
-            if painted.size > labels.size and own_odds >= least[0]:
+            if painted.size > labels.size and own_odds >= outline_odds[0]:
                 # One step along the flow draws the borders finer than the field's pixels.
-                to_z = _within(z + _interpolate(along_z, z, y, x), depth)
-                to_y = _within(y + _interpolate(along_y, z, y, x), height)
-                to_x = _within(x + _interpolate(along_x, z, y, x), width)
+                to_z = _clamp(z + _interpolate(along_z, z, y, x), depth)
+                to_y = _clamp(y + _interpolate(along_y, z, y, x), height)
+                to_x = _clamp(x + _interpolate(along_x, z, y, x), width)
                 label = labels[int(to_z + 0.5), int(to_y + 0.5), int(to_x + 0.5)] or label
-            if label and own_odds >= least[label]:
+            if label and own_odds >= outline_odds[label]:
                 painted[plane, row, column] = ids[label]

@@ -1,4 +1,4 @@
-"""What the network is shown of an image."""
+"""Scaling a frame to the range of values that the network was trained on."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -12,18 +12,24 @@ from napari_segscope.ndimage.separable import Steps
 
 # The network was trained with these quantiles at 0 and 1. The top is high, as nuclei may be sparse.
 _QUANTILES = 0.005, 0.999
+# Scaled values are clipped to lie between these two.
 _LOWEST = -0.5
 _HIGHEST = 2.0
-_MOST_SAMPLED = 2**17
-# A speck lies above this quantile, and is so many times as bright. Nuclei reach a little above it.
-_BRIGHT = 0.98
-_GLARE = 4.0
+# Quantiles are taken from a sample of about this many values.
+_MAX_SAMPLED = 2**17
+# Bright specks cover so few pixels that they lie above this quantile.
+_BRIGHT_QUANTILE = 0.98
+# An image may have bright specks if its top quantile is this many times as bright as that.
+_GLARE_FACTOR = 4.0
+# If specks are ignored, the range ends at this multiple of the bright quantile.
 _HEADROOM = 1.4
-# In noise, that quantile lies about two mean steps between pixels above the median.
+# The bright quantile must lie above the median by this many mean differences between neighbouring
+# pixels. In pure noise it is about two.
 _ABOVE_NOISE = 4
+# Those differences are measured on every n-th row, with this n.
 _ROW_STEP = 7
-# An image whose range is under this share of what an outlier spans is all but flat.
-_LEAST_RANGE = 1e-6
+# An image is almost flat if its quantiles span less than this fraction of its full range.
+_MIN_RANGE = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +37,7 @@ class NetworkInput:
     """One frame in the network's range of values."""
 
     values: Array
-    """(1 or 3, Z, Y, X) float32: grey, or red, green and blue."""
+    """The (1 or 3, Z, Y, X) float32 values: grey, or red, green and blue."""
     inside: Array
     steps: Steps
     """The size of a pixel along z, y and x, in finest pixels."""
@@ -47,21 +53,22 @@ class NetworkInput:
         has_glare: bool = False,
         value_range: tuple[float, float] | None = None,
     ) -> Self:
-        """Of one channel, or with None of the colours. They share one range, so that hues stay.
+        """Scale one channel or, for None, all colours.
 
-        The tiles of a slide are all given the same `value_range`.
+        The colours share one range, so that hues are kept. The tiles of a slide are all given the
+        same `value_range`.
         """
         values = block.values if channel is None else block.values[channel, None]
         sample = sample_inside(values, block.inside)
         low, high = value_range or np.quantile(sample, _QUANTILES)
         if has_glare:
-            high = low + _HEADROOM * (np.quantile(sample, _BRIGHT) - low)
-        if high - low < _LEAST_RANGE:
-            high = low + max(values.max() - low, _LEAST_RANGE)
+            high = low + _HEADROOM * (np.quantile(sample, _BRIGHT_QUANTILE) - low)
+        if high - low < _MIN_RANGE:
+            high = low + max(values.max() - low, _MIN_RANGE)
         if not block.inside.all():
-            # An even area holds no nuclei, and the usual value makes the faintest edge.
-            usual = np.median(sample, axis=1).reshape(-1, 1, 1, 1)
-            values = np.where(block.inside, values, usual)
+            # The area outside the mask is filled with the median, which makes the faintest edge.
+            median = np.median(sample, axis=1).reshape(-1, 1, 1, 1)
+            values = np.where(block.inside, values, median)
         scaled = values - np.float32(low)
         scaled *= np.float32(1 / (high - low))
         steps = tuple(step / min(block.spacing) for step in block.spacing)
@@ -70,25 +77,25 @@ class NetworkInput:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """(Z, Y, X)."""
+        """Return the shape as (Z, Y, X)."""
         return tuple(self.inside.shape)
 
     @property
     def is_volume(self) -> bool:
-        """Whether it has more than one slice."""
+        """Return whether the frame has more than one slice."""
         return self.shape[0] > 1
 
     @property
     def slice_axis(self) -> int:
-        """The axis across its sharpest planes."""
+        """Return the axis that is perpendicular to the planes with the finest pixels."""
         return int(np.argmax(self.steps)) if self.is_volume else 0
 
     def part(self, box: Box) -> Self:
-        """A box of it, in the same range of values."""
+        """Return a box of the frame, in the same range of values."""
         return replace(self, values=cut(self.values, *box), inside=self.inside[box])
 
     def fullest_planes(self, count: int) -> list[Self]:
-        """A 2D image itself, or some of a volume's sharpest planes that have the most in them."""
+        """Return a 2D frame itself, or up to `count` slices of a volume with high variance."""
         if not self.is_volume:
             return [self]
         values = np.moveaxis(self.values, 1 + self.slice_axis, 1)
@@ -99,27 +106,30 @@ class NetworkInput:
         planes = []
         for group in np.array_split(fullest, min(count, len(fullest))):
             at = group[len(group) // 2]
-            # Its neighbours calm the noise, as they do when the whole volume is resized.
+            # Averaging with the neighbouring slices reduces noise, as resizing the whole volume
+            # does.
             mean = values[:, max(at - 1, 0) : at + 2].mean(axis=1, keepdims=True)
             planes.append(replace(self, values=mean, inside=inside[at, None], steps=steps))
         return planes
 
 
 def may_have_glare(block: Block, channel: int | None) -> bool:
-    """Whether a few pixels far outshine the rest, and the rest is more than noise."""
+    """Return whether a few pixels far outshine the rest, and the rest is more than noise."""
     values = block.values if channel is None else block.values[channel, None]
     sample = sample_inside(values, block.inside)
-    low, middle, bright, high = np.quantile(sample, [_QUANTILES[0], 0.5, _BRIGHT, _QUANTILES[1]])
-    if high - low <= _GLARE * (bright - low):
+    low, middle, bright, high = np.quantile(
+        sample, [_QUANTILES[0], 0.5, _BRIGHT_QUANTILE, _QUANTILES[1]]
+    )
+    if high - low <= _GLARE_FACTOR * (bright - low):
         return False
     steps = np.abs(np.diff(values[..., ::_ROW_STEP, :]))
     return bool(steps.size and bright - middle > _ABOVE_NOISE * steps.mean())
 
 
 def sample_inside(values: Array, inside: Array) -> Array:
-    """(channels, N): evenly spread pixels inside the mask, or all of them if they are few."""
+    """Return (channels, N) evenly spread pixels inside the mask, or all if they are few."""
     flat = values.reshape(len(values), -1)
     # An odd stride does not keep to the same columns.
-    stride = np.count_nonzero(inside) * len(values) // _MOST_SAMPLED | 1
+    stride = np.count_nonzero(inside) * len(values) // _MAX_SAMPLED | 1
     sample = flat[:, ::stride][:, inside.reshape(-1)[::stride]]
     return sample if sample.size else flat[:, inside.reshape(-1)]

@@ -1,4 +1,4 @@
-"""Every frame's nuclei, and what a user must be told of them."""
+"""Labelling the nuclei of every frame, with notes for the user if the result is doubtful."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -17,11 +17,13 @@ from napari_segscope.segment.objects.nuclei.size import MIN_MEAN_CONFIDENCE
 from napari_segscope.segment.objects.scale_space import Spectrum
 
 # In a volume the flows are means of several, and so are shorter.
-_LEAST_MEAN_CONFIDENCE_IN_VOLUMES = 0.38
-# So few objects that are this large a share of the image's side may be anything, such as a head.
-_FEW = 3
-_GIANT = 0.25
-_MANY = 20
+_MIN_MEAN_CONFIDENCE_IN_VOLUMES = 0.38
+# This many objects or fewer, if they are giant, may be anything, such as a head.
+_MAX_GIANT_COUNT = 3
+# An object is giant if it is wider than this fraction of the image's shorter side.
+_GIANT_FRACTION = 0.25
+# An image with this many nuclei in a frame is taken to show nuclei, even at low confidence.
+_CONVINCING_COUNT = 20
 
 _OTHER_KINDS = (
     "It knows stained and fluorescent nuclei. Check the channel or give the size; for other "
@@ -51,11 +53,12 @@ def label_nuclei(
     clicks: Mapping[Block, Array] | None = None,
     widths: tuple[float, float] = (0, np.inf),
 ) -> Labelling:
-    """Those within some `widths`, in finest pixels, and one for each click on a frame."""
+    """Label the nuclei whose width is within `widths`, in finest pixels, and one for each click."""
     frames = frames_of(finder.prepared)
     width = finder.width
     parts = []
-    confidence_sum = candidate_count = 0.0
+    confidence_sum = 0.0
+    candidate_count = 0.0
     n_unseen = 0
     has_nuclei = False
     for index, frame in enumerate(frames):
@@ -75,38 +78,42 @@ def label_nuclei(
         parts.append(without_gaps(labels))
 
     most_in_a_frame = max(int(part.max()) for part in parts)
-    least = _LEAST_MEAN_CONFIDENCE_IN_VOLUMES if frames[0].n_axes == 3 else MIN_MEAN_CONFIDENCE
+    min_confidence = (
+        _MIN_MEAN_CONFIDENCE_IN_VOLUMES if frames[0].n_axes == 3 else MIN_MEAN_CONFIDENCE
+    )
     advice = _OTHER_KINDS
     noun = "nuclei"
     if finder.fit is not None:
-        least = min(least, _SHARE_OF_TRAINED_CONFIDENCE * finder.fit.confidence)
+        min_confidence = min(min_confidence, _SHARE_OF_TRAINED_CONFIDENCE * finder.fit.confidence)
         advice = _UNLIKE_TRAINING
         noun = "objects"
-    is_sure = has_nuclei and confidence_sum >= least * candidate_count
+    is_sure = has_nuclei and confidence_sum >= min_confidence * candidate_count
     notes = []
     if not most_in_a_frame and not has_nuclei:
         if Spectrum.of(frames[:1]).has_structure:
             notes.append(f"The image is not empty, but the network sees no {noun}. {advice}")
     elif not is_sure:
         notes.append(f"The network is unsure of much of this image. {advice}")
-    elif finder.fit is None and 0 < most_in_a_frame <= _FEW and _is_giant(finder):
+    elif finder.fit is None and 0 < most_in_a_frame <= _MAX_GIANT_COUNT and _is_giant(finder):
         notes.append(
             "What it found spans much of the image. Unless this is a close-up of nuclei, it is "
             "not the network's kind of image."
         )
     if n_unseen:
         notes.append(f"It sees nothing at {n_unseen} of the points, which got round outlines.")
-    return Labelling(join_frames(frames, parts), is_sure or most_in_a_frame >= _MANY, notes)
+    return Labelling(
+        join_frames(frames, parts), is_sure or most_in_a_frame >= _CONVINCING_COUNT, notes
+    )
 
 
 def without_gaps(labels: Array) -> Array:
-    """The same objects in the same order, numbered from 1."""
+    """Renumber the objects from 1, in the same order."""
     ids = np.union1d(distinct_ids(labels), 0)
     return renumber(labels, ids, np.arange(len(ids), dtype=np.int32))
 
 
 def _is_giant(finder: NucleusFinder) -> bool:
-    """Whether a typical nucleus spans much of the shorter side of the sharpest planes."""
+    """Return whether a typical nucleus spans much of the shorter side of the sharpest planes."""
     image = finder.input_of(finder.blocks[-1])
     side = np.delete(np.multiply(image.shape, image.steps), image.slice_axis).min()
-    return bool(finder.width > _GIANT * side)
+    return bool(finder.width > _GIANT_FRACTION * side)

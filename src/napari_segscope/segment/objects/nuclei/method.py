@@ -1,4 +1,4 @@
-"""Nuclei in any stain."""
+"""The method `nuclei`, which finds nuclei in any stain."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -90,7 +90,8 @@ def nuclei(
     layout = spacing, channel_axis, stack_axis
     slide = None if points else as_slide(image, levels, mask, *layout, largest_pixel(size, model))
     if slide is not None:
-        # All is chosen on a sample as it is for a small image, and then used on every tile.
+        # The settings are chosen on a sample, as for a small image, and are then used on every
+        # tile.
         image, mask, spacing, channel_axis = slide.sample()
     known_channel = model.channel if model else None
     channel = None
@@ -143,7 +144,7 @@ def nuclei(
 def clicks_by_frame(
     prepared: PreparedImage, points: Sequence[Sequence[float]]
 ) -> dict[Block, Array]:
-    """Points on the user's axes as (N, 3) indices into the blocks that hold them."""
+    """Convert points on the user's axes to (N, 3) indices into the blocks that hold them."""
     grid = prepared.grid
     blocks = {block.frame: block for block in prepared.blocks}
     clicks = defaultdict(list)

@@ -1,4 +1,4 @@
-"""The network as trained on a user's objects, with all that is needed to run it."""
+"""A network that was trained on a user's objects, with the settings that are needed to run it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,16 +16,16 @@ from napari_segscope.segment.classifier.channels import trained_channel_order
 from napari_segscope.segment.objects.nuclei.network import Network
 
 # Pixel sizes that differ by more than this factor are taken to be in different units.
-_MOST_PIXEL_RATIO = 8.0
+_MAX_PIXEL_RATIO = 8.0
 # Tiny objects are enlarged by this factor at most, since time and memory grow with its square.
 MAX_ZOOM = 3.0
 
 
-class _Plain(BaseModel):
+class _FrozenModel(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
 
-class Channel(_Plain):
+class Channel(_FrozenModel):
     """The one channel that a model was trained on, of images that had several."""
 
     index: NonNegativeInt
@@ -33,9 +33,11 @@ class Channel(_Plain):
     name: str = ""
 
     def among(self, count: int, names: Sequence[str]) -> int:
-        """Its index in another image, by its name if that has names."""
-        if self.name and (order := trained_channel_order([self.name], names)):
-            return order[0]
+        """Return the channel's index in another image, by its name if that image has names."""
+        if self.name:
+            order = trained_channel_order([self.name], names)
+            if order:
+                return order[0]
         if count != self.count:
             raise SegscopeError(
                 f"The model was trained on channel {self.index} of {self.count}, but this image "
@@ -44,20 +46,20 @@ class Channel(_Plain):
         return self.index
 
 
-class ObjectSize(_Plain):
-    """How large the objects were in the training images."""
+class ObjectSize(_FrozenModel):
+    """The size of the objects in the training images."""
 
     width: PositiveFloat
-    """That of a disc with a typical object's area, in finest pixels."""
+    """The diameter of a disc with a typical object's area, in finest pixels."""
     pixel_size: PositiveFloat | None = None
-    """Of those pixels, where it was known."""
+    """The size of those pixels, if it was known."""
 
     def pixel_ratio(self, prepared: PreparedImage) -> float:
-        """How many times larger an image's pixels are than those that `width` is in."""
+        """Return the size of an image's pixels relative to those of the training images."""
         if self.pixel_size is None or not prepared.has_spacing:
             return 1.0
         ratio = min(prepared.grid.spacing) / self.pixel_size
-        if 1 / _MOST_PIXEL_RATIO <= ratio <= _MOST_PIXEL_RATIO:
+        if 1 / _MAX_PIXEL_RATIO <= ratio <= _MAX_PIXEL_RATIO:
             return ratio
         note(
             f"Its pixels are {ratio:.3g} times the size of those that the model was trained on. "
@@ -66,32 +68,32 @@ class ObjectSize(_Plain):
         return 1.0
 
     def width_in(self, prepared: PreparedImage) -> float:
-        """The same objects' width in the finest pixels of another image."""
+        """Return the same objects' width in the finest pixels of another image."""
         return self.width / self.pixel_ratio(prepared)
 
 
-class InferenceSettings(_Plain):
-    """How trained weights are to be run."""
+class InferenceSettings(_FrozenModel):
+    """The settings with which trained weights must be run."""
 
     zoomed_width: Annotated[float, Field(gt=0, le=10_000)]
     """The width of a typical object in the network's own pixels."""
     is_colour: bool
-    """Whether it saw colours. Otherwise it is shown their luminance."""
+    """Whether the network was trained on colours. Otherwise it is shown their luminance."""
     is_elongated: bool
-    """Whether its flows end on an object's centre line, as for fibres, and not in its middle."""
+    """Whether the flows end on an object's centre line, as for fibres, and not at its centre."""
     sees_sides: bool = True
-    """Whether a volume is also shown to it from the sides."""
+    """Whether the network is also run on the planes across a volume's other two axes."""
     leniency: Annotated[float, Field(ge=-1, le=1)] = 0.0
     """This is added to the score of every candidate."""
     confidence: Annotated[float, Field(ge=0)] = 0.0
-    """The mean over the candidates in its training images."""
+    """The mean confidence of the candidates in the training images."""
 
     def zoom_for(self, width: float) -> float:
-        """The factor that shows it objects of this width, in pixels, as it saw its own."""
+        """Return the zoom that gives objects of this width, in pixels, their size in training."""
         return min(self.zoomed_width / width, MAX_ZOOM)
 
 
-class Validation(_Plain):
+class Validation(_FrozenModel):
     """The object F1 on a part of the labels that was left out of the training."""
 
     before: float
@@ -100,13 +102,14 @@ class Validation(_Plain):
     """The mean intersection over union of the objects that were found."""
     overlap_after: float
     n_objects: int
-    """In that part."""
+    """The number of objects in the part that was left out."""
     has_gained: bool
 
     @property
     def sentence(self) -> str:
-        """What a user is told."""
-        part = f"On {self.n_objects} object{'s' * (self.n_objects != 1)} that it left out"
+        """Return the result as a sentence for the user."""
+        noun = "object" if self.n_objects == 1 else "objects"
+        part = f"On {self.n_objects} {noun} that it left out"
         scores = f"{part}, F1 went from {self.before:.2f} to {self.after:.2f}"
         # Outlines can be compared only where both models find most of the objects.
         if min(self.before, self.after) > 0.5:
@@ -121,26 +124,27 @@ class Validation(_Plain):
 
 @dataclass(frozen=True, eq=False)
 class ObjectModel:
-    """What `train_objects` returns, for `objects` and `nuclei` to run. It holds no pixels."""
+    """The result of `train_objects`, which `objects` and `nuclei` can run. It holds no pixels."""
 
     weights: Mapping[str, Array] = field(repr=False)
-    """As float16, under PyTorch's names."""
+    """The float16 weights, under PyTorch's names."""
     size: ObjectSize
     fit: InferenceSettings | None
-    """None if the weights are still the shipped ones, which are then run as by `nuclei`."""
+    """The settings to run with, or None if the weights are still the shipped ones. Those are run as
+    `nuclei` runs them."""
     channel: Channel | None = None
     learnt: tuple[str, ...] = field(default=(), repr=False)
-    """A digest of the labels of each frame that it was trained on."""
+    """A digest of the labels of each frame that the model was trained on."""
     check: Validation | None = None
-    """That of the training that returned it. A file does not hold it."""
+    """The validation of the training that returned this model. It is not saved to a file."""
     path: Path | None = None
-    """The file that it was read from, if any."""
+    """The file that the model was read from, if any."""
 
     @cached_property
     def network(self) -> Network:
-        """Runs the weights without PyTorch."""
+        """Return the network that runs these weights without PyTorch."""
         return Network(self.weights)
 
     def __getstate__(self) -> dict[str, object]:
-        # A batch sends the model to other processes, and an open session cannot travel.
+        # A batch sends the model to other processes, and an open session cannot be pickled.
         return {name: value for name, value in vars(self).items() if name != "network"}

@@ -1,6 +1,6 @@
 """Running the network on onnxruntime, a tile at a time.
 
-The graph and the weights are apart. The weights are plain float16 arrays under PyTorch's names, so
+The graph is stored apart from the weights. These are float16 arrays under PyTorch's names, so
 PyTorch can train them further, and the same graph runs the result without it.
 """
 
@@ -28,7 +28,7 @@ PIXELS_AT_ONCE = 768**2
 
 # The network halves its input four times.
 _STRIDE = 16
-# Pixels that lie further away than this hardly change an output.
+# Pixels that are further away than this many pixels hardly change an output.
 _HALO = 48
 
 
@@ -44,19 +44,19 @@ class Network:
 
     @cached_property
     def for_two_callers(self) -> "Network":
-        """The same network, for two threads that keep calling it at the same time."""
+        """Return the same network, for two threads that keep calling it at the same time."""
         return Network(self._weights, n_callers=2)
 
     def predict(self, planes: Array) -> Array:
-        """From (n, 4, height, width) planes of red, green, blue and clicks to (n, 3, ...) outputs.
+        """Map (n, 4, height, width) planes of red, green, blue and clicks to (n, 3, ...) outputs.
 
-        Those are the flows along rows and along columns, and the log odds of being in a nucleus.
+        The outputs are the flows along rows and along columns, and the log odds of a nucleus.
         """
         count, _, height, width = planes.shape
         outputs = np.empty((count, 3, height, width), np.float32)
         tallest = max(math.isqrt(PIXELS_AT_ONCE), PIXELS_AT_ONCE // width)
         widest = PIXELS_AT_ONCE // min(height, tallest)
-        tiles = list(product(_stretches(height, tallest), _stretches(width, widest)))
+        tiles = list(product(_tile_ranges(height, tallest), _tile_ranges(width, widest)))
         for index, (rows, columns) in enumerate(tiles):
             progress.report("Running the network", index / len(tiles))
             top = max(rows.start - _HALO, 0)
@@ -85,19 +85,19 @@ class Network:
 
 @cache
 def shipped_weights() -> Mapping[str, Array]:
-    """Those that were trained on nuclei. They must not be changed."""
+    """Return the weights that ship with the package. They are cached, and must not be changed."""
     with np.load(WEIGHTS) as arrays:
         return dict(arrays)
 
 
 @cache
 def shipped_network() -> Network:
-    """The one that was trained on nuclei."""
+    """Return the network with the shipped weights, which were trained on nuclei."""
     return Network(shipped_weights())
 
 
-def _stretches(length: int, longest: int) -> Iterator[slice]:
-    """Parts of a side that start on the network's coarsest grid, and fit with their halos."""
+def _tile_ranges(length: int, longest: int) -> Iterator[slice]:
+    """Divide a side into parts that fit with their halos and start at multiples of the stride."""
     count = 1 if length <= longest else math.ceil(length / (longest - 2 * _HALO))
     starts = (length * index // count // _STRIDE * _STRIDE for index in range(count))
     return (slice(start, stop) for start, stop in pairwise([*starts, length]))

@@ -1,4 +1,4 @@
-"""Running a model that was trained on a user's objects."""
+"""Preparing the channel of an image that the network is to see."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -24,7 +24,7 @@ def prepare_for_model(
     stack_axis: int | None,
     channel_names: Sequence[str] | None,
 ) -> PreparedImage:
-    """A grey or colour image as it is, and of any other the channel that a model knows."""
+    """Prepare a whole grey or colour image, or else the channel that a model was trained on."""
     index = channel_for(channel, image, channel_axis, channel_names)
     return prepare_channel(index, image, mask, spacing, channel_axis, stack_axis)
 
@@ -32,7 +32,7 @@ def prepare_for_model(
 def channel_for(
     known: Channel | None, image: ArrayLike, channel_axis: Any, names: Sequence[str] | None
 ) -> int | None:
-    """The index of the channel that a model is to see; None for a grey or colour image as it is."""
+    """Return the index of the channel for a model, or None for a whole grey or colour image."""
     channels, is_colour = channels_first(np.asanyarray(image), channel_axis)
     if len(channels) == 1 or (known is None and is_colour):
         return None
@@ -53,7 +53,7 @@ def prepare_channel(
     channel_axis: Any,
     stack_axis: int | None,
 ) -> PreparedImage:
-    """One channel of an image, or with None all of it."""
+    """Prepare one channel of an image or, for None, the whole image."""
     if index is not None:
         image = channels_first(np.asanyarray(image), channel_axis)[0][index]
         channel_axis = None

@@ -1,4 +1,4 @@
-"""How wide the nuclei are: the network is tried at a few zooms, and the surest is believed."""
+"""Estimating the width of the nuclei, by trying the network at a few zooms."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -15,53 +15,60 @@ from napari_segscope.segment.objects.nuclei.field import predict_field
 from napari_segscope.segment.objects.nuclei.inputs import NetworkInput
 from napari_segscope.segment.objects.nuclei.network import Network
 
-# The network does best on nuclei of this many pixels. It is assumed where none are found.
+# The network does best on nuclei of this width, in pixels. It is assumed if none are found.
 USUAL_WIDTH = 24.0
-# The mean confidence of all candidates is over 0.5 in crowded tissue, and 0.3 in phase contrast.
+# An image shows nuclei if the mean confidence of all its candidates reaches this. The mean is over
+# 0.5 in crowded tissue, and 0.3 in phase contrast.
 MIN_MEAN_CONFIDENCE = 0.45
 
-# Each zoom serves nuclei of 8 to 48 of its pixels, so these overlap and reach 750 pixels.
+# Each zoom suits nuclei that it makes 8 to 48 pixels wide, so these overlap and reach 750 pixels.
 _ZOOMS = 1.0, 0.4, 0.16, 0.064
-_LEAST_SIDE = 16
-# Shrunk far enough, any clump looks like one nucleus. So each further zoom must be this much surer,
-# and so many nuclei count only half as much each as a great many do.
-_HANDICAP = 1.3
-_FEW = 4
-# At this power of its confidence, a doubtful nucleus counts for next to nothing.
-_SURENESS = 6
-# If the image as it is has so many nuclei of such a width and confidence, no zoom does better.
-_MANY = 20
-_PLAIN_WIDTHS = 14, 40
-_PLAINLY_SURE = 0.6
+# A zoom is skipped if it would shrink the image to fewer pixels a side than this.
+_MIN_SIDE = 16
+# Any clump looks like one nucleus if it is shrunk enough, so the evidence is divided by this factor
+# for each further zoom.
+_ZOOM_PENALTY = 1.3
+# The evidence is halved if it comes from only this many nuclei.
+_HALF_WEIGHT_COUNT = 4
+# A nucleus is weighted by this power of its confidence, so that a doubtful one hardly counts.
+_CONFIDENCE_POWER = 6
+# No further zoom is tried if the unzoomed image has this many nuclei, with a width in the range
+# below and at least the confidence below.
+_CLEAR_COUNT = 20
+_CLEAR_WIDTHS = 14, 40
+_CLEAR_CONFIDENCE = 0.6
 
 
 @dataclass(frozen=True)
 class SizeEstimate:
-    """What the trial at the surest zoom found."""
+    """The result of the trial at the zoom with the most evidence."""
 
     width: float = USUAL_WIDTH
-    """Of a typical nucleus, in finest pixels."""
+    """The width of a typical nucleus, in finest pixels."""
     evidence: float = 0.0
-    """About the sum of the widths of the certain nuclei. Their areas would favour clumps."""
+    """Roughly the sum of the widths of the confident nuclei. A sum of areas would favour clumps."""
     confidence: float = 0.0
-    """The mean over all that might be nuclei."""
+    """The mean confidence of all candidates."""
     count: int = 0
     unzoomed: Sequence[Candidates] = ()
-    """What was found in each plane as it is, which need not be looked for again."""
+    """The candidates of each plane without zoom, which the caller may reuse."""
 
     @property
     def merit(self) -> float:
-        """To compare channels by. The network takes cells and spots too, but less surely."""
-        return self.evidence * self.confidence**_SURENESS
+        """Return a score for comparing channels.
+
+        The network also finds cells and spots, but with less confidence than nuclei.
+        """
+        return self.evidence * self.confidence**_CONFIDENCE_POWER
 
     @property
     def is_convincing(self) -> bool:
-        """Whether the image plainly is one of nuclei."""
-        return self.count > _FEW and self.confidence >= MIN_MEAN_CONFIDENCE
+        """Return whether the image clearly shows nuclei."""
+        return self.count > _HALF_WEIGHT_COUNT and self.confidence >= MIN_MEAN_CONFIDENCE
 
 
 def estimate_size(network: Network, planes: Sequence[NetworkInput]) -> SizeEstimate:
-    """Of the nuclei in some 2D images together."""
+    """Estimate the width of the nuclei in some 2D images together."""
     best = SizeEstimate()
     unzoomed: list[Candidates] = []
     for turn, zoom in enumerate(_zooms_for(planes[0])):
@@ -71,18 +78,24 @@ def estimate_size(network: Network, planes: Sequence[NetworkInput]) -> SizeEstim
         unzoomed = unzoomed or found
         widths = np.concatenate([each.widths[each.chosen()] for each in found])
         confidences = np.concatenate([each.confidences[each.chosen()] for each in found])
-        sureness = confidences**_SURENESS
-        evidence = float(widths @ sureness)
-        evidence *= len(widths) / (len(widths) + _FEW) / _HANDICAP**turn
+        weights = confidences**_CONFIDENCE_POWER
+        evidence = float(widths @ weights)
+        evidence *= len(widths) / (len(widths) + _HALF_WEIGHT_COUNT) / _ZOOM_PENALTY**turn
         if evidence > best.evidence:
-            width = weighted_median(widths, widths * sureness)
+            width = weighted_median(widths, widths * weights)
             best = SizeEstimate(width, evidence, mean_confidence(found), len(widths))
-        is_plain = len(widths) >= _MANY and _PLAIN_WIDTHS[0] <= best.width <= _PLAIN_WIDTHS[1]
-        if turn == 0 and is_plain and np.average(confidences, weights=widths**2) >= _PLAINLY_SURE:
+        is_clear = (
+            len(widths) >= _CLEAR_COUNT and _CLEAR_WIDTHS[0] <= best.width <= _CLEAR_WIDTHS[1]
+        )
+        if (
+            turn == 0
+            and is_clear
+            and np.average(confidences, weights=widths**2) >= _CLEAR_CONFIDENCE
+        ):
             break
     return replace(best, unzoomed=unzoomed)
 
 
 def _zooms_for(plane: NetworkInput) -> Iterator[float]:
     side = np.multiply(plane.shape, plane.steps)[1:].min()
-    return (zoom for zoom in _ZOOMS if zoom == 1 or side * zoom >= _LEAST_SIDE)
+    return (zoom for zoom in _ZOOMS if zoom == 1 or side * zoom >= _MIN_SIDE)

@@ -1,4 +1,4 @@
-"""The network on a whole slide, with the settings that a sample of it has chosen."""
+"""Running the network on a whole slide, with settings that were chosen on a sample of it."""
 
 import hashlib
 import math
@@ -24,29 +24,33 @@ from napari_segscope.segment.tiling.slide import Slide
 from napari_segscope.segment.tiling.stitching import StitchedLabels
 from napari_segscope.segment.tiling.survey import occupied_boxes
 
-# In millimetres. At a scanner's 20x, a lymphocyte is about 13 such pixels wide.
+# The level that is worked on has pixels of at most this many millimetres. At a scanner's 20x, a
+# lymphocyte is about 13 such pixels wide.
 _LARGEST_PIXEL = 0.00055
 # The network needs nuclei of about this many pixels, so no coarser level is taken.
-_LEAST_WIDTH = 14
+_MIN_WIDTH = 14
 # The network gives the same outputs for the same pixels if they move by a multiple of 16. Tiles
 # start at multiples of twice that, in its own pixels, so that two agree on what they both see.
 _PERIOD = 32
-# In the network's pixels: the side of a tile, and how far it looks beyond an object's edge.
+# A tile has this many of the network's pixels a side.
 _TILE_SIDE = 2048
+# A tile's rim extends this many of the network's pixels beyond an object's edge.
 _CONTEXT = 40
-# In the image's pixels. It bounds a tile's memory where the network sees a shrunken image.
+# A tile has at most this many of the image's pixels a side. This bounds its memory when the network
+# sees a shrunken image.
 _LONGEST_SIDE = 4096
 # A cell of the survey is glass if its values span less than this share of the network's range.
 # The faintest nuclei that are found have about 0.1, and a scanner's glass has 0.02 to 0.05.
-_LEAST_SPAN = 0.06
-# A fibre is many times longer than a disc of its area is wide.
+_MIN_SPAN = 0.06
+# For fibres, the rim allows for this many object widths, since a fibre is much longer than a disc
+# of its area is wide.
 _WIDTHS_OF_FIBRES = 4
 
 
 def largest_pixel(size: float | None, model: ObjectModel | None) -> float:
-    """That of the coarsest level of a slide on which the network does as well as on the finest."""
+    """Return the largest pixel size at which the network does as well as at full size."""
     if model is None or model.fit is None:
-        return _LARGEST_PIXEL if size is None else size / _LEAST_WIDTH
+        return _LARGEST_PIXEL if size is None else size / _MIN_WIDTH
     known_size = size or model.size.width * (model.size.pixel_size or 0)
     return known_size / model.fit.zoomed_width
 
@@ -59,9 +63,9 @@ def label_slide(
     sensitivity: float = 0.5,
     widths: tuple[float, float] = (0, np.inf),
 ) -> StitchedLabels:
-    """All of a slide, as `finder` would label it, which was made on `slide.sample()`.
+    """Label a whole slide with the settings of `finder`, which was made on `slide.sample()`.
 
-    `channel` is the one that the finder's picture was taken from, or None if it has them all.
+    `channel` is the channel that the finder's image was taken from, or None for all channels.
     """
     width = finder.width
     fit = finder.fit
@@ -94,7 +98,7 @@ def label_slide(
 
 @dataclass(frozen=True, eq=False)
 class _TileLabeller:
-    """It holds no pixels, so that it travels lightly to the workers of a cluster."""
+    """Labels one tile. It holds no pixels, so it is cheap to send to the workers of a cluster."""
 
     slide: Slide
     channel: int | None
@@ -108,33 +112,41 @@ class _TileLabeller:
     widths: tuple[float, float]
 
     def key(self, tiling: Tiling) -> str:
-        """A digest of all the settings, by which kept tiles are known."""
-        learnt = self.model and storage.digest(self.model)
+        """Return a digest of all the settings, which identifies cached tiles."""
+        model_digest = self.model and storage.digest(self.model)
         scale = self.scale.low.tolist(), self.scale.span.tolist(), self.value_range
         choice = self.channel, self.shown_channel, self.sensitivity, self.widths
-        settings = tiling, self.slide.work.factor, self.width, self.period, learnt, scale, choice
+        settings = (
+            tiling,
+            self.slide.work.factor,
+            self.width,
+            self.period,
+            model_digest,
+            scale,
+            choice,
+        )
         return hashlib.sha256(repr(settings).encode()).hexdigest()[:16]
 
     @cached_property
     def _is_occupied(self) -> Array:
-        """Which cells of the survey are more than glass, in the channel that the network sees."""
+        """Return a mask of the survey's cells that hold tissue in the network's channel."""
         spans = self.slide.survey.spans_for(self.width)
         spans = spans if self.channel is None else spans[self.channel, None]
         spans = spans / self.scale.span.reshape(-1, 1, 1)
         if self.shown_channel is not None:
             spans = spans[self.shown_channel, None]
         low, high = self.value_range
-        return np.asarray(spans.max(axis=0) >= _LEAST_SPAN * (high - low))
+        return np.asarray(spans.max(axis=0) >= _MIN_SPAN * (high - low))
 
     def occupied_parts(self, box: Box) -> list[Box]:
-        """The parts of a box of the image that are more than glass, on the level of the work."""
+        """Return the parts of a box of the image that hold tissue, on the working level."""
         work = self.slide.work
         on_level = tuple(slice(side.start // work.factor, side.stop // work.factor) for side in box)
         within = overlap(on_level, whole_box(work.shape))
         return occupied_boxes(within, self._is_occupied, self.period)
 
     def __call__(self, box: Box) -> Array:
-        """The objects in a box of the image, under any ids."""
+        """Return the objects in a box of the image, under any ids."""
         labels = np.zeros(box_shape(box), np.int32)
         highest = 0
         for occupied in self.occupied_parts(box):
@@ -146,7 +158,7 @@ class _TileLabeller:
         return labels
 
     def _label_part(self, occupied: Box) -> tuple[Box, Array] | None:
-        """A box of the image and its objects; None if the part has no pixel to label."""
+        """Return a box of the image and its objects, or None if the part has no usable pixel."""
         part = self.slide.part(self.slide.work, occupied, self.channel)
         is_usable = np.isfinite(part.image).any() if part.image.dtype.kind == "f" else True
         if not is_usable or (part.mask is not None and not part.mask.any()):
@@ -162,7 +174,7 @@ class _TileLabeller:
         return covered, self._objects_in(shown, covered)
 
     def _objects_in(self, shown: NetworkInput, covered: Box) -> Array:
-        """They are drawn on the image's own grid, so that a coarse level leaves no steps."""
+        """Return the objects drawn at full size, so that a coarse level leaves no jagged edges."""
         network = self.model.network if self.model else shipped_network()
         field = predict_field(network.for_two_callers, shown, _PERIOD / self.period, self.width)
         found = Candidates.of(field, self.model.fit if self.model else None)

@@ -1,4 +1,4 @@
-"""A model of objects as bytes, and as the setting of a method."""
+"""Saving and loading a model of objects, and the type of a method's `model` parameter."""
 
 import os
 from dataclasses import replace
@@ -32,24 +32,24 @@ class _Header(BaseModel):
 
 
 def to_bytes(model: ObjectModel) -> bytes:
-    """The content of its file."""
+    """Return the content of a model's file."""
     return model_file.to_bytes(_arrays(model))
 
 
 @lru_cache(1)
 def digest(model: ObjectModel) -> str:
-    """Stands for its content, wherever and under whatever name it is kept."""
+    """Return a short hash of a model's content, which does not depend on its file's name."""
     return model_file.digest(_arrays(model))
 
 
 def load(path: str | os.PathLike[str]) -> ObjectModel:
-    """The model in a file, or an error that says what is wrong with it."""
+    """Return the model in a file, or raise an error that says what is wrong with the file."""
     path = Path(path).expanduser()
     return replace(model_file.load(path, model_file.OBJECTS, _model), path=path.resolve())
 
 
 def as_model(given: Any) -> ObjectModel | None:
-    """A model, given itself or its file. None stands for no model."""
+    """Return a model that is given as itself or as a path. None stays None."""
     if isinstance(given, str | os.PathLike):
         return load(given)
     if given is not None and not isinstance(given, ObjectModel):

@@ -1,1 +1,1 @@
-"""Training the network of `nuclei` further on a user's objects. Only this needs PyTorch."""
+"""Fine-tuning the network of `nuclei` on a user's objects. Only this package needs PyTorch."""

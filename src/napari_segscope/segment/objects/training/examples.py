@@ -1,4 +1,4 @@
-"""Labelled frames as the training sees them, and the size and shape of their objects."""
+"""The labelled frames that the network is trained on, and the size and shape of their objects."""
 
 import hashlib
 import math
@@ -15,8 +15,8 @@ from napari_segscope.core.prepared_image import Block, PreparedImage
 from napari_segscope.ndimage.contingency import distinct_ids, renumber
 from napari_segscope.segment.objects.nuclei.candidates import weighted_median
 
-# Slices next to each other show the same, so a volume gives this many along an axis at most.
-_MOST_SLICES = 16
+# Neighbouring slices are much alike, so a volume gives at most this many along an axis.
+_MAX_SLICES = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,23 +26,23 @@ class Example:
     prepared: PreparedImage
     block: Block
     labels: Array
-    """Numbered from 1."""
+    """The objects, numbered from 1."""
     annotated: Array
-    """Where the labels are complete and right."""
+    """A mask of the pixels where the labels are complete and right."""
 
     @property
     def steps(self) -> Array:
-        """The size of a pixel along z, y and x, in finest pixels."""
+        """Return the size of a pixel along z, y and x, in finest pixels."""
         return np.divide(self.block.spacing, min(self.block.spacing))
 
     @property
     def is_volume(self) -> bool:
-        """Whether it has more than one slice."""
+        """Return whether the example has more than one slice."""
         return len(self.labels) > 1
 
     @cached_property
     def slice_axis(self) -> int:
-        """The axis across its sharpest planes, or across the only one that is vouched for."""
+        """Return the axis across the only annotated slice, or else across the sharpest planes."""
         if not self.is_volume:
             return 0
         for axis in range(3):
@@ -52,31 +52,30 @@ class Example:
 
     @cached_property
     def has_objects(self) -> bool:
-        """Whether any lies where the labels are vouched for."""
+        """Return whether any object lies in the annotated region."""
         return bool(self.labels[self.annotated].any())
 
     @cached_property
     def digest(self) -> str:
-        """Tells whether a model has been trained on these labels before."""
-        return hashlib.sha256(
-            np.packbits((self.labels > 0) & self.annotated).tobytes()
-        ).hexdigest()[:12]
+        """Return a hash of the labels, which tells whether a model was trained on them before."""
+        bits = np.packbits((self.labels > 0) & self.annotated)
+        return hashlib.sha256(bits.tobytes()).hexdigest()[:12]
 
     def annotated_slices(self, axis: int) -> Array:
-        """For each plane across an axis, whether any of it is vouched for."""
+        """Return, for each plane across an axis, whether any of it is annotated."""
         return np.asarray(self.annotated.any(axis=tuple({0, 1, 2} - {axis})))
 
     def slices(self, axis: int) -> Iterator[tuple[int, Array]]:
-        """Some planes across an axis, each as its index and its objects, numbered anew."""
+        """Yield some planes across an axis, each as its index and its renumbered objects."""
         holds_objects = ((self.labels > 0) & self.annotated).any(axis=tuple({0, 1, 2} - {axis}))
         indices = np.flatnonzero(holds_objects if self.has_objects else self.annotated_slices(axis))
-        for group in np.array_split(indices, min(len(indices), _MOST_SLICES)):
+        for group in np.array_split(indices, min(len(indices), _MAX_SLICES)):
             index = int(group[len(group) // 2])
             yield index, connected_objects(self.labels.take(index, axis))
 
 
 def examples_in(prepared: PreparedImage, labels: Array, mask: Array | None) -> list[Example]:
-    """One for each frame of which anything is vouched for."""
+    """Return an example for each frame that has any annotated pixel."""
     folded = np.asarray(prepared.on_grid("labels", labels))
     annotated = None if mask is None else np.asarray(prepared.on_grid("mask", mask)) != 0
     examples = []
@@ -97,7 +96,7 @@ def examples_in(prepared: PreparedImage, labels: Array, mask: Array | None) -> l
 
 
 def typical_shape(examples: Sequence[Example], ratios: Sequence[float]) -> tuple[float, float]:
-    """The width and the thickness of a typical object's section, in pixels times `ratios`.
+    """Return the width and the thickness of a typical object's section, in pixels times `ratios`.
 
     The width is that of a disc of its area. The thickness is twice its area over its outline,
     which is a ribbon's breadth and a disc's radius.
@@ -113,14 +112,17 @@ def typical_shape(examples: Sequence[Example], ratios: Sequence[float]) -> tuple
             areas.append(counts * pixel**2)
             thicknesses.append(2 * counts / _outline_lengths(labels)[ids] * pixel)
     area = np.concatenate(areas)
-    # Crumbs are many, and so count for less.
+    # Small fragments are numerous, so each has less weight.
     weights = np.sqrt(area)
     width = math.sqrt(4 / math.pi * weighted_median(area, weights))
     return width, weighted_median(np.concatenate(thicknesses), weights)
 
 
 def _outline_lengths(labels: Array) -> Array:
-    """By label. Averaged over all directions, an outline is π/4 as long as its pixels' edges."""
+    """Return the perimeter of each label.
+
+    Averaged over all directions, an outline is π/4 as long as the edges of its pixels.
+    """
     padded = np.pad(labels, 1)
     edges = np.zeros(labels.max() + 1)
     for first, second in (padded[1:], padded[:-1]), (padded[:, 1:], padded[:, :-1]):

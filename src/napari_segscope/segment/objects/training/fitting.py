@@ -1,4 +1,4 @@
-"""From examples to a model: train on most of them, check on the rest, then train on that too."""
+"""Training a model: on most of the labels first and, after validation on the rest, on all."""
 
 import math
 from collections.abc import Sequence
@@ -23,32 +23,37 @@ from napari_segscope.segment.objects.training.examples import Example, typical_s
 from napari_segscope.segment.objects.training.planes import Plane, planes_of, shows_sides
 from napari_segscope.segment.objects.training.validation import Matches, Score, validation_strip
 
-# Two images get this many steps. Fewer are too few for a new kind of object. More images get
-# more, by the square root of their number, up to a limit.
+# Two images get this many steps, since fewer are too few for a new kind of object. The number grows
+# with the square root of the number of images.
 _STEPS = 300
-_MOST_STEPS = 1200
-# Adam's rate goes from the first to the second of these as the earlier model's F1 does. On cells in
-# phase contrast the high one gained 0.04 over half of it, and the low one spares what is known.
+# By default, training takes at most this many steps.
+_MAX_STEPS = 1200
+# Adam's learning rate goes from the first to the second of these as the earlier model's F1 goes
+# through the range below. On cells in phase contrast, the high rate gained 0.04 in F1 over half
+# that rate. The low rate preserves what the model already knows.
 _RATES = 2e-3, 6e-4
 _F1_OF_RATES = 0.2, 0.8
-# The check comes after this share of the steps. The rest, at a low rate, see the left-out part too.
+# Validation comes after this fraction of the steps. The remaining steps, at a low rate, also train
+# on the left-out part.
 _BEFORE_CHECK = 0.75
 # A part is left out of this many examples at most, since each is labelled three times.
-_MOST_CHECKED = 4
+_MAX_CHECKED = 4
 # The new weights must raise F1 by this much. Less is the luck of one or two objects.
-_LEAST_GAIN = 0.02
+_MIN_GAIN = 0.02
 # With an F1 that is no lower, outlines that overlap the labels by this much more are a gain too.
-_LEAST_GAIN_IN_OVERLAP = 0.05
+_MIN_GAIN_IN_OVERLAP = 0.05
 # The network does best on objects whose width, in its own pixels, lies in this range.
 _ZOOMED_WIDTHS = 18.0, 26.0
-# Slender objects are enlarged until they are so thick, since it works at half the resolution.
+# Thin objects are zoomed to a thickness in this range, in pixels, since the network works at half
+# the resolution.
 _ZOOMED_THICKNESSES = 6.0, 10.0
 # An object is a fibre if it is this many times as long as thick. Spread cells reach about 10.
 _ELONGATED = 14.0
-# An earlier model's zoom is kept unless the best one differs by more than this factor.
-_LIKE_ZOOM = 1.4
-# A model with this F1 on some slices knows the kind of object, and so its sides in a volume too.
-_KNOWN = 0.5
+# An earlier model's zoom is kept unless the best zoom differs by more than this factor.
+_MAX_ZOOM_RATIO = 1.4
+# A model with this F1 on some slices knows the kind of object, and so is also run on the side
+# planes of a volume.
+_FAMILIAR_F1 = 0.5
 
 
 def fit_model(
@@ -57,7 +62,7 @@ def fit_model(
     earlier: ObjectModel | None,
     n_steps: int | None,
 ) -> ObjectModel:
-    """The new model with its check, or the earlier one with it if that shows no gain."""
+    """Return the trained model or, if it is no better, the earlier one, with the validation."""
     # PyTorch is optional, and takes seconds to load.
     from napari_segscope.segment.objects.training.optimiser import Optimiser
     from napari_segscope.segment.objects.training.patches import Patches
@@ -69,7 +74,7 @@ def fit_model(
     progress.report("Scoring the earlier model")
     before = _matches(earlier, left_out).score(left_out=True)
 
-    knew_sides = before.f1 >= _KNOWN and (earlier.fit is None or earlier.fit.sees_sides)
+    knew_sides = before.f1 >= _FAMILIAR_F1 and (earlier.fit is None or earlier.fit.sees_sides)
     has_sides = any(shows_sides(each, size.width_in(each.prepared)) for each in examples)
     fit = fit.model_copy(update={"sees_sides": knew_sides or has_sides})
     learnt = tuple(dict.fromkeys([*earlier.learnt, *(each.digest for each in examples)]))
@@ -80,7 +85,7 @@ def fit_model(
         finder = NucleusFinder(example.prepared, model=model)
         planes += planes_of(example, left_out.get(example), finder)
 
-    by_default = min(round(_STEPS * math.sqrt(max(len(examples) / 2, 1))), _MOST_STEPS)
+    by_default = min(round(_STEPS * math.sqrt(max(len(examples) / 2, 1))), _MAX_STEPS)
     rate = float(np.interp(before.f1, _F1_OF_RATES, _RATES))
     optimiser = Optimiser(earlier.weights, n_steps or by_default, rate)
     patches = Patches(planes, with_left_out=False, is_colour=fit.is_colour)
@@ -106,9 +111,9 @@ def fit_model(
 
 
 def _has_gained(before: Score, after: Score) -> bool:
-    has_better_outlines = after.overlap >= before.overlap + _LEAST_GAIN_IN_OVERLAP
+    has_better_outlines = after.overlap >= before.overlap + _MIN_GAIN_IN_OVERLAP
     return bool(
-        after.f1 >= before.f1 + _LEAST_GAIN or (after.f1 >= before.f1 and has_better_outlines)
+        after.f1 >= before.f1 + _MIN_GAIN or (after.f1 >= before.f1 and has_better_outlines)
     )
 
 
@@ -120,11 +125,14 @@ def _matches(model: ObjectModel, left_out: dict[Example, Array]) -> Matches:
 def _left_out_parts(
     examples: Sequence[Example], earlier: ObjectModel | None
 ) -> dict[Example, Array]:
-    """Where possible, of examples that the earlier model has not seen, which would flatter it."""
+    """Return a validation mask for each of a few examples.
+
+    Examples that the earlier model has not seen are preferred, as the others would flatter it.
+    """
     unseen = [each for each in examples if earlier is None or each.digest not in earlier.learnt]
     for candidates in (unseen, examples):
         with_objects = [each for each in candidates if each.has_objects]
-        stride = max(math.ceil(len(with_objects) / _MOST_CHECKED), 1)
+        stride = max(math.ceil(len(with_objects) / _MAX_CHECKED), 1)
         parts = {
             each: validation_strip(each, turn) for turn, each in enumerate(with_objects[::stride])
         }
@@ -135,12 +143,13 @@ def _left_out_parts(
         raise SegscopeError(
             "There is one object to learn from, and none to check on; label at least two."
         )
-    return {each: each.annotated for each in with_objects[1::_MOST_CHECKED][:_MOST_CHECKED]}
+    return {each: each.annotated for each in with_objects[1::_MAX_CHECKED][:_MAX_CHECKED]}
 
 
 def _size_and_fit(
     examples: Sequence[Example], earlier: ObjectModel | None
 ) -> tuple[ObjectSize, InferenceSettings]:
+    """Return the objects' size, and the settings at which the network is to be run on them."""
     first = examples[0].prepared
     pixel_size = min(first.grid.spacing) if first.has_spacing else None
     unit = ObjectSize(width=1, pixel_size=pixel_size)
@@ -155,7 +164,7 @@ def _size_and_fit(
     zoom = min(zoom, MAX_ZOOM)
     if earlier is not None and earlier.fit is not None:
         earlier_zoom = earlier.fit.zoom_for(earlier.size.width_in(first))
-        if 1 / _LIKE_ZOOM < zoom / earlier_zoom < _LIKE_ZOOM:
+        if 1 / _MAX_ZOOM_RATIO < zoom / earlier_zoom < _MAX_ZOOM_RATIO:
             zoom = earlier_zoom
     is_colour = any(each.block.colour and np.ptp(each.block.values, 0).any() for each in examples)
     fit = InferenceSettings(

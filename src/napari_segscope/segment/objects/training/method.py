@@ -32,7 +32,7 @@ INSTALL_COMMAND = 'pip install "napari-segscope[train]"'
 
 
 def require_pytorch() -> None:
-    """Say how to install it, unless it is there."""
+    """Raise an error that says how to install PyTorch, unless it is installed."""
     if find_spec("torch") is None:
         raise SegscopeError(f"Training needs PyTorch. Install it with: {INSTALL_COMMAND}")
 
@@ -100,7 +100,7 @@ def train_objects(
     if channel_axis != "auto":
         layout["channel_axis"] = channel_axis
     inputs = [
-        declare.fit(_bound, *each, **layout) for each in zip(images, labels, masks, strict=True)
+        declare.fit(_as_input, *each, **layout) for each in zip(images, labels, masks, strict=True)
     ]
     chosen = _chosen_channel(inputs, channel, earlier)
     examples: list[Example] = []
@@ -126,7 +126,7 @@ class _Input(NamedTuple):
     layout: dict[str, Any]
 
 
-def _bound(
+def _as_input(
     image: Image,
     labels: Labels,
     mask: Mask = None,
@@ -135,6 +135,7 @@ def _bound(
     stack_axis: FrameAxis = None,
     channel_names: ChannelNames = None,
 ) -> _Input:
+    """Collect one image's arguments. The annotations tell `declare` how to align the inputs."""
     ids = np.asarray(rounded_if_ids(labels))
     if ids.dtype.kind not in "biu":
         raise SegscopeError("The labels must be whole numbers, with one for each object.")
@@ -155,7 +156,7 @@ def _as_list(given: Any) -> list[Any]:
 def _chosen_channel(
     inputs: Sequence[_Input], index: int | None, earlier: ObjectModel | None
 ) -> Channel | None:
-    """None for grey and for colour images."""
+    """Return the channel to train on, or None for grey and colour images."""
     if index is None and earlier is not None and earlier.channel is not None:
         return earlier.channel
     first = next((each for each in inputs if each.labels.any()), None)
@@ -168,14 +169,14 @@ def _chosen_channel(
         return None
     names = distinctive_names(first.layout["channel_names"] or ())
     if index is None:
-        index = int(np.argmax([_likeness(each, first) for each in channels]))
+        index = int(np.argmax([_label_correlation(each, first) for each in channels]))
         title = f" ({names[index]})" if names else ""
         note(f"It learnt from channel {index}{title}, which shows the objects best.")
     return Channel(index=index, count=len(channels), name=names[index] if names else "")
 
 
-def _likeness(channel: Array, labelled: _Input) -> float:
-    """The best correlation of a channel or its edges with the objects or their outlines."""
+def _label_correlation(channel: Array, labelled: _Input) -> float:
+    """Return the best correlation of a channel or its edges with the objects or their outlines."""
     prepared = prepare_for_model(None, channel, None, **labelled.layout | {"channel_axis": None})
     correlations = [0.0]
     for example in examples_in(prepared, labelled.labels, labelled.mask)[:1]:

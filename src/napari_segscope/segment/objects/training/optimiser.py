@@ -14,17 +14,19 @@ from napari_segscope.core.pool import run_chunks
 from napari_segscope.segment.objects.training.patches import Patches
 from napari_segscope.segment.objects.training.unet import UNet, loss_of
 
-# A step takes so many patches, in chunks of so many that each run on one thread. PyTorch's own
-# threads gain little on such small arrays, and would make the weights depend on their number.
+# Each step takes this many patches.
 _PATCHES = 4
+# Each thread takes this many patches at once. PyTorch's own threads gain little on such small
+# arrays, and would make the weights depend on the number of threads.
 _CHUNK = 2
-# The rate rises over this share of the steps, and then falls to 0.
-_RISE = 0.08
-_LONGEST_GRADIENT = 2.0
+# The learning rate rises over this fraction of the steps, and then falls to 0.
+_WARM_UP_FRACTION = 0.08
+# Gradients are clipped to this norm.
+_MAX_GRADIENT_NORM = 2.0
 
 
 class Optimiser:
-    """Takes `n_steps` in all, in as many stretches as the caller likes."""
+    """Runs `n_steps` steps of Adam in all, over one or more calls of `run`."""
 
     def __init__(self, weights: Mapping[str, Array], n_steps: int, highest_rate: float) -> None:
         # A few small patches would spoil the statistics that the normalisation has learnt.
@@ -46,7 +48,7 @@ class Optimiser:
             while self._n_taken < round(until * self._n_steps):
                 done = self._n_taken / self._n_steps
                 progress.report("Training", done)
-                share = min(done / _RISE + 0.05, (1 - done) / (1 - _RISE))
+                share = min(done / _WARM_UP_FRACTION + 0.05, (1 - done) / (1 - _WARM_UP_FRACTION))
                 self._step(patches, share * self._highest_rate)
                 self._n_taken += 1
         return self._network.weights()
@@ -55,7 +57,7 @@ class Optimiser:
         by_chunk = run_chunks(partial(self._gradients, patches), _PATCHES, _CHUNK)
         for parameter, first, *others in zip(self._parameters, *by_chunk, strict=True):
             parameter.grad = sum(others, first)
-        torch.nn.utils.clip_grad_norm_(self._parameters, _LONGEST_GRADIENT, foreach=True)
+        torch.nn.utils.clip_grad_norm_(self._parameters, _MAX_GRADIENT_NORM, foreach=True)
         self._adam.param_groups[0]["lr"] = rate
         self._adam.step()
 
@@ -64,14 +66,14 @@ class Optimiser:
         batch = patches.draw(stop - start, np.random.default_rng([self._n_taken, start]))
         with torch.enable_grad():
             with torch.autocast("cpu", torch.bfloat16, enabled=self._has_bfloat16):
-                outputs = self._network(batch.shown.contiguous(memory_format=torch.channels_last))
+                outputs = self._network(batch.inputs.contiguous(memory_format=torch.channels_last))
             loss = loss_of(outputs.float(), batch.flows, batch.inside, batch.is_known)
             return torch.autograd.grad(loss * (stop - start) / _PATCHES, self._parameters)
 
 
 @contextmanager
 def _one_thread() -> Iterator[None]:
-    """Other code in the process gets its own number of PyTorch's threads back afterwards."""
+    """Limit PyTorch to one thread, and restore the number afterwards for other code."""
     earlier = torch.get_num_threads()
     torch.set_num_threads(1)
     try:

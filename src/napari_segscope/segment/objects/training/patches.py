@@ -1,4 +1,4 @@
-"""Random patches of the planes: turned, mirrored, zoomed and lit otherwise."""
+"""Random training patches, augmented by rotation, mirroring, zoom and changes of brightness."""
 
 import math
 from collections.abc import Sequence
@@ -25,30 +25,34 @@ SIDE = 96
 _ON_OBJECTS = 0.75
 # The zoom varies by e to the power of up to this much, since other images have other sizes.
 _ZOOM_RANGE = 0.35
-# These are the standard deviations of the logarithms of the gain and the gamma, and of the offset.
+# The logarithm of the gain has this standard deviation.
 _GAIN = 0.25
+# The logarithm of the gamma has this standard deviation.
 _GAMMA = 0.15
+# The offset has this standard deviation, as a fraction of the range.
 _OFFSET = 0.08
-# In colour images each colour's gain also varies by itself, as stains do between slides.
+# In colour images, the logarithm of each colour's own gain has this standard deviation, since
+# stains vary between slides.
 _TINT = 0.06
 # Half of the patches get noise, with up to this share of the range as its standard deviation.
 _NOISE = 0.04
 # This share of the patches has a click, so that the network does not forget what those mean.
 _CLICKED = 0.15
+# A click is a Gaussian dot of this sigma, in pixels.
 _CLICK_SIGMA = 2.0
 
 
 class Batch(NamedTuple):
-    """Each is (n, layers, SIDE, SIDE)."""
+    """Some patches. Each field has the shape (n, layers, SIDE, SIDE)."""
 
-    shown: Tensor
+    inputs: Tensor
     flows: Tensor
     inside: Tensor
     is_known: Tensor
 
 
 class Patches:
-    """Draws from all that is vouched for or, without `with_left_out`, from the rest of it."""
+    """Draws patches from the annotated regions, and from left-out parts only `with_left_out`."""
 
     def __init__(self, planes: Sequence[Plane], *, with_left_out: bool, is_colour: bool) -> None:
         self._layers = [torch.from_numpy(plane.layers)[None] for plane in planes]
@@ -62,11 +66,12 @@ class Patches:
         )
 
     def draw(self, count: int, random: np.random.Generator) -> Batch:
-        """The same ones for the same state of `random`."""
+        """Return `count` patches, which depend only on the state of `random`."""
         patches = [self._patch(random) for _ in range(count)]
         return Batch(*(torch.stack(each) for each in zip(*patches, strict=True)))
 
     def _patch(self, random: np.random.Generator) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        # Kind 0 is a patch on an object, and kind 1 is a patch on the background.
         kind = int(random.random() > _ON_OBJECTS)
         if not self._shares[kind].any():
             kind = 1 - kind
@@ -77,34 +82,36 @@ class Patches:
         if not self._with_left_out:
             is_known &= layers[LEFT_OUT] < 0.01
         clicks = _click_on(layers[INSIDE][0] * is_known[0], self._offsets, random)
-        shown = torch.cat([self._relit(layers[COLOURS], random), clicks])
-        return shown, layers[FLOWS], layers[INSIDE], is_known.float()
+        inputs = torch.cat([self._augment_intensity(layers[COLOURS], random), clicks])
+        return inputs, layers[FLOWS], layers[INSIDE], is_known.float()
 
     def _cut(self, plane: int, centre: Array, random: np.random.Generator) -> tuple[Tensor, Tensor]:
-        """The layers around a place, and which of their pixels lie on the plane."""
+        """Return the layers around a place, randomly transformed, and a mask of valid pixels."""
         angle = random.uniform(0, 2 * math.pi)
         mirror = float(random.choice([-1, 1]))
         cos = math.cos(angle)
         sin = math.sin(angle)
-        turn = torch.tensor([[cos, -sin * mirror], [sin, cos * mirror]])
+        rotation = torch.tensor([[cos, -sin * mirror], [sin, cos * mirror]])
         step = math.exp(random.uniform(-_ZOOM_RANGE, _ZOOM_RANGE))
         middle = torch.tensor(centre + random.uniform(-SIDE / 4, SIDE / 4, 2), dtype=torch.float32)
-        places = torch.einsum("ij,jyx->yxi", step * turn, self._offsets) + middle
+        places = torch.einsum("ij,jyx->yxi", step * rotation, self._offsets) + middle
         # PyTorch's grids run from -1 to 1, with x first.
         sides = torch.tensor(self._layers[plane].shape[2:])
         grid = ((2 * places + 1) / sides - 1).flip(-1)
         layers = functional.grid_sample(
             self._layers[plane], grid[None], padding_mode="border", align_corners=False
         )[0]
-        layers[FLOWS] = torch.einsum("ij,iyx->jyx", turn, layers[FLOWS])
+        layers[FLOWS] = torch.einsum("ij,iyx->jyx", rotation, layers[FLOWS])
         return layers, (grid.abs() <= 1).all(-1)[None]
 
-    def _relit(self, colours: Tensor, random: np.random.Generator) -> Tensor:
+    def _augment_intensity(self, colours: Tensor, random: np.random.Generator) -> Tensor:
+        """Return the colours with a random gamma, gain, tint, offset and noise."""
         colours = colours.sign() * colours.abs() ** math.exp(random.normal(0, _GAMMA))
-        tints = random.normal(0, _TINT * self._is_colour, (3, 1, 1))
+        tint_spread = _TINT if self._is_colour else 0.0
+        tints = random.normal(0, tint_spread, (3, 1, 1))
         gains = torch.tensor(np.exp(random.normal(0, _GAIN) + tints), dtype=torch.float32)
-        usual = colours.mean()
-        colours = (colours - usual) * gains + usual + random.normal(0, _OFFSET)
+        mean = colours.mean()
+        colours = (colours - mean) * gains + mean + random.normal(0, _OFFSET)
         if random.random() < 0.5:
             noise = random.standard_normal((SIDE, SIDE), np.float32)
             colours += random.uniform(0, _NOISE) * torch.from_numpy(noise)
@@ -112,7 +119,7 @@ class Patches:
 
 
 def _click_on(inside: Tensor, offsets: Tensor, random: np.random.Generator) -> Tensor:
-    """The plane of clicks. It is mostly empty, and otherwise has a dot on some object."""
+    """Return the plane of clicks, which is usually empty, and otherwise has a dot on an object."""
     clicks = torch.zeros(1, SIDE, SIDE)
     if random.random() > _CLICKED:
         return clicks

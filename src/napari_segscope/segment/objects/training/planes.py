@@ -1,4 +1,4 @@
-"""The examples as 2D planes at the network's zoom, with what it is to learn of them."""
+"""The examples as 2D planes at the network's zoom, with the targets that the network learns."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -20,21 +20,21 @@ INSIDE = slice(5, 6)
 ANNOTATED = slice(6, 7)
 LEFT_OUT = slice(7, 8)
 
-# So many of the network's pixels are kept around what is vouched for, as its surroundings.
+# This many of the network's pixels are kept around the annotated region, as context.
 _MARGIN = 64
-# Pixels are this far apart, along each axis, to be listed as a patch's centre.
+# The possible centres of patches are this many pixels apart along each axis.
 _CENTRE_STEP = 2
 
 
 @dataclass(frozen=True, eq=False)
 class Plane:
-    """An image or a slice, cut to where it is vouched for."""
+    """An image or a slice, cropped to its annotated region."""
 
     layers: Array
-    """(8, Y, X) float32."""
+    """The (8, Y, X) float32 layers, in the order of the slices above."""
 
     def centres(self, *, with_left_out: bool) -> tuple[Array, Array]:
-        """The (n, 2) places on objects, and on the background, where a patch may be centred."""
+        """Return the (n, 2) possible centres of patches on objects, and those on the background."""
         sample = self.layers[:, ::_CENTRE_STEP, ::_CENTRE_STEP]
         is_known = sample[ANNOTATED][0] > 0.5
         if not with_left_out:
@@ -46,7 +46,7 @@ class Plane:
 
 
 def shows_sides(example: Example, width: float) -> bool:
-    """Whether a volume is vouched for through more slices than an object of `width` spans."""
+    """Return whether a volume is annotated through more slices than an object of `width` spans."""
     axis = example.slice_axis
     is_annotated = np.pad(example.annotated_slices(axis), 1)
     starts, stops = np.flatnonzero(np.diff(is_annotated)).reshape(-1, 2).T
@@ -55,12 +55,13 @@ def shows_sides(example: Example, width: float) -> bool:
 
 
 def planes_of(example: Example, left_out: Array | None, finder: NucleusFinder) -> Iterator[Plane]:
-    """As the `finder` will show them to the network."""
+    """Yield an example's planes, scaled and zoomed as `finder` will show them to the network."""
     assert finder.fit is not None
     image = finder.input_of(example.block)
     width = finder.width
     zooms = shown_steps(image, width) * finder.fit.zoom_for(width)
-    for axis in range(3) if shows_sides(example, width) else [example.slice_axis]:
+    axes = [0, 1, 2] if shows_sides(example, width) else [example.slice_axis]
+    for axis in axes:
         own_zooms = np.delete(zooms, axis)
         for index, labels in example.slices(axis):
             annotated = example.annotated.take(index, axis)

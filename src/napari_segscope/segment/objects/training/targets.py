@@ -8,15 +8,17 @@ from napari_segscope.core import progress
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
 
-# Heat spreads a pixel a pass. It gets the object's height and width in passes, up to this many.
-_MOST_PASSES = 200
+# Heat spreads by one pixel in a pass. An object gets as many passes as its height plus its width,
+# up to this many, and then the extra passes.
+_MAX_PASSES = 200
 _EXTRA_PASSES = 10
 
 
 def flows_of(labels: Array, *, to_centre_line: bool = False) -> Array:
-    """(2, Y, X) unit vectors up the heat that spreads within each object from its middle.
+    """Return (2, Y, X) unit vectors up the gradient of heat diffused from each object's centre.
 
-    The middle of a fibre is further away than the network can see, so its centre line serves.
+    The centre of a fibre is further away than the network can see. With `to_centre_line`, the
+    vectors point to the object's centre line instead.
     """
     flows = np.zeros((2, *labels.shape), np.float32)
     for label, box in enumerate(ndimage.find_objects(labels), 1):
@@ -41,14 +43,17 @@ def _heat_from_middle(own: Array) -> Array:
     pixels = np.argwhere(own)
     row, column = pixels[np.linalg.norm(pixels - pixels.mean(axis=0), axis=1).argmin()]
     heats = np.zeros((2, *own.shape))
-    n_passes = min(sum(own.shape), _MOST_PASSES) + _EXTRA_PASSES
+    n_passes = min(sum(own.shape), _MAX_PASSES) + _EXTRA_PASSES
     _spread_heat(np.ascontiguousarray(own), row, column, n_passes, heats)
     return np.asarray(heats[n_passes % 2])
 
 
 @kernel
 def _spread_heat(own: Array, row: int, column: int, n_passes: int, heats: Array) -> None:
-    """Each pass reads one of the two `heats`, and writes the mean of 3 x 3 pixels to the other."""
+    """Diffuse heat from one pixel within a mask.
+
+    Each pass reads one of the two `heats`, and writes the mean of 3 x 3 pixels to the other.
+    """
     for turn in range(n_passes):
         before = heats[turn % 2]
         after = heats[1 - turn % 2]

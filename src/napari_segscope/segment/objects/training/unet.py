@@ -61,13 +61,13 @@ class UNet(nn.Module):
 
     @classmethod
     def of(cls, weights: Mapping[str, Array]) -> Self:
-        """One with these named arrays, such as those that the package ships."""
+        """Return a network with these named weights, such as those that the package ships."""
         network = cls()
         network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
         return network
 
     def weights(self) -> dict[str, Array]:
-        """As float16 under PyTorch's names, without its counters of batches."""
+        """Return the weights as float16 under PyTorch's names, without the batch counters."""
         return {
             name: tensor.cpu().numpy().astype(np.float16, order="C")
             for name, tensor in self.state_dict().items()
@@ -75,7 +75,7 @@ class UNet(nn.Module):
         }
 
     def forward(self, planes: Tensor) -> Tensor:
-        """From (n, 4, height, width) to (n, 3, height, width). The sides are multiples of 16."""
+        """Map (n, 4, height, width) to (n, 3, height, width). The sides are multiples of 16."""
         features = planes
         skips = []
         for down in self.down:
@@ -90,9 +90,9 @@ class UNet(nn.Module):
 
 
 def loss_of(outputs: Tensor, flows: Tensor, inside: Tensor, is_known: Tensor) -> Tensor:
-    """The mean error of the flows and of the odds, over the pixels whose labels are known."""
-    of_flows = ((outputs[:, :2] - FLOW_LENGTH * flows) ** 2).mean(1, keepdim=True) / 2
-    of_odds = nn.functional.binary_cross_entropy_with_logits(
+    """Return the mean error of the flows and the odds, over the pixels with known labels."""
+    flow_loss = ((outputs[:, :2] - FLOW_LENGTH * flows) ** 2).mean(1, keepdim=True) / 2
+    odds_loss = nn.functional.binary_cross_entropy_with_logits(
         outputs[:, 2:], inside, reduction="none"
     )
-    return ((of_flows + of_odds) * is_known).sum() / is_known.sum().clamp(min=1)
+    return ((flow_loss + odds_loss) * is_known).sum() / is_known.sum().clamp(min=1)

@@ -1,4 +1,4 @@
-"""Leaving a part of the labels out, and scoring a model on it as a user would run it."""
+"""Leaving a part of the labels out of the training, and scoring a model on that part."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,14 +16,18 @@ from napari_segscope.segment.objects.training.examples import Example
 
 # The strip that is left out of an image holds this share of its objects.
 _LEFT_OUT = 0.25
-# These are tried as the leniency, the mildest first, so that it wins a tie.
+# These offsets to the candidates' scores are tried. The smallest is first, so that it wins a tie.
 _LENIENCIES = (0.0, 0.05, -0.05, 0.1, -0.1, 0.15, -0.15, 0.2, -0.2)
-# The sum of F1 over this many neighbours of a leniency evens out the luck of single objects.
+# F1 is averaged over the leniencies within this distance, which evens out the luck of single
+# objects.
 _NEIGHBOURHOOD = 0.075
 
 
 def validation_strip(example: Example, turn: int) -> Array:
-    """A strip through all its slices, at one end or the other by turns. It may be empty."""
+    """Return a mask of a strip through all slices of an example, which may be empty.
+
+    The strip lies at the start of an axis for an even `turn`, and at the end for an odd one.
+    """
     strip = np.zeros(example.labels.shape, bool)
     boxes = [box for box in ndimage.find_objects(example.labels * example.annotated) if box]
     if len(boxes) < 2:
@@ -35,19 +39,22 @@ def validation_strip(example: Example, turn: int) -> Array:
     places = np.sort(middles[:, axis])
     count = max(round(_LEFT_OUT * len(places)), 1)
     along = np.moveaxis(strip, axis, 0)
+    # The strip ends midway between the last object in it and the next object.
     if turn % 2:
-        along[round(places[-count - 1 :][:2].mean()) :] = True
+        border = places[-count - 1 :][:2].mean()
+        along[round(border) :] = True
     else:
-        along[: round(places[count - 1 :][:2].mean())] = True
+        border = places[count - 1 :][:2].mean()
+        along[: round(border)] = True
     return np.asarray(strip & example.annotated)
 
 
 class Score(NamedTuple):
-    """How well a model found some objects."""
+    """The accuracy of a model on some labelled objects."""
 
     f1: float
     overlap: float
-    """The mean intersection over union of those that it found."""
+    """The mean intersection over union of the objects that were found."""
 
 
 @dataclass(frozen=True)
@@ -55,12 +62,13 @@ class Matches:
     """A model's candidates on some examples, and the labelled objects that they are to find."""
 
     margins: Array
-    """Of each candidate. It is taken if this is over 0."""
+    """The margin of each candidate. A candidate is accepted if its margin is above 0."""
     overlaps: Array
     """Each candidate's intersection over union with an object if that is over a half, else 0."""
     is_left_out: Array
     """For each candidate, whether it or the object that it matches lies in a left-out part."""
     is_object_left_out: Array
+    """For each labelled object, whether it lies in a left-out part."""
     confidence: float
 
     @classmethod
@@ -77,24 +85,24 @@ class Matches:
         return cls(margins, overlaps, is_left_out, objects, mean_confidence(found))
 
     def score(self, *, left_out: bool, leniency: float = 0.0) -> Score:
-        """On the parts that were left out, or on the others."""
+        """Return the score on the parts that were left out, or on the other parts."""
         is_taken = (self.margins + leniency > 0) & (self.is_left_out == left_out)
         total = is_taken.sum() + (self.is_object_left_out == left_out).sum()
         overlaps = self.overlaps[is_taken & (self.overlaps > 0)]
         return Score(2 * len(overlaps) / max(total, 1), overlaps.sum() / max(len(overlaps), 1))
 
     def best_leniency(self) -> float:
-        """Judged by the parts that were not left out."""
+        """Return the leniency with the best F1 on the parts that were not left out."""
         tried = np.array(_LENIENCIES)
         scores = np.array([self.score(left_out=False, leniency=each).f1 for each in tried])
-        evened = [scores[np.abs(tried - each) < _NEIGHBOURHOOD].mean() for each in tried]
-        return float(tried[np.argmax(np.round(evened, 2))])
+        smoothed = [scores[np.abs(tried - each) < _NEIGHBOURHOOD].mean() for each in tried]
+        return float(tried[np.argmax(np.round(smoothed, 2))])
 
 
 def _match(
     example: Example, left_out: Array, painted: Array, margins: Array
 ) -> tuple[Array, Array, Array, Array]:
-    """The first four fields of `Matches` for one example."""
+    """Return the first four fields of `Matches` for one example."""
     annotated = example.annotated
     labels = example.labels
     is_counted, is_left_out = _places(example, left_out, painted, len(margins))
@@ -119,7 +127,7 @@ def _match(
 
 
 def _places(example: Example, left_out: Array, labels: Array, n_ids: int) -> tuple[Array, Array]:
-    """For each id, whether most of it is vouched for, and whether most of that is left out."""
+    """Return, for each id, whether it is mostly annotated, and whether it is mostly left out."""
     axis = example.slice_axis
     in_slices = labels.compress(example.annotated_slices(axis), axis)
     whole = np.bincount(in_slices.ravel(), minlength=n_ids)

@@ -60,7 +60,7 @@ class Appearance:
         values = self._projected(cells.reshape(len(cells), -1)).reshape(-1, *cells.shape[1:])
         """The (components, Z, Y, X) principal components of the cells, from 0 to 1."""
         self.values = gaussian_blur(values, steps, _FINE_BLUR * min(steps))
-        """(components, Z, Y, X), from 0 to 1."""
+        """The (components, Z, Y, X) principal components of the cells, from 0 to 1."""
         around = gaussian_blur(values[0].copy(), steps, _COARSE_BLUR * min(steps))
         self._shape = (_BINS,) * min(len(values) + 1, _MAX_FEATURES)
         self._bins = self._bin_indices([*values, around])

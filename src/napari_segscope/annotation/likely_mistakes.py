@@ -200,7 +200,8 @@ def _touching(labels: Array) -> Array:
     for axis in np.flatnonzero(np.array(labels.shape) > 1):
         lines = np.moveaxis(labels, axis, 0)
         pairs.append(np.sort(Contingency.of(lines[1:], lines[:-1]).cell_ids, axis=0))
-    low, high = unique = np.unique(np.hstack(pairs), axis=1)
+    unique = np.unique(np.hstack(pairs), axis=1)
+    low, high = unique
     return np.asarray(unique[:, (low > 0) & (low < high)])
 
 

@@ -145,7 +145,7 @@ class Outline(Result):
         self, labels: Array, image: Any, channel_axis: Any, open_ends: dict[int, list[OpenEnd]]
     ) -> None:
         self.open_ends = open_ends
-        """For each label, the places where its structure may go on; a stroke there tells."""
+        """For each label, the places where its structure may continue beyond the outline."""
         self._labels = labels
         self.report = {}
         self._image = image

@@ -83,7 +83,8 @@ class Stretch(NamedTuple):
     axis: int
     """The axis that is perpendicular to the slices."""
     guide: Array
-    """For each cell, from -1 surely beside the structure to 1 surely in it; 0 where unknown."""
+    """A value for each cell, from -1 (surely beside the structure) to 1 (surely inside). It is 0
+    where nothing is known."""
 
     @property
     def box(self) -> Box:

@@ -297,7 +297,8 @@ def _add_moments(
             other = values[d, a:]
             one_mean = mean[c]
             other_mean = mean[d]
-            first = second = np.float32(0)
+            first = np.float32(0)
+            second = np.float32(0)
             for i in range(len(weight)):
                 offset = share[i] * (one[i] - one_mean)
                 first += offset

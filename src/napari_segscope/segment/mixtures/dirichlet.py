@@ -191,7 +191,8 @@ def _window_means(
         for y in range(start, stop):
             sums = out[k, z, y]
             for x in range(width):
-                column[x] = sums[x] = 0
+                column[x] = 0
+                sums[x] = 0
             for near in range(max(y - reach[1], 0), min(y + reach[1] + 1, height)):
                 _add(column, slab[(near - top) * width :])
             for shift in range(2 * reach[2] + 1):

@@ -180,7 +180,7 @@ def grow_cells(
         )
     nuclei = as_label_array("labels", np.asarray(prepared.on_grid("labels", labels)))
     if nuclei.min() < 0:
-        raise SegscopeError("The nuclei have negative ids; number them from 1, on a ground of 0.")
+        raise SegscopeError("The nuclei have negative ids; number them from 1, with 0 elsewhere.")
     grown = np.zeros_like(nuclei)
     frames = frames_of(prepared)
     for frame in each_frame(frames, "Growing the cells"):

@@ -101,7 +101,7 @@ class Candidates:
         )
 
 
-def equivalent_diameter(size: Array, *, is_volume: bool) -> Array:
+def equivalent_diameter(size: Array | float, *, is_volume: bool) -> Array:
     """Return the diameter of a ball with this volume, or of a disc with this area."""
     return np.asarray(np.cbrt(6 / np.pi * size) if is_volume else np.sqrt(4 / np.pi * size))
 

@@ -166,8 +166,8 @@ def test_a_short_crack_can_be_spared_but_a_stuck_line_does_not():
     crack = (y == np.rint(5 + 0.4 * x)) & (x < 20)
     ground = np.random.default_rng(0).normal(180, 2, crack.shape)
     assert PreparedImage(ground - 120 * crack).low > 160
-    assert PreparedImage(ground - 120 * crack, spare=crack_like).low < 60
-    assert PreparedImage(np.where(crack, 65535, ground), spare=crack_like).span < 20
+    assert PreparedImage(ground - 120 * crack, is_real_outlier=crack_like).low < 60
+    assert PreparedImage(np.where(crack, 65535, ground), is_real_outlier=crack_like).span < 20
 
 
 def test_ids_a_hair_off_whole_numbers_are_taken():

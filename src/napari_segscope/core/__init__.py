@@ -1,1 +1,1 @@
-"""The shared per-pixel machinery: arrays in, arrays out."""
+"""The machinery that all methods share: input preparation, compiling, threads and progress."""

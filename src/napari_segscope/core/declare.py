@@ -1,4 +1,8 @@
-"""An operation is declared once, as a typed and documented function; this is how it is called."""
+"""The `declared` decorator, which turns a typed and documented function into an operation.
+
+An operation accepts scans as well as arrays, checks its arguments against their annotations, and
+records its name and settings in the report of its result.
+"""
 
 import functools
 import inspect
@@ -21,35 +25,50 @@ _signature = functools.cache(inspect.signature)
 
 
 class Bound(NamedTuple):
-    """Arguments that hold plain arrays, and the `Scan` on whose grid those lie, if any."""
+    """A function's arguments with plain arrays for scans, and the `Scan` whose grid they share."""
 
     arguments: dict[str, Any]
     like: Any = None
 
 
 @functools.singledispatch
-def unpack(lead: Any, parameters: Mapping[str, Parameter], given: dict[str, Any]) -> Bound | None:
-    """Bind the arguments on the grid of `lead`, if it has one. `geometry` registers `Scan`."""
+def unpack(
+    first_array: Any, parameters: Mapping[str, Parameter], given: dict[str, Any]
+) -> Bound | None:
+    """Bind the arguments on the grid of `first_array`, or return None if that has no grid.
+
+    `geometry.binding` registers the implementation for a `Scan`.
+    """
     return None
 
 
 def bind(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Bound:
-    """All of a function's arguments, checked. Scans become arrays on the grid of the first."""
+    """Return a function's checked arguments. Scans become arrays on the first scan's grid."""
     parameters = parameters_of(function)
     given = dict(_signature(inspect.unwrap(function)).bind(*args, **kwargs).arguments)
-    arrays = [name for name, each in parameters.items() if each.pixels and name in given]
-    given |= {name: _labels_of(given[name]) for name in arrays}
-    leads = (each for name in arrays for each in _listed(given[name]))
-    given, like = next(filter(None, (unpack(e, parameters, given) for e in leads)), Bound(given))
-    return Bound(given | {n: p.check(given.get(n, p.default)) for n, p in parameters.items()}, like)
+    array_names = [name for name, each in parameters.items() if each.pixels and name in given]
+    for name in array_names:
+        given[name] = _labels_of(given[name])
+    arrays = [array for name in array_names for array in _as_sequence(given[name])]
+    like = None
+    for array in arrays:
+        bound = unpack(array, parameters, given)
+        if bound is not None:
+            given, like = bound
+            break
+    checked = {
+        name: parameter.check(given.get(name, parameter.default))
+        for name, parameter in parameters.items()
+    }
+    return Bound(given | checked, like)
 
 
-def _listed(value: Any) -> Any:
+def _as_sequence(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
 def _labels_of(value: Any) -> Any:
-    """A result stands for its labels."""
+    """Return the labels of a `Result`, and any other value unchanged."""
     if not isinstance(value, Result):
         return value
     if value.like is None:
@@ -58,21 +77,21 @@ def _labels_of(value: Any) -> Any:
 
 
 def fit(function: Callable[..., R], /, *args: Any, **kwargs: Any) -> R:
-    """Call a declared function, but leave what its result works out lazily undone.
+    """Call a declared function without computing the lazy parts of its result.
 
-    For a method with classes this fits them and labels nothing, which is where preview starts.
+    A method with classes then fits its model and labels no pixel. The live preview starts so.
     """
-    bare = inspect.unwrap(function)
+    undecorated = inspect.unwrap(function)
     parameters = parameters_of(function)
     with noting() as notes:
         values, like = bind(function, *args, **kwargs)
-        result: R = bare(**values)
+        result: R = undecorated(**values)
     for sentence in notes:
         note(sentence)
     if isinstance(result, Result):
         used = {name: values[name] for name, each in parameters.items() if _is_reported(each)}
         used |= result.report.pop("parameters", {})
-        stamp = {"method": bare.__name__, "version": __version__, "parameters": used}
+        stamp = {"method": undecorated.__name__, "version": __version__, "parameters": used}
         result.report = stamp | result.report
         result.like = like
         add_notes(result, notes)
@@ -84,15 +103,15 @@ def _is_reported(parameter: Parameter) -> bool:
 
 
 def add_notes(result: Result, notes: list[str]) -> None:
-    """Have a result tell of these too."""
+    """Put notes in front of those in a result's report, without repeating any."""
     if notes:
         result.report["notes"] = list(dict.fromkeys([*notes, *result.report.get("notes", ())]))
 
 
-def pass_on_notes(made: object, notes: list[str]) -> None:
-    """Pass on the notes of a run: in its result or, if it made something else, as they came."""
-    if isinstance(made, Result):
-        add_notes(made, notes)
+def pass_on_notes(output: object, notes: list[str]) -> None:
+    """Add notes to `output` if that is a `Result`. Otherwise send them to the enclosing run."""
+    if isinstance(output, Result):
+        add_notes(output, notes)
     else:
         for sentence in notes:
             note(sentence)
@@ -105,7 +124,8 @@ def declared(function: Callable[P, R]) -> Callable[P, R]:
     def run(*args: P.args, **kwargs: P.kwargs) -> R:
         result = fit(run, *args, **kwargs)
         if isinstance(result, Result):
-            _ = result.labels  # now, while the caller is watching the progress
+            # Compute the labels now, while the caller is still watching the progress.
+            _ = result.labels
         return result
 
     # The annotations carry bounds and texts, which would fill `help()`. The docstring has them.

@@ -1,4 +1,4 @@
-"""Completing an operation's docstring with the parameters and the result that it shares."""
+"""Add the shared parameters and the return value to an operation's docstring."""
 
 import inspect
 import re
@@ -12,18 +12,19 @@ from typing_extensions import Doc
 from napari_segscope.core.signature import Parameter, mark_of, parameters_of
 
 _HEADING = re.compile(r"^(\w[\w ]*)\n-{3,}\n", re.MULTILINE)
+# The generated text is wrapped at this many characters.
 _WIDTH = 96
 
 
 def completed(function: Callable[..., Any]) -> str:
-    """The docstring with every parameter under Parameters, and with Returns."""
+    """Return a function's docstring with complete Parameters and Returns sections."""
     opening, *parts = _HEADING.split(inspect.getdoc(function) or "")
-    own = dict(zip(parts[::2], parts[1::2], strict=True))
-    own.pop("Parameters", None)
+    written = dict(zip(parts[::2], parts[1::2], strict=True))
+    written.pop("Parameters", None)
     sections = {
         "Parameters": "\n".join(map(_parameter_entry, parameters_of(function).values())),
-        "Returns": own.get("Returns") or _returns_entry(function),
-    } | own
+        "Returns": written.get("Returns") or _returns_entry(function),
+    } | written
     texts = (f"{title}\n{'-' * len(title)}\n{text.rstrip()}" for title, text in sections.items())
     return "\n\n".join([opening.rstrip(), *texts])
 

@@ -1,4 +1,4 @@
-"""What a row of the catalog says. Its function is imported only when it is asked for."""
+"""The types of the catalog's rows. A row imports its function only on first use."""
 
 import difflib
 from collections.abc import Callable, Mapping
@@ -18,39 +18,39 @@ T = TypeVar("T")
 
 
 class Takes(Enum):
-    """What an operation's first parameter gets, in a recipe."""
+    """The input that a recipe passes to an operation's first parameter."""
 
     IMAGE = auto()
     """The image, with all its channels."""
     BRIGHTNESS = auto()
-    """The image, of which it sees one channel, or the luminance of colours."""
+    """One channel of the image, or the luminance of a colour image."""
     LABELS = auto()
     """The labels so far."""
     FURTHER_IMAGES = auto()
     """Each further channel in turn, with the first as `like`."""
     FURTHER_ARRAYS = auto()
-    """The same, and each mask, reference or the like."""
+    """Each further channel, mask or reference in turn, with the first channel as `like`."""
 
 
 @dataclass(frozen=True)
 class Entry:
-    """Anything with a dock widget."""
+    """A row of the catalog. Every row has a dock widget."""
 
     name: str
     title: str
     group: str
-    """The submenu it is listed in."""
+    """The submenu that lists the widget."""
     widget: str
-    """Its class under `napari_segscope.widgets`, as "module:Class"."""
+    """The widget's class under `napari_segscope.widgets`, as "module:Class"."""
 
 
 @dataclass(frozen=True)
 class Panel(Entry):
-    """A widget that stands for no one function."""
+    """A widget that does not belong to a single function."""
 
     summary: str
     stands_alone: bool = False
-    """Whether it is used beside every step, and so keeps a dock of its own."""
+    """Whether the panel is used beside every step, and so keeps a dock of its own."""
 
 
 @dataclass(frozen=True)
@@ -86,50 +86,52 @@ class Operation(Function):
 
     takes: Takes
     gives: Kind | None
-    """None for what is of the kind that it took."""
+    """The kind of the output. None means the same kind as the input."""
     has_model: bool = False
-    """Whether it fits a model, which can then label any part of the image, or another image."""
+    """Whether the operation fits a model that can label any part of this or another image."""
     result_name: str = ""
-    """The name under which a recipe keeps its labels, unless the step gives another."""
+    """The name under which a recipe keeps the output, unless the step gives another name."""
     input_name: str = ""
-    """The same for the labels that it takes, if they have no name yet."""
+    """The name under which a recipe keeps the input labels, if they have no name yet."""
 
     @property
     def result_type(self) -> Any:
-        """The class of what the function returns; of several, that for an ordinary image."""
+        """The class that the function returns. Of a union, this is the class for a small image."""
         returned = get_type_hints(self.function)["return"]
         return get_args(returned)[0] if isinstance(returned, UnionType) else returned
 
     @property
     def gives_labels(self) -> bool:
-        """Whether what it gives is labels, whatever it is given."""
+        """Whether the output is labels for every input."""
         return self.gives in LABEL_KINDS or (self.takes is Takes.LABELS and self.gives is None)
 
     @property
     def sees_the_image(self) -> bool:
-        """Whether a recipe hands it the image, or the channel of it that the step names."""
+        """Whether a recipe passes the image, or one channel of the image, to the function."""
         is_further = self.takes in (Takes.FURTHER_IMAGES, Takes.FURTHER_ARRAYS)
         return not is_further and "image" in self.parameters
 
     @property
     def first(self) -> str:
-        """The name of the parameter that gets what it `takes`."""
+        """The name of the function's first parameter, which receives the input."""
         return next(iter(self.parameters))
 
     def check_settings(self, settings: Mapping[str, Any]) -> dict[str, Any]:
-        """Settings from a file or a form as their declared types, or an error naming the fault."""
+        """Convert settings from a file or a form to their declared types, or raise an error."""
         known = {name: each for name, each in self.parameters.items() if each.is_setting}
         kind = f"a setting of {self.name}"
         checked = {name: lookup(known, name, kind).check(value) for name, value in settings.items()}
         # An empty field for a model is the same as no field.
         return {
-            n: value for n, value in checked.items() if value is not None or not known[n].stored
+            name: value
+            for name, value in checked.items()
+            if value is not None or not known[name].stored
         }
 
 
 @dataclass(frozen=True)
 class Method(Operation):
-    """Takes an image; returns labels, a table and a report."""
+    """An operation that takes an image and returns labels, a table and a report."""
 
     widget: str = "methods.method:MethodWidget"
     package: str = "segment"
@@ -137,12 +139,12 @@ class Method(Operation):
     gives: Kind = Kind.CLASSES
     has_model: bool = True
     blockwise: bool = False
-    """Whether it can run on an image larger than memory."""
+    """Whether the method can run on an image larger than memory."""
 
 
 @dataclass(frozen=True)
 class Metric(Operation):
-    """Takes labels; returns a score, or one for each class."""
+    """An operation that takes labels and returns a score, or a score for each class."""
 
     widget: str = "methods.metric:MetricWidget"
     package: str = "metrics"
@@ -153,7 +155,7 @@ class Metric(Operation):
 
 
 def lookup(known: Mapping[str, T], name: str, kind: str) -> T:
-    """`known[name]`, or an error that suggests the nearest name."""
+    """Return `known[name]`, or raise an error that suggests the nearest name."""
     if name in known:
         return known[name]
     nearest = difflib.get_close_matches(name.lower(), known, n=1)

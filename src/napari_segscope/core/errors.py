@@ -1,6 +1,9 @@
-"""The one error type, and the checks that every part shares."""
+"""The package's error type, and the checks of shape and memory that raise it."""
 
 import psutil
+
+# A job of fewer bytes is not checked, because asking the system takes longer than the job.
+_MIN_CHECKED_BYTES = 2**27
 
 
 class SegscopeError(ValueError):
@@ -8,7 +11,7 @@ class SegscopeError(ValueError):
 
 
 def shape_text(shape: tuple[int, ...]) -> str:
-    """A shape as people write it: 181 x 217."""
+    """Return a shape as people write it: 181 x 217."""
     return " x ".join(map(str, shape)) or "a single number"
 
 
@@ -22,8 +25,8 @@ def require_shape(name: str, shape: tuple[int, ...], expected: tuple[int, ...]) 
 
 
 def require_memory(n_bytes: float, cure: str = "work on a region of the image") -> None:
-    """Refuse a job before it starts to swap."""
-    if n_bytes < 2**27:  # asking the system costs more than such a job
+    """Refuse a job that needs more memory than is free. `cure` ends the error message."""
+    if n_bytes < _MIN_CHECKED_BYTES:
         return
     available = psutil.virtual_memory().available
     if n_bytes > available:

@@ -1,4 +1,7 @@
-"""float32 exp and log that vectorise; the C library's stop a loop from doing so."""
+"""An exp and a log for float32 that the compiler can vectorise.
+
+A call to the C library's versions would stop a loop from being vectorised.
+"""
 
 from typing import Any
 
@@ -9,7 +12,8 @@ from numba.extending import intrinsic
 from napari_segscope.core.jit import kernel
 
 f32 = np.float32
-_intrinsic: Any = intrinsic  # its hints keep the first argument, which numba supplies
+# numba supplies an intrinsic's first argument, which the type hints do not know.
+_intrinsic: Any = intrinsic
 
 
 @_intrinsic  # type: ignore[untyped-decorator]
@@ -30,7 +34,8 @@ def _bits_from_float(_: Any, value: Any) -> Any:
 
 @kernel
 def fast_exp(x: Any) -> Any:
-    """The exponential of a float32 to a relative 1e-5. Never 0 or infinite: x is held to +-80."""
+    """Return exp(x) to a relative 1e-5. x is clipped to +-80 to avoid 0 and infinity."""
+    # With x / ln(2) = whole + t / ln(2), exp(x) is 2**whole times a short Taylor series in t.
     power = min(max(x, f32(-80)), f32(80)) * f32(1.442695041)
     whole = np.floor(power + f32(0.5))
     t = (power - whole) * f32(0.693147181)
@@ -41,9 +46,11 @@ def fast_exp(x: Any) -> Any:
 
 @kernel
 def fast_log(x: Any) -> Any:
-    """The logarithm of a positive, normal float32, to about 1e-5."""
+    """Return the logarithm of a positive, normal float32, to about 1e-5."""
     bits = _bits_from_float(x)
-    exponent = np.int32(bits - 0x3F3504F3) >> 23  # leaves the mantissa within sqrt(2) of 1
+    # 0x3F3504F3 is the bit pattern of 1 / sqrt(2), so the mantissa stays within a factor sqrt(2) of
+    # 1. Its logarithm is then 2 * atanh(t), which has a short series.
+    exponent = np.int32(bits - 0x3F3504F3) >> 23
     mantissa = _float_from_bits(np.int32(bits - (exponent << 23)))
     t = (mantissa - f32(1)) / (mantissa + f32(1))
     square = t * t

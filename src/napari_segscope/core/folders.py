@@ -1,11 +1,14 @@
-"""Finding out whether a folder can be written to."""
+"""A test of whether a folder is writable."""
 
 import secrets
 from pathlib import Path
 
 
 def can_write_in(folder: Path) -> bool:
-    """Whether a file can be made there. It is tried, since on Windows `os.access` always agrees."""
+    """Return whether a file can be created in a folder.
+
+    A file is really created, because `os.access` calls every folder writable on Windows.
+    """
     probe = folder / f".probe-{secrets.token_hex(4)}"
     try:
         probe.touch()

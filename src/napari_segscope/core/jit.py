@@ -1,4 +1,4 @@
-"""The one decorator for numba kernels.
+"""The decorators that compile numba kernels.
 
 Kernels are serial and release the GIL; `pool.run_chunks` spreads them over the cores. numba's own
 parallel kernels would abort napari, which runs some on the GUI thread, under the workqueue layer.
@@ -24,7 +24,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 COMPILING = "Compiling for this computer (first run only)"
 
-# Free to reorder sums, so that loops vectorise, but NaN and infinity keep their meaning.
+# These flags let LLVM reorder sums, so that loops vectorise. NaN and infinity keep their meaning.
 _FAST_MATH = {"afn", "arcp", "contract", "nsz", "reassoc"}
 
 
@@ -37,7 +37,7 @@ def kernel(function: Function) -> Function:
 
 
 def inline(function: Function) -> Function:
-    """A small helper that is pasted into the kernels that call it, so their loops vectorise."""
+    """Compile a small helper into each kernel that calls it, so that loops still vectorise."""
     return _compile(function, inline="always")
 
 
@@ -47,14 +47,17 @@ def _compile(function: Function, inline: str) -> Function:
     dispatcher: Any = numba.njit(**options)(function)
     dispatcher.source_digest = _source_digest(function)
     keep_on_disk(dispatcher, version=dispatcher.source_digest)
-    # Sent to a cluster by name, a kernel uses the worker's cache instead of compiling anew.
+    # A kernel is pickled by name, so that a cluster's worker loads it from its own cache.
     address = f"{function.__module__}:{function.__name__}"
     dispatcher.__reduce__ = lambda: (pkgutil.resolve_name, (address,))
     return cast("Function", dispatcher)
 
 
 def _source_digest(function: Callable[..., Any]) -> str:
-    """Of a kernel's file and the kernels that it imports. numba watches only the file itself."""
+    """Return a digest of a kernel's file and of the kernels that the file imports.
+
+    numba itself notices changes only in the kernel's own file.
+    """
     kernels: list[Any] = [value for value in function.__globals__.values() if is_jitted(value)]
     imported = sorted(
         each.source_digest for each in kernels if each.py_func.__module__ != function.__module__
@@ -68,9 +71,10 @@ def _file_digest(path: str) -> str:
 
 
 class _WhileCompiling(event.Listener):
-    """Tells the user, and pauses the garbage collector, which takes a sixth of the time."""
+    """Reports compilation, and pauses the garbage collector, which takes a sixth of its time."""
 
-    depth = 0  # numba's own lock lets one thread at a time in here
+    # numba's compiler lock admits one thread at a time, so this counter needs no lock.
+    depth = 0
     was_collecting = False
 
     def on_start(self, event: event.Event) -> None:
@@ -78,7 +82,8 @@ class _WhileCompiling(event.Listener):
             self.was_collecting = gc.isenabled()
             gc.disable()
         self.depth += 1
-        with suppress(progress.Cancelled):  # the next checkpoint stops it, outside the compiler
+        # A cancelled run stops at its next checkpoint, outside the compiler.
+        with suppress(progress.Cancelled):
             progress.checkpoint(COMPILING)
 
     def on_end(self, event: event.Event) -> None:
@@ -92,5 +97,5 @@ event.register("numba:compile", _listener)
 
 
 def is_compiling() -> bool:
-    """Whether any thread is. A run may be waiting for a kernel that another thread asked for."""
+    """Return whether any thread is compiling. A run may be waiting for another thread's kernel."""
     return _listener.depth > 0

@@ -1,4 +1,4 @@
-"""Keeping compiled kernels on disk, so that no stale, mixed-up or damaged code is ever loaded.
+"""Cache compiled kernels on disk, and never load stale, mixed-up or damaged machine code.
 
 numba writes and reads the files, and names them after the function. It trusts what it finds, and
 two processes that add to one index can take the same number. So a function is renamed before each
@@ -49,14 +49,14 @@ def keep_on_disk(dispatcher: Any, version: str) -> None:
 
 @contextmanager
 def _entry_in_use(dispatcher: Any, version: str, signature: Any) -> Iterator[None]:
-    """Point numba at a sound entry, or else at a new one that no other process will write."""
+    """Point numba at an intact cache entry, or at a new one that no other process will write."""
     function = dispatcher.py_func
     module = Path(inspect.getfile(function)).stem
     folder = _folder_for(function)
     kernel = f"{module}.{function.__name__}."
     wanted = f"{kernel}{version}.{digest(signature, _platform())}."
 
-    entry = _sound_entry(folder, wanted)
+    entry = _intact_entry(folder, wanted)
     if entry is None:
         _remove_unusable(folder, kernel, version, wanted)
         entry = wanted + secrets.token_hex(3)
@@ -68,8 +68,8 @@ def _entry_in_use(dispatcher: Any, version: str, signature: Any) -> Iterator[Non
         Path(folder, entry + _CHECKSUM).write_bytes(_checksum(folder, entry))
 
 
-def _sound_entry(folder: Path, prefix: str) -> str | None:
-    """The name of an entry whose files are all as they were written."""
+def _intact_entry(folder: Path, prefix: str) -> str | None:
+    """Return the name of an entry whose files are all as they were written."""
     for recorded in folder.glob(f"{prefix}*{_CHECKSUM}"):
         with suppress(OSError):
             if recorded.read_bytes() == _checksum(folder, recorded.stem):
@@ -78,13 +78,13 @@ def _sound_entry(folder: Path, prefix: str) -> str | None:
 
 
 def _checksum(folder: Path, entry: str) -> bytes:
-    """Of an entry's index and machine code."""
+    """Return the checksums of an entry's index and machine code."""
     paths = sorted(folder.glob(f"{entry}-*.nb[ic]"))
     return b"".join(hashlib.sha256(path.read_bytes()).digest() for path in paths)
 
 
 def _remove_unusable(folder: Path, kernel: str, version: str, damaged: str) -> None:
-    """Free the space of a kernel's other versions, and of its entries that start with `damaged`."""
+    """Delete a kernel's other versions, and its entries whose names start with `damaged`."""
     for path in folder.glob(f"{kernel}*"):
         if path.name.startswith(damaged) or not path.name.startswith(kernel + version):
             # Windows keeps a file that another process has open.
@@ -93,7 +93,7 @@ def _remove_unusable(folder: Path, kernel: str, version: str, damaged: str) -> N
 
 
 def _folder_for(function: Callable[..., Any]) -> Path:
-    """Where numba keeps a function's machine code. Raises OSError if it can keep none."""
+    """Return the folder for a function's machine code. Raise OSError if there is none."""
     try:
         with _numba_caching_in(_root_for(function)):
             dispatcher: Any = numba.njit(cache=True)(function)
@@ -108,7 +108,7 @@ def _root_for(function: Callable[..., Any]) -> str:
 
 @cache
 def _writable_root(source_folder: Path, chosen: str) -> str:
-    """A value for NUMBA_CACHE_DIR that can be written to; empty for "beside the source".
+    """Return a writable value for NUMBA_CACHE_DIR. An empty string means "beside the source".
 
     numba would try the same places, but with `tempfile`, which on Windows retries for ever in a
     folder that it may not write to.
@@ -131,7 +131,7 @@ def _is_writable(folder: Path) -> bool:
 
 @contextmanager
 def _numba_caching_in(root: str) -> Iterator[None]:
-    """Change the setting only briefly, since other packages' kernels follow it too."""
+    """Set numba's cache folder for this block only, since other packages use the setting too."""
     before = _numba_settings.CACHE_DIR
     _numba_settings.CACHE_DIR = root
     try:
@@ -142,13 +142,13 @@ def _numba_caching_in(root: str) -> Iterator[None]:
 
 @cache
 def _platform() -> str:
-    """What machine code depends on besides its source. A cluster's nodes may share a cache."""
+    """Return a digest of the processor, numba and Python. A cluster's nodes may share a cache."""
     processor = get_host_cpu_name(), get_host_cpu_features().flatten()
     return digest(processor, numba.__version__, sys.version)
 
 
 def seal() -> Path | None:
-    """The file whose presence says that every kernel is cached, or None if none can be."""
+    """Return the marker file that says every kernel is cached, or None if there is no cache."""
     try:
         folder = _folder_for(seal)
     except OSError:
@@ -158,5 +158,5 @@ def seal() -> Path | None:
 
 
 def digest(*parts: object) -> str:
-    """A name for these values, short enough for Windows' limit on paths."""
+    """Return a hash of these values that is short enough for Windows' limit on paths."""
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:10]

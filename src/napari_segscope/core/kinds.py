@@ -1,16 +1,16 @@
-"""What an operation gives, and so what a layer or a file of labels is."""
+"""The kinds of data that an operation, a layer or a file can hold."""
 
 from enum import StrEnum
 from typing import NamedTuple
 
 
 class Kind(StrEnum):
-    """The values are stored in files."""
+    """A kind of data. The values are stored in files, so they must not change."""
 
     CLASSES = "classes"
     """A label may lie in many pieces, and means the same in the next image."""
     OBJECTS = "objects"
-    """A label for each thing, on a background of 0."""
+    """Each object has its own label, and the background is 0."""
     SUPERPIXELS = "superpixels"
     MASK = "mask"
     IMAGE = "image"
@@ -19,16 +19,16 @@ class Kind(StrEnum):
 
 LABEL_KINDS = (Kind.CLASSES, Kind.OBJECTS, Kind.SUPERPIXELS, Kind.MASK)
 NUMBERING_KINDS = (Kind.OBJECTS, Kind.SUPERPIXELS)
-"""Those whose ids only tell things apart, and mean nothing in the next image."""
+"""The kinds whose ids only tell regions apart, and mean nothing in the next image."""
 
 
 def label_kind(word: object) -> Kind | None:
-    """The kind of labels that a word from a file names, if it names one."""
+    """Return the kind of labels that a word from a file names, or None."""
     return next((kind for kind in LABEL_KINDS if kind == word), None)
 
 
 class LabelClass(NamedTuple):
-    """What a label stands for, and its red, green and blue from 0 to 255."""
+    """A label's name, and its red, green and blue from 0 to 255."""
 
     name: str
     colour: tuple[int, int, int] | None = None

@@ -1,4 +1,4 @@
-"""The one colour that a label has in the window, in files and in reports, unless it has its own."""
+"""The default colour of each label, which is the same in the viewer, in files and in reports."""
 
 import colorsys
 from collections.abc import Mapping
@@ -26,31 +26,34 @@ DISTINCT: tuple[Colour, ...] = (
     (100, 20, 130),
     (90, 220, 0),
 )
-"""Those of the first labels. None is grey, so all show on a micrograph."""
+"""The colours of the first labels. None is grey, so all are visible on a micrograph."""
 
-_GOLDEN_TURN = 0.381966
+# The hue advances by the golden angle, as a fraction of a full turn, from label to label.
+_GOLDEN_ANGLE = 0.381966
+# Labels cycle through these pairs of saturation (0 to 1) and value (0 to 255).
 _SHADES = (0.85, 245), (0.5, 255), (0.9, 185)
-"""Saturation and value."""
 
 
-def _further(label: int) -> Colour:
-    """Labels that follow each other, as neighbours often do, are far apart in hue."""
-    red, green, blue = colorsys.hsv_to_rgb(label * _GOLDEN_TURN % 1, *_SHADES[label % len(_SHADES)])
+def _generated_colour(label: int) -> Colour:
+    """Return a colour whose hue is far from that of the next label, which is often a neighbour."""
+    hue = label * _GOLDEN_ANGLE % 1
+    saturation, value = _SHADES[label % len(_SHADES)]
+    red, green, blue = colorsys.hsv_to_rgb(hue, saturation, value)
     return round(red), round(green), round(blue)
 
 
-PALETTE = (*DISTINCT, *map(_further, range(len(DISTINCT), 120)))
-"""The colours from label 1 on, which then repeat."""
+PALETTE = (*DISTINCT, *map(_generated_colour, range(len(DISTINCT), 120)))
+"""The colours of the labels from 1 on. Higher labels repeat these colours."""
 
 
 def default_colour(label: int) -> Colour:
-    """The colour of a label that has none of its own."""
+    """Return the colour of a label that has none of its own."""
     return PALETTE[(int(label) - 1) % len(PALETTE)]
 
 
 def label_colours(labels: ArrayLike, classes: Mapping[int, LabelClass] | None = None) -> Array:
-    """The colour of each label along a new last axis: that of its class, or else the default."""
+    """Return each label's RGB along a new last axis: its class's colour, or else the default."""
     ids, places = np.unique(labels, return_inverse=True)
-    own = {label: each.colour for label, each in (classes or {}).items()}
-    table = [own.get(label) or default_colour(label) for label in ids.tolist()]
+    class_colours = {label: each.colour for label, each in (classes or {}).items()}
+    table = [class_colours.get(label) or default_colour(label) for label in ids.tolist()]
     return np.array(table, np.uint8).reshape(-1, 3)[places.reshape(np.shape(labels))]

@@ -1,4 +1,4 @@
-"""Label ids that are stored as floats, which scaling and resampling leave a hair off."""
+"""Recognise label ids that are stored as floats, and that resampling has left slightly off."""
 
 from typing import TypeVar, cast
 
@@ -8,26 +8,29 @@ from napari_segscope.core.parameters import Array
 
 Pixels = TypeVar("Pixels")
 
-# A value may miss its id by this much, and a large one by a few steps of float32.
+# Any value may differ from a whole number by this much. Chosen by hand.
 _TOLERANCE = 1e-3
+# A large value may differ by this fraction of itself, which is a few steps of float32.
 _RELATIVE_TOLERANCE = 3e-7
-_MOST_TOLERANCE = 0.1
+# No value may differ by more than this.
+_MAX_TOLERANCE = 0.1
 
 
 def are_nearly_whole(values: Array) -> bool:
-    """Whether each float is at most a hair from a whole number. NaN and infinity are left out."""
+    """Return whether every float is close to a whole number. NaN and infinity are ignored."""
     with np.errstate(invalid="ignore"):
-        misses = np.abs(values - np.rint(values))
-    if not (misses > _TOLERANCE).any():
+        errors = np.abs(values - np.rint(values))
+    if not (errors > _TOLERANCE).any():
         return True
-    allowed = np.clip(_RELATIVE_TOLERANCE * np.abs(values), _TOLERANCE, _MOST_TOLERANCE)
-    return not (misses > allowed).any()
+    allowed = np.clip(_RELATIVE_TOLERANCE * np.abs(values), _TOLERANCE, _MAX_TOLERANCE)
+    return not (errors > allowed).any()
 
 
 def rounded_if_ids(pixels: Pixels) -> Pixels:
-    """An array of floats that are all nearly whole, rounded. Anything else comes back as it is.
+    """Round an array of floats that are all nearly whole. Return anything else unchanged.
 
-    So does one that would be left blank, since it may be an image in a large unit.
+    An array that would round to all zeros is unchanged too, since it may be an image of tiny
+    values.
     """
     if not isinstance(pixels, np.ndarray) or pixels.dtype.kind != "f":
         return pixels

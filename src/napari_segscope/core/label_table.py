@@ -11,23 +11,23 @@ from napari_segscope.core.kinds import LabelClass
 from napari_segscope.core.parameters import Array
 
 SIZES = ("volume_ml", "volume", "area", "count")
-"""The columns that tell a label's size, the most telling first."""
+"""The columns that can give a label's size, in order of preference."""
 
 _CUBIC_MM_PER_ML = 1000
 
 
 def millilitres(cubic_mm: Any) -> Any:
-    """A volume, or several, in millilitres."""
+    """Convert one or more volumes from cubic millimetres to millilitres."""
     return cubic_mm / _CUBIC_MM_PER_ML
 
 
 def size_columns(counts: Array, grid: Grid) -> dict[str, Array]:
-    """`count`, and `area` or `volume` in the units of the grid's spacing."""
+    """Return the columns `count`, and `area` or `volume` in the units of the grid's spacing."""
     return {"count": counts.astype(np.int64), grid.size_name: counts * grid.pixel_size}
 
 
 def with_millilitres(table: pd.DataFrame) -> pd.DataFrame:
-    """A table whose `volume` is in cubic millimetres, with `volume_ml` before its other sizes."""
+    """Add `volume_ml` before the other sizes of a table whose `volume` is in cubic millimetres."""
     if "volume" not in table or "volume_ml" in table:
         return table
     first_size = next(place for place, name in enumerate(table) if name in SIZES)
@@ -37,9 +37,9 @@ def with_millilitres(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def with_names(table: pd.DataFrame, classes: Mapping[int, str | LabelClass]) -> pd.DataFrame:
-    """The table with each label's name after `label`, in place of any earlier names.
+    """Return the table with a `name` column after `label`, replacing any earlier names.
 
-    It stays as it is where no class has a name.
+    The table is unchanged if no class has a name.
     """
     names = {label: each if isinstance(each, str) else each.name for label, each in classes.items()}
     if not any(names.values()):

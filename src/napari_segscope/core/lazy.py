@@ -1,4 +1,4 @@
-"""Images larger than memory: cutting them into tiles, and reading one box at a time."""
+"""Cut images that are larger than memory into tiles, and read them one box at a time."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -16,13 +16,13 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.core.tasks import distributed_if_in_use
 
 TILE_VALUES = 2**23
-"""About how many values one task works on. An image of up to two tiles is simply loaded."""
+"""One task works on about this many values. An image of up to two tiles is simply loaded."""
 
 SLIDE_PIXELS = 4096**2
 """Objects in a plane of more pixels are found and measured tile by tile, lazy or not."""
 
 MOST_IN_A_PLANE = 8192**2
-"""No lazy plane of more pixels is read whole. In colour, a method needs gigabytes for this."""
+"""A lazy plane of more pixels is never read whole: in colour it would need gigabytes."""
 
 LEAST_CHUNK_SIDE = 512
 """Smaller chunks of a plane would cost more in dask's bookkeeping than they save in reading."""
@@ -31,39 +31,40 @@ BLOCKWISE_METHODS = (
     "tissue, threshold, kmeans, gaussian_mixture, student_t_mixture, dirichlet_mixture, fcm, "
     "fgfcm, csi_fcm, siib_fcm, fast_fcm or classify"
 )
-"""For messages. The core cannot see the catalog; a test keeps the two alike."""
+"""The methods that error messages suggest. A test checks this list against the catalog."""
 
+# Inside `holding`, this is the current tile and the pixels read for it, by id of `LazyPixels`.
 _held: ContextVar[tuple[Box, dict[int, Array]] | None] = ContextVar("segscope_held", default=None)
 
 
 def is_lazy(image: object) -> bool:
-    """Whether it is a chunked array whose pixels are not in memory: dask, zarr or the like."""
+    """Return whether an image is a chunked array, such as dask or zarr, that is not in memory."""
     return getattr(image, "chunks", None) is not None
 
 
 def is_large(image: Any) -> bool:
-    """Whether it is lazy, and worth leaving so."""
+    """Return whether an image is lazy and too large to be simply loaded."""
     return is_lazy(image) and math.prod(image.shape) > 2 * TILE_VALUES
 
 
 def is_slide(shape: Sequence[int]) -> bool:
-    """Whether a shape, without any channels, is that of one plane of over `SLIDE_PIXELS`."""
+    """Return whether a shape without channels is one plane of more than `SLIDE_PIXELS`."""
     return len(shape) == 2 and math.prod(shape) > SLIDE_PIXELS
 
 
 def is_unloadable(array: object, shape: Sequence[int]) -> bool:
-    """Whether an array, of this shape without any channels, can only be read tile by tile."""
+    """Return whether an array can only be read tile by tile. `shape` leaves out the channels."""
     return is_lazy(array) and math.prod(shape[-2:]) > MOST_IN_A_PLANE
 
 
 def pyramid_steps(shape: Sequence[int]) -> list[int]:
-    """How many pixels of a plane one pixel spans in each coarser level, down to a small one."""
+    """Return the downsampling factor of each coarser level of a plane's pyramid."""
     n_levels = math.ceil(math.log2(max(*shape, 1) / (2 * LEAST_CHUNK_SIDE)))
     return [2**level for level in range(1, n_levels + 1)]
 
 
 def as_array(image: Any) -> Array:
-    """A large lazy image as a dask array, on which NumPy's functions stay lazy; else an ndarray."""
+    """Return a large lazy image as a dask array, which NumPy keeps lazy, and others as ndarray."""
     if not is_large(image):
         return np.asarray(image)
     import dask.array
@@ -74,22 +75,24 @@ def as_array(image: Any) -> Array:
 
 
 def chunk_shape(array: Any) -> tuple[int, ...]:
-    """The largest chunk along each axis; 1 throughout for an array that is in memory."""
+    """Return the largest chunk along each axis; 1 throughout for an array that is in memory."""
     if not is_lazy(array):
         return (1,) * len(array.shape)
     return tuple(int(np.max(sizes)) for sizes in array.chunks)
 
 
 def read_box(array: Any, box: Box) -> Array:
-    """A box of any array, with plain bounds, worked out in the calling thread."""
+    """Read a box with plain bounds from any array, in the calling thread."""
     # dask would work out every chunk that the box touches, and walk over all the others.
     source = array.dask.get(f"original-{array.name}") if hasattr(array, "dask") else None
-    part = source[box] if isinstance(source, _Computed) else array[box]
+    part = source[box] if isinstance(source, _ComputedArray) else array[box]
     if not hasattr(part, "compute"):
         return np.asarray(part)
     distributed = distributed_if_in_use()
-    if distributed and distributed.futures_of(part):  # it was persisted, so the cluster holds it
+    # The cluster already holds the chunks of a persisted array.
+    if distributed and distributed.futures_of(part):
         return np.asarray(part.compute())
+    # The third of dask's five callbacks runs before each task, and lets the read be cancelled.
     before_each_chunk = (None, None, lambda *_: progress.checkpoint(), None, None)
     return np.asarray(part.compute(scheduler="synchronous", callbacks=[before_each_chunk]))
 
@@ -98,17 +101,17 @@ class LazyPixels:
     """An array on the user's axes, read as ([channel,] frame, z, y, x) without moving any data."""
 
     def __init__(self, array: Any, axes: Sequence[int | None], n_channels: int = 1) -> None:
-        """`axes` gives the array's axis behind each of those, or None where there is none."""
+        """Wrap an array. `axes` gives its axis for each of ([channel,] frame, z, y, x), or None."""
         self._array = array
         self._axes = axes
         self.dtype = array.dtype
-        self._lead = (slice(0, n_channels),) * (len(axes) - 4)
+        self._channel_index = (slice(0, n_channels),) * (len(axes) - 4)
         chunks = chunk_shape(array)
         self.chunks = tuple(1 if axis is None else chunks[axis] for axis in axes[-4:])
         """The shape of a chunk on (frame, z, y, x)."""
 
     def __getitem__(self, index: tuple[Any, ...]) -> Array:
-        """All channels of a box with plain bounds, whose frame may be a number."""
+        """Read all channels of a box with plain bounds. The frame may be a number or a slice."""
         frame, *sides = index[-4:]
         if not isinstance(frame, slice):
             return self[slice(frame, frame + 1), *sides][..., 0, :, :, :]
@@ -124,19 +127,20 @@ class LazyPixels:
         return cut(cut(arrays[id(self)], *relative(plain, tile)), *steps)
 
     def _read(self, box: Box) -> Array:
-        sides = dict(zip(self._axes, self._lead + box, strict=True))
+        sides = dict(zip(self._axes, self._channel_index + box, strict=True))
         index = tuple(sides.get(axis, slice(0, 1)) for axis in range(self._array.ndim))
         part = read_box(self._array, index)
         real = [axis for axis in self._axes if axis is not None]
         shape = [1 if axis is None else part.shape[axis] for axis in self._axes]
         part = np.moveaxis(part, real, range(len(real))).reshape(shape)
-        shape[-4] = box[0].stop - box[0].start  # an array without frames serves them all
+        # An array without a frame axis is repeated for every frame.
+        shape[-4] = box[0].stop - box[0].start
         return part if part.shape == tuple(shape) else np.broadcast_to(part, shape)
 
 
 @contextmanager
 def holding(tile: Box) -> Iterator[None]:
-    """Within the block, `LazyPixels` read this (frame, z, y, x) box once and cut others from it."""
+    """Make `LazyPixels` read this (frame, z, y, x) tile only once, and cut boxes from the copy."""
     arrays: dict[int, Array] = {}
     token = _held.set((tile, arrays))
     try:
@@ -150,21 +154,26 @@ def holding(tile: Box) -> Iterator[None]:
 def tile_shape(
     shape: tuple[int, ...], chunks: tuple[int, ...], values_per_pixel: int, halo: int
 ) -> tuple[int, ...]:
-    """The (frame, z, y, x) shape of a tile: whole chunks if they fit, and thick for its halo."""
+    """Return the (frame, z, y, x) shape of a tile of about `TILE_VALUES` values.
+
+    A tile is made of whole chunks if they fit, and is several times as thick as its halo.
+    """
     budget = max(1, TILE_VALUES // values_per_pixel)
-    least = (1, *[max(1, 4 * halo)] * 3)
+    min_thickness = max(1, 4 * halo)
+    min_sides = (1, min_thickness, min_thickness, min_thickness)
     sides = [
-        min(math.ceil(thick / chunk) * chunk, length)
-        for thick, chunk, length in zip(least, chunks, shape, strict=True)
+        min(math.ceil(min_side / chunk) * chunk, length)
+        for min_side, chunk, length in zip(min_sides, chunks, shape, strict=True)
     ]
     while math.prod(sides) > budget:
-        axis = max(range(4), key=lambda a: sides[a] / least[a])
-        if sides[axis] <= max(1, least[axis] // 2):
+        axis = max(range(4), key=lambda axis: sides[axis] / min_sides[axis])
+        if sides[axis] <= max(1, min_sides[axis] // 2):
             break
         sides[axis] = math.ceil(sides[axis] / 2)
-    # Frames come last, since only neighbours in space share a halo.
-    while growing := [a for a in (3, 2, 1) if sides[a] < shape[a]] or [0] * (sides[0] < shape[0]):
-        axis = min(growing, key=sides.__getitem__)
+    while sides != list(shape):
+        # The frame axis grows last, since only neighbours in space share a halo.
+        growing = [axis for axis in (3, 2, 1) if sides[axis] < shape[axis]] or [0]
+        axis = min(growing, key=lambda axis: sides[axis])
         wider = min(2 * sides[axis], shape[axis])
         if math.prod(sides) // sides[axis] * wider > budget:
             break
@@ -173,22 +182,25 @@ def tile_shape(
 
 
 def tiles_of(box: Box, sides: Sequence[int]) -> list[Box]:
-    """The parts into which a lattice of tiles, starting at the origin, cuts a box."""
-    cuts = (
-        [slice(at, at + side) for at in range(extent.start // side * side, extent.stop, side)]
-        for extent, side in zip(box, sides, strict=True)
-    )
+    """Cut a box along a regular grid of tiles that starts at the origin."""
+    cuts = []
+    for extent, side in zip(box, sides, strict=True):
+        first = extent.start // side * side
+        cuts.append([slice(start, start + side) for start in range(first, extent.stop, side)])
     return [overlap(tile, box) for tile in product(*cuts)]
 
 
 def lazy_array(
     compute: Callable[[Box], Array], shape: tuple[int, ...], dtype: Any, sides: Sequence[int]
 ) -> Array:
-    """A dask array in tiles of `sides` along its last axes, any box of which `compute` gives."""
+    """Return a dask array whose pixels come from `compute(box)`.
+
+    The box covers the last `len(sides)` axes, along which the chunks have the lengths `sides`.
+    """
     import dask.array
 
     n_leading = len(shape) - len(sides)
-    source = _Computed(compute, shape, dtype, n_leading)
+    source = _ComputedArray(compute, shape, dtype, n_leading)
     meta = np.empty((0,) * len(shape), dtype)
     chunks = (*shape[:n_leading], *sides)
     array: Array = dask.array.from_array(source, chunks, name=False, fancy=False, meta=meta)
@@ -196,7 +208,9 @@ def lazy_array(
 
 
 @dataclass(frozen=True)
-class _Computed:
+class _ComputedArray:
+    """The minimal array interface that dask needs around a function from a box to pixels."""
+
     compute: Callable[[Box], Array]
     shape: tuple[int, ...]
     dtype: Any
@@ -207,5 +221,5 @@ class _Computed:
         return len(self.shape)
 
     def __getitem__(self, box: Box) -> Array:
-        """A box with plain bounds."""
+        """Compute a box with plain bounds."""
         return self.compute(box[self.n_leading :])[box[: self.n_leading]]

@@ -1,4 +1,4 @@
-"""What a run did that nobody asked for, such as resampling a mask. Its result tells of it."""
+"""Notes tell the user what a run did without being asked, such as resampling a mask."""
 
 import logging
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ def noting() -> Iterator[list[str]]:
 
 
 def note(sentence: str, level: int = logging.WARNING) -> None:
-    """Tell the user. Where nothing collects the sentence, it is logged."""
+    """Send a note to every enclosing `noting` block, or log the note if there is no such block."""
     for notes in _collectors.get():
         if sentence not in notes:
             notes.append(sentence)

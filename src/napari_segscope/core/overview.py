@@ -1,4 +1,4 @@
-"""Evenly spaced pixels of a whole image, which are the same however it is cut into tiles."""
+"""A strided subsample of a whole image, which does not depend on how the image is tiled."""
 
 import math
 from collections.abc import Sequence
@@ -10,16 +10,19 @@ import numpy as np
 from napari_segscope.core.grid import Box, strided_box, whole_box
 from napari_segscope.core.parameters import Array
 
-_MOST_FRAMES = 3
-_LONGEST_SIDE = 160
-_SHORTEST_SIDE = 32
+# The overview holds at most this many frames. All three limits were chosen by hand.
+_MAX_FRAMES = 3
+# The stride brings the longest side down to this many pixels.
+_MAX_SIDE = 160
+# A short axis takes a smaller stride, so that it keeps this many pixels.
+_MIN_SIDE = 32
 
 
 def overview_steps(shape: tuple[int, ...]) -> list[int]:
-    """Along (frame, z, y, x). They are alike where the sides allow, so that angles are kept."""
-    step = math.ceil(max(shape[1:]) / _LONGEST_SIDE)
-    in_space = (max(min(step, length // _SHORTEST_SIDE), 1) for length in shape[1:])
-    return [math.ceil(shape[0] / _MOST_FRAMES), *in_space]
+    """Return the strides along (frame, z, y, x). They are equal where possible, to keep angles."""
+    step = math.ceil(max(shape[1:]) / _MAX_SIDE)
+    in_space = (max(min(step, length // _MIN_SIDE), 1) for length in shape[1:])
+    return [math.ceil(shape[0] / _MAX_FRAMES), *in_space]
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,12 +34,12 @@ class OverviewPart:
 
     @classmethod
     def of(cls, block: Any, shape: tuple[int, ...]) -> Self:
-        """Of a block of an image with this (frame, z, y, x) shape."""
-        own = (slice(block.frame, block.frame + 1), *block.box)
-        lattice = strided_box(own, whole_box(shape), overview_steps(shape))
+        """Subsample one block of an image with this (frame, z, y, x) shape."""
+        block_box = (slice(block.frame, block.frame + 1), *block.box)
+        lattice = strided_box(block_box, whole_box(shape), overview_steps(shape))
         in_block = (
             slice(side.start - outer.start, None, side.step)
-            for side, outer in zip(lattice, own, strict=True)
+            for side, outer in zip(lattice, block_box, strict=True)
         )
         values = block.values[:, None][:, *in_block].copy()
         starts = (side.start // side.step for side in lattice)
@@ -44,10 +47,10 @@ class OverviewPart:
         return cls(tuple(box), values)
 
     @staticmethod
-    def joined(glimpses: Sequence[Any], shape: tuple[int, ...]) -> Array:
-        """The (channels, frames, Z, Y, X) overview, from those of all the blocks."""
+    def joined(parts: Sequence[Any], shape: tuple[int, ...]) -> Array:
+        """Assemble the (channels, frames, Z, Y, X) overview from the parts of all the blocks."""
         sides = np.ceil(np.divide(shape, overview_steps(shape))).astype(int)
-        overview = np.empty((len(glimpses[0].values), *sides), np.float32)
-        for glimpse in glimpses:
-            overview[:, *glimpse.box] = glimpse.values
+        overview = np.empty((len(parts[0].values), *sides), np.float32)
+        for part in parts:
+            overview[:, *part.box] = part.values
         return overview

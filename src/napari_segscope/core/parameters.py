@@ -1,4 +1,4 @@
-"""The vocabulary that all methods share, and the marks that tell a form how to show a parameter."""
+"""The parameter types that all methods share, and the marks that tell a form how to show them."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -18,9 +18,9 @@ class Pixels:
 
     layer: Literal["image", "labels", "any"]
     several: bool = False
-    """A list of such arrays is welcome too."""
+    """Whether a list of such arrays is accepted too."""
     placed: bool = False
-    """A `Scan` arrives as it is, on its own grid."""
+    """Whether a `Scan` is passed on unchanged, on its own grid."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Basic:
 
 @dataclass(frozen=True)
 class Length:
-    """Marks a setting in the units of the spacing, which a form shows in those of the layer."""
+    """Marks a setting in the units of the spacing. A form shows it in the layer's units."""
 
 
 @dataclass(frozen=True)
@@ -53,11 +53,11 @@ class PowerOfLength(Length):
     """Marks a setting such as an area, which a form converts by a power of the unit's factor."""
 
     power: Callable[[Mapping[str, Any], int], int]
-    """From all the settings and the number of spatial axes."""
+    """Returns the exponent, given all the settings and the number of spatial axes."""
 
 
 SIZE = PowerOfLength(lambda _, n_axes: n_axes)
-"""An area in 2D and a volume in 3D."""
+"""Marks a setting that is an area in 2D and a volume in 3D."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Stored:
 
     suffix: str
     load: Callable[[Any], Any]
-    """The value, given itself or its file."""
+    """Returns the value, given either the value or the path of its file."""
     to_bytes: Callable[[Any], bytes]
     digest: Callable[[Any], str]
 

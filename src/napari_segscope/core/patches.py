@@ -1,4 +1,4 @@
-"""Small windows around a sample of pixels, the same however the picture is cut into blocks."""
+"""Small windows around a sample of pixels. The sample does not depend on the image's tiling."""
 
 import math
 from collections.abc import Callable
@@ -13,12 +13,13 @@ from napari_segscope.core.pool import CHUNK_PIXELS, run_chunks
 from napari_segscope.core.prepared_image import Block, PreparedImage
 from napari_segscope.core.sampling import positions, sample_indices
 
-_MOST_AT_ONCE = 1024
+# One thread copies at most this many patches at a time.
+_MAX_PATCHES_PER_CHUNK = 1024
 
 
 @dataclass(frozen=True)
 class Patches:
-    """N windows. They are one pixel wide along an axis that the picture does not have."""
+    """N windows, each one pixel wide along any axis that the image does not have."""
 
     values: Array
     """(channels, z, y, x, N) float32; 0 outside the mask."""
@@ -36,9 +37,9 @@ class Patches:
         after: int | Array,
         choose: Callable[[Block, float], Array] = sample_indices,
     ) -> Self:
-        """Windows around about `count` pixels, reaching `before` and `after` them on z, y and x.
+        """Sample about `count` windows that reach `before` and `after` a pixel on z, y and x.
 
-        `choose` gives the flat indices of a share of a block's inside pixels.
+        `choose` returns the flat indices of a given fraction of a block's pixels in the mask.
         """
         extent = prepared.box[1:]
         present = np.array(box_shape(extent)) > 1
@@ -47,24 +48,27 @@ class Patches:
         window = tuple(back + 1 + ahead)
 
         def gather(block: Block) -> tuple[Array, Array, Array]:
-            at = positions(block, choose(block, count / prepared.count))
+            centres = positions(block, choose(block, count / prepared.count))
             sides = zip(block.box, back.tolist(), ahead.tolist(), strict=True)
-            grown = overlap(tuple(slice(s.start - b, s.stop + a) for s, b, a in sides), extent)
-            if grown != block.box:
-                block = prepared.block(block.frame, grown)
-            corners = at[1:] - np.array([[side.start] for side in block.box]) - back[:, None]
-            return *_windows(block, corners, window), at
+            wider = tuple(slice(side.start - low, side.stop + high) for side, low, high in sides)
+            with_halo = overlap(wider, extent)
+            if with_halo != block.box:
+                block = prepared.block(block.frame, with_halo)
+            corners = centres[1:] - np.array([[side.start] for side in block.box]) - back[:, None]
+            return *_windows(block, corners, window), centres
 
         parts = prepared.map_blocks(gather, int(max(*back, *ahead)))
         if len(parts) == 1:
             return cls(*parts[0])
-        values, inside, at = (np.concatenate(each, axis=-1) for each in zip(*parts, strict=True))
-        order = np.lexsort(at[::-1])
-        return cls(*(each.take(order, axis=-1) for each in (values, inside, at)))
+        values, inside, centres = (
+            np.concatenate(each, axis=-1) for each in zip(*parts, strict=True)
+        )
+        order = np.lexsort(centres[::-1])
+        return cls(*(each.take(order, axis=-1) for each in (values, inside, centres)))
 
 
 def _windows(block: Block, corners: Array, window: tuple[int, ...]) -> tuple[Array, Array]:
-    """The values and the mask in the windows that begin at (3, N) corners of a block."""
+    """Return the values and the mask in the windows that begin at (3, N) corners of a block."""
     depth, height, width = block.inside.shape
     values = np.empty((len(block.values), *window, corners.shape[1]), np.float32)
     inside = np.empty(values.shape[1:], bool)
@@ -78,5 +82,7 @@ def _windows(block: Block, corners: Array, window: tuple[int, ...]) -> tuple[Arr
         for channel, out in zip(block.values, values, strict=True):
             np.multiply(channel.take(flat, mode="clip"), within, out=out[..., start:stop])
 
-    run_chunks(gather, corners.shape[1], min(CHUNK_PIXELS // math.prod(window), _MOST_AT_ONCE))
+    run_chunks(
+        gather, corners.shape[1], min(CHUNK_PIXELS // math.prod(window), _MAX_PATCHES_PER_CHUNK)
+    )
     return values, inside

@@ -17,10 +17,10 @@ T = TypeVar("T")
 Item = TypeVar("Item")
 
 CHUNK_PIXELS = 2**17
-"""Enough work to hide the cost of a call, little enough to stay in a core's cache."""
+"""A chunk of this many pixels hides the cost of a call, and still fits in a core's cache."""
 
 LIGHT_CHUNK_PIXELS = 4 * CHUNK_PIXELS
-"""For work that is little more than a copy. On fewer pixels, waking a thread takes longer."""
+"""The chunk size for work as cheap as a copy, where waking a thread costs more in proportion."""
 
 _cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 _threads = _cores
@@ -28,7 +28,7 @@ _threads = _cores
 
 @cache
 def _executor(n_workers: int) -> ThreadPoolExecutor:
-    """No more workers than spare cores, so a nested call is helped only by those that are idle."""
+    """Return the shared pool. With a worker per spare core, nested calls use only idle cores."""
     return ThreadPoolExecutor(n_workers, thread_name_prefix="segscope")
 
 
@@ -45,7 +45,7 @@ def set_threads(count: int | None) -> None:
 
 
 def thread_count() -> int:
-    """The present setting, for a library that has threads of its own."""
+    """Return the current number of threads, for libraries that start threads of their own."""
     return _threads
 
 
@@ -62,60 +62,71 @@ def run_chunks(
     """
     starts = range(0, total, max(1, size))
     n_threads = max(min(_threads, most_threads or _threads, len(starts)), 1)
-    # A thread keeps to a stretch of its own, where it meets its own data again and where no other
-    # waits for the same fresh page. Then it takes from the far end of what the others have left.
+    # Each thread has a queue of neighbouring chunks, so that it reuses its own cache and does not
+    # wait for another thread's page faults. When its queue is empty, the thread steals from the far
+    # end of the longest queue.
     bounds = (len(starts) * thread // n_threads for thread in range(n_threads + 1))
-    stretches = [deque(starts[first:last]) for first, last in pairwise(bounds)]
+    queues = [deque(starts[first:last]) for first, last in pairwise(bounds)]
     results: dict[int, T] = {}
 
     def take(own: deque[int]) -> int | None:
-        while left := own or max(stretches, key=len):
-            with suppress(IndexError):  # another thread was quicker
-                return left.popleft() if left is own else left.pop()
-        return None
+        """Return the start of the next chunk for a thread, or None if no chunk is left."""
+        while True:
+            queue = own or max(queues, key=len)
+            if not queue:
+                return None
+            # Another thread may empty the queue first.
+            with suppress(IndexError):
+                return queue.popleft() if queue is own else queue.pop()
 
     def drain(own: deque[int]) -> None:
         try:
-            while (start := take(own)) is not None:
+            for start in iter(lambda: take(own), None):
                 checkpoint()
                 results[start] = work(start, min(start + starts.step, total))
         except BaseException:
-            for stretch in stretches:  # leave the other threads nothing to do
-                stretch.clear()
+            # Emptying the queues stops the other threads too.
+            for queue in queues:
+                queue.clear()
             raise
 
-    # A helper that never starts stays in the queue, where it must not keep the arrays alive.
-    loan = [drain]
+    # A cancelled helper stays in the executor's queue for a while. It reaches `drain` only through
+    # this list, which is cleared below, so that it does not keep the caller's arrays alive.
+    drain_holder = [drain]
+
+    def help_with(queue: deque[int]) -> None:
+        drain_holder[0](queue)
+
     helpers = [
-        _executor(max(_threads - 1, 1)).submit(copy_context().run, lambda own: loan[0](own), each)
-        for each in stretches[1:]
+        _executor(max(_threads - 1, 1)).submit(copy_context().run, help_with, queue)
+        for queue in queues[1:]
     ]
     try:
-        drain(stretches[0])
+        drain(queues[0])
     finally:
         # The caller works too and never waits for a helper to start, so calls can nest.
         started = [helper for helper in helpers if not helper.cancel()]
         errors = [helper.exception() for helper in started]
-        loan.clear()
+        drain_holder.clear()
     for error in filter(None, errors):
         raise error
     return [results[start] for start in starts]
 
 
 def run_each(work: Callable[[Item], T], items: Sequence[Item]) -> list[T]:
-    """`work` of each item, in their order."""
+    """Call `work` on every item in parallel, and return the results in order."""
     return run_chunks(lambda index, _: work(items[index]), len(items), 1)
 
 
 def even_size(total: int, size: int) -> int:
-    """The chunk size that cuts `total` into as many chunks as `size` does, but all alike."""
+    """Return a chunk size that gives as many chunks as `size` does, but of nearly equal length."""
     return math.ceil(total / math.ceil(total / size))
 
 
 def run_rows(
     work: Callable[[int, int], T], shape: tuple[int, ...], pixels: int = CHUNK_PIXELS
 ) -> list[T]:
-    """`run_chunks` over the rows of a (Z, Y, X) array, numbered z * Y + y.
+    """Call `run_chunks` over the rows of a (Z, Y, X) array, which are numbered z * Y + y.
 
     Rows split a 2D image as well as a volume. A chunk has about `pixels` pixels.
     """

@@ -1,4 +1,4 @@
-"""Input preparation: any image, mask and scribbles become blocks of one dtype and layout."""
+"""Prepare any image, mask and scribbles as blocks of one dtype and memory layout."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -41,10 +41,17 @@ from napari_segscope.core.unscanned import FillValue, ScannedPixels
 
 T = TypeVar("T")
 
+# These are the weights of red, green and blue in luminance, as in scikit-image's `rgb2gray`.
 LUMINANCE = np.array([0.2125, 0.7154, 0.0721], np.float32)
 
-# A stroke that strays into an unscanned area has at most this share of all the paint there.
-_STRAYING = 0.1
+# If more than this fraction of the scribbles lies in an area that seems unscanned, the user means
+# to segment that area, so the area is kept. Chosen by hand.
+_MAX_STRAY_PAINT = 0.1
+
+# The offset is estimated from at most this many pixels along each axis.
+_OFFSET_SAMPLES = 16
+# An offset is subtracted only if it exceeds the range of the values by this factor.
+_MIN_OFFSET_RATIO = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,16 +69,16 @@ class Block:
     colour: bool
     frame: int
     box: Box
-    """Where it lies on the picture's (Z, Y, X) grid."""
+    """The block's position on the image's (Z, Y, X) grid."""
 
     @property
     def grey(self) -> Array:
-        """(Z, Y, X) brightness."""
+        """The (Z, Y, X) brightness."""
         return brightness(self.values, self.colour)
 
 
 def brightness(values: Array, colour: bool) -> Array:
-    """Of (channels, ...) values: the luminance of colours, else the first channel."""
+    """Return the luminance of (channels, ...) colours, or else the first channel."""
     if not colour:
         return np.asarray(values[0])
     return np.asarray(
@@ -82,11 +89,16 @@ def brightness(values: Array, colour: bool) -> Array:
 class PreparedImage:
     """An image with its mask, checked, cropped to the mask and scaled to [0, 1].
 
-    The scaling is what makes every method blind to dtype, gain and offset. Colours share one
-    scale, and other channels have one each. Outliers (see `Extremes`) are clipped to the range.
-    Without a mask, `unscanned` areas are left out: more readily for objects than for classes.
-    A method that fits through `map_blocks` alone says so with `blockwise`; a large dask or zarr
-    image is then never loaded whole. With a model's `scale`, that replaces the image's own.
+    The scaling makes every method independent of dtype, gain and offset. The channels of a colour
+    image share one scale, and other channels have one each. Outliers (see `intensity_range`) are
+    clipped to the range, unless `is_real_outlier` keeps them. A model's `scale`, if given, replaces
+    the image's own.
+
+    Without a mask, areas that were never scanned are left out. `unscanned` says how readily: "for
+    objects" needs less evidence than "for classes", and None keeps every area.
+
+    A method that fits only through `map_blocks` passes `blockwise=True`. A large dask or zarr image
+    is then never loaded whole.
     """
 
     def __init__(
@@ -100,19 +112,21 @@ class PreparedImage:
         *,
         blockwise: bool = False,
         scale: IntensityScale | None = None,
-        spare: OutlierTest | None = None,
+        is_real_outlier: OutlierTest | None = None,
         unscanned: Literal["for classes", "for objects"] | None = "for classes",
     ) -> None:
         progress.report("Reading the image")
         self.is_lazy = blockwise and lazy.is_large(image)
         """Whether the pixels stay on disk. There are then no `blocks`, only `map_blocks`."""
         if not self.is_lazy:
-            _require_room(image)
-        if isinstance(image, np.ma.MaskedArray):  # np.asarray would drop its mask
+            _require_memory_for(image)
+        # np.asarray would drop a masked array's mask, so masked pixels become NaN.
+        if isinstance(image, np.ma.MaskedArray):
             image = np.ma.filled(image.astype(np.result_type(image, np.float32)), np.nan)
-        array = self._numbers("image", image)
-        outline = np.broadcast_to(False, array.shape)
-        channels, self.colour = channels_first(outline if self.is_lazy else array, channel_axis)
+        array = self._as_numeric("image", image)
+        # A lazy image is not read here. An empty array of its shape is enough to find the axes.
+        stand_in = np.broadcast_to(False, array.shape) if self.is_lazy else array
+        channels, self.colour = channels_first(stand_in, channel_axis)
         self.grid = Grid.of(channels.shape[1:], spacing, stack_axis)
         self.n_channels = len(channels)
         if scale and (len(scale.low), scale.colour) != (self.n_channels, self.colour):
@@ -135,15 +149,15 @@ class PreparedImage:
         self._scribbles = None if scribbles is None else self.on_grid("scribbles", scribbles)
         self.has_unscanned = False
         """Whether any area was left out as unscanned."""
-        self._survey(scale, spare, unscanned if mask is None else None)
+        self._survey(scale, is_real_outlier, unscanned if mask is None else None)
 
     @property
     def scale(self) -> IntensityScale:
-        """What a model needs to see another image as it saw this one."""
+        """The intensity scale, with which a model prepares another image in the same way."""
         return IntensityScale(self.low, self.span, self.colour)
 
     def covering(self, labels: ArrayLike) -> "PreparedImage":
-        """The same image, with its mask widened to any of the labels that lie outside it."""
+        """Return the same image, with the mask widened to include every labelled pixel."""
         if self._mask is None or self.is_lazy:
             return self
         mask = np.asarray(self._mask)
@@ -154,40 +168,50 @@ class PreparedImage:
         wider = self.grid.unfold(mask | marked)
         return PreparedImage(image, wider, spacing, channel_axis, stack_axis, scale=self.scale)
 
-    def _numbers(self, name: str, given: ArrayLike) -> Array:
+    def _as_numeric(self, name: str, given: ArrayLike) -> Array:
         array = cast("Array", given) if self.is_lazy and lazy.is_lazy(given) else np.asarray(given)
         if array.dtype.kind not in "buif":
             raise SegscopeError(f"The {name} must hold real numbers, not {array.dtype}.")
         return array
 
     def on_grid(self, name: str, given: ArrayLike) -> Array | lazy.LazyPixels:
-        """An array in the shape of the image or of each frame, to `cut` a frame's box from."""
-        array = self._numbers(name, given)
+        """Check an array against the image's shape, and return it on the (frame, z, y, x) axes.
+
+        An array with the shape of one frame is repeated for every frame.
+        """
+        array = self._as_numeric(name, given)
         grid = self.grid
         axes = grid.axes
         stack = grid.stack_axis
         if stack is None or array.shape != grid.shape[:stack] + grid.shape[stack + 1 :]:
             require_shape(name, array.shape, grid.shape)
         elif self.is_lazy:
-            axes = tuple(None if a is None or a == stack else a - (a > stack) for a in axes)
+            frame_axes = [axis for axis in range(len(grid.shape)) if axis != stack]
+            axes = tuple(frame_axes.index(axis) if axis in frame_axes else None for axis in axes)
         else:
             array = np.broadcast_to(np.expand_dims(array, stack), grid.shape)
         return lazy.LazyPixels(array, axes) if self.is_lazy else grid.fold(array)
 
     def _survey(
-        self, scale: IntensityScale | None, spare: OutlierTest | None, unscanned: str | None
+        self,
+        scale: IntensityScale | None,
+        is_real_outlier: OutlierTest | None,
+        unscanned: str | None,
     ) -> None:
+        """Find the mask's box and the intensity range, and make an in-memory image's blocks."""
         self.box: Box = whole_box(self.grid.folded_shape)
         """The mask's bounding box on (frame, z, y, x)."""
         self.painted_ids: tuple[int, ...] = ()
         """The ids in the scribbles, rising. Class i of a model is the one painted with id i."""
         if self._mask is not None or self._scribbles is not None:
-            boxes, ids = zip(*self._map_tiles("Reading the mask", self._marks), strict=True)
+            boxes, ids = zip(
+                *self._map_tiles("Reading the mask", self._mask_box_and_ids), strict=True
+            )
             self.box = enclosing(list(boxes))
             self.painted_ids = tuple(sorted(set().union(*ids)))
         if 0 in box_shape(self.box):
             raise SegscopeError("The mask is empty; choose one that covers part of the image.")
-        self._pivot = self._typical_value()
+        self._offset = self._find_offset()
         stage = "Reading the image"
         blocks = [] if self.is_lazy else self._map_frames(stage, self._read)
 
@@ -199,63 +223,61 @@ class PreparedImage:
         total = math.prod(box_shape(self.box))
 
         def survey(block: Block) -> tuple[Extremes, OverviewPart | None]:
-            # A lazy image is not to be read once more for its overview.
-            glimpse = (
-                OverviewPart.of(block, self.grid.folded_shape)
-                if unscanned and self.is_lazy
-                else None
-            )
-            return Extremes.of(block.values, block.inside, total), glimpse
+            # A lazy image's overview is collected in the same pass, to save reading it again.
+            overview_part = None
+            if unscanned and self.is_lazy:
+                overview_part = OverviewPart.of(block, self.grid.folded_shape)
+            return Extremes.of(block.values, block.inside, total), overview_part
 
-        parts, glimpses = zip(*map_unscaled(survey), strict=True)
+        parts, overview_parts = zip(*map_unscaled(survey), strict=True)
         extremes = Extremes.merged(list(parts))
         if extremes.count == 0:
             raise SegscopeError("Every pixel to segment is NaN or infinite; check image and mask.")
-        scanned = self._scanned_pixels(extremes, glimpses, unscanned) if unscanned else None
+        scanned = self._scanned_pixels(extremes, overview_parts, unscanned) if unscanned else None
         if scanned is not None:
             note("It left out areas of one value that seem unscanned; give a mask to keep them.")
             blocks.clear()
             self._mask = scanned
             self.has_unscanned = True
-            self._survey(scale, spare, None)
+            self._survey(scale, is_real_outlier, None)
             return
         self.count = extremes.count
-        """How many pixels are inside."""
-        low, high = robust_range(extremes, map_unscaled, spare)
-        self._set_range(self._pivot + low, self._pivot + high, scale)
+        """The number of finite pixels in the mask."""
+        low, high = robust_range(extremes, map_unscaled, is_real_outlier)
+        self._set_range(self._offset + low, self._offset + high, scale)
         if self.is_lazy:
             return
         self.blocks: list[Block] = [self._scale(block) for block in blocks]
         """A block for each frame, cut to the mask's bounding box."""
 
     def _scanned_pixels(
-        self, extremes: Extremes, glimpses: Sequence[OverviewPart | None], unscanned: str
+        self, extremes: Extremes, overview_parts: Sequence[OverviewPart | None], unscanned: str
     ) -> Any:
-        """A mask without the unscanned areas. None if there are none, or if they are painted on."""
+        """Return a mask without the unscanned areas, or None if there are none to leave out."""
         shape = self.grid.folded_shape
         for_objects = unscanned == "for objects"
-        for is_black, value in extremes.shared_ends():
+        for is_black, value in extremes.common_extremes():
             if not (is_black or for_objects):
                 break
             if self.is_lazy:
-                overview = OverviewPart.joined(glimpses, shape) + self._pivot.reshape(
+                overview = OverviewPart.joined(overview_parts, shape) + self._offset.reshape(
                     -1, 1, 1, 1, 1
                 )
             else:
                 overview = cut(
                     self._pixels, *strided_box(self.box, self.box, overview_steps(shape))
                 )
-            filling = FillValue.found_in(
-                overview, value + self._pivot, is_black=is_black, for_objects=for_objects
+            fill_value = FillValue.found_in(
+                overview, value + self._offset, is_black=is_black, for_objects=for_objects
             )
-            if filling is not None:
-                scanned: Any = ScannedPixels(self._pixels, shape, filling)
+            if fill_value is not None:
+                scanned: Any = ScannedPixels(self._pixels, shape, fill_value)
                 scanned = scanned if self.is_lazy else scanned[self.box]
                 return None if self._is_painted_outside(scanned) else scanned
         return None
 
     def _is_painted_outside(self, mask: Any) -> bool:
-        """Whether a stroke lies well outside a mask. One that merely strays there says nothing."""
+        """Return whether more of the scribbles lie outside a mask than a stray stroke explains."""
 
         def count(tile: Box) -> tuple[int, int]:
             painted = cut(self._scribbles, *tile) != 0
@@ -264,13 +286,14 @@ class PreparedImage:
         if not self.painted_ids:
             return False
         outside, total = np.sum(self._map_tiles("Reading the mask", count), axis=0)
-        return bool(outside > _STRAYING * total)
+        return bool(outside > _MAX_STRAY_PAINT * total)
 
-    def _marks(self, tile: Box) -> tuple[Box, tuple[int, ...]]:
-        """The mask's bounding box within a tile, and the ids that are painted there."""
+    def _mask_box_and_ids(self, tile: Box) -> tuple[Box, tuple[int, ...]]:
+        """Return the mask's bounding box within a tile, and the ids that are painted there."""
         mask = None if self._mask is None else _is_set(self._mask[tile])
         ids = () if self._scribbles is None else self._ids_in(tile, mask)
-        return tile if mask is None else absolute(bounding_box(mask), tile), ids
+        box = tile if mask is None else absolute(bounding_box(mask), tile)
+        return box, ids
 
     def _ids_in(self, tile: Box, mask: Array | None) -> tuple[int, ...]:
         scribbles = cut(self._scribbles, *tile)
@@ -285,15 +308,14 @@ class PreparedImage:
             raise SegscopeError("The scribbles must be whole numbers, 0 where nothing is painted.")
         return tuple(int(each) for each in ids)
 
-    def _typical_value(self) -> Array:
-        """A value to subtract before going to float32, so that a large offset costs no digits."""
+    def _find_offset(self) -> Array:
+        """Return a value to subtract before converting to float32, so that no digits are lost."""
         if np.can_cast(self._pixels.dtype, np.float32):
             return np.zeros(self.n_channels)
 
         def draw(tile: Box) -> Array:
-            sparse = strided_box(
-                tile, self.box, [length // 16 + 1 for length in box_shape(self.box)]
-            )
+            strides = [length // _OFFSET_SAMPLES + 1 for length in box_shape(self.box)]
+            sparse = strided_box(tile, self.box, strides)
             if 0 in box_shape(sparse):
                 return np.empty((self.n_channels, 0))
             sample = cut(self._pixels, *sparse).astype(np.float64)
@@ -306,7 +328,7 @@ class PreparedImage:
         if not sample.size:
             return np.zeros(self.n_channels)
         low, middle, high = np.quantile(sample, [0, 0.5, 1], axis=1, method="lower")
-        return np.where(np.abs(middle) > 16 * (high - low), middle, 0.0)
+        return np.where(np.abs(middle) > _MIN_OFFSET_RATIO * (high - low), middle, 0.0)
 
     def _set_range(self, low: Array, high: Array, scale: IntensityScale | None) -> None:
         if self.colour:
@@ -318,23 +340,24 @@ class PreparedImage:
         """Per channel, the input difference that becomes 1."""
 
     def to_input_units(self, values: Array) -> Array:
-        """Scaled values with the channels last, in the image's own units."""
+        """Convert scaled values, with the channels last, back to the image's own units."""
         return np.asarray(values * self.span + self.low)
 
     def map_blocks(
         self, work: Callable[[Block], T], halo: int = 0, stage: str = "Sampling the image"
     ) -> list[T]:
-        """Apply `work` to blocks that hold every inside pixel once. All fitting goes this way.
+        """Apply `work` to blocks that together hold every pixel of the mask once.
 
-        On a lazy picture `work` may run in another process, so only what it returns counts. If it
-        looks beyond its block, saying how far in `halo` spares reading the image twice.
+        On a lazy image `work` may run in another process, so it must return its results and have no
+        side effects. If `work` reads pixels around its block, passing that distance as `halo` saves
+        reading the image twice.
         """
         if not self.is_lazy:
             return [work(block) for block in self.blocks]
         return self._map_frames(stage, lambda frame, box: work(self.block(frame, box)), halo)
 
     def tile_shape(self, halo: int) -> tuple[int, ...]:
-        """The (frame, z, y, x) shape of the parts that a lazy picture is worked on in."""
+        """Return the (frame, z, y, x) shape of the tiles in which a lazy image is processed."""
         assert isinstance(self._pixels, lazy.LazyPixels)
         return lazy.tile_shape(self.grid.folded_shape, self._pixels.chunks, self.n_channels, halo)
 
@@ -355,7 +378,7 @@ class PreparedImage:
         return [each for part in self._map_tiles(stage, each_frame, halo) for each in part]
 
     def block(self, frame: int, box: Box) -> Block:
-        """Any (z, y, x) box of one frame."""
+        """Return the block for any (z, y, x) box of one frame."""
         frames = self.box[0]
         if not self.is_lazy and box == self.box[1:] and frames.start <= frame < frames.stop:
             return self.blocks[int(frame - frames.start)]
@@ -364,11 +387,11 @@ class PreparedImage:
         return self._scale(block)
 
     def original(self, block: Block) -> Array:
-        """A block's (channels, Z, Y, X) pixels as they were given: unscaled and unclipped."""
+        """Return a block's (channels, Z, Y, X) pixels as given, neither scaled nor clipped."""
         return cut(self._pixels, block.frame, *block.box)
 
     def restore(self, parts: list[Array]) -> Array:
-        """Put one (..., Z, Y, X) array for each of `blocks` back on the user's axes, 0 around."""
+        """Put one (..., Z, Y, X) array for each block back on the user's axes, with 0 elsewhere."""
         lead = parts[0].shape[:-3]
         if len(parts) == 1 and box_shape(self.box) == self.grid.folded_shape:
             return parts[0].reshape(lead + self.grid.shape)
@@ -380,7 +403,7 @@ class PreparedImage:
     def _read(self, frame: int, box: Box) -> Block:
         source = cut(self._pixels, frame, *box)
         mask = None if self._mask is None else _is_set(cut(self._mask, frame, *box))
-        values = to_planar(source, self._pivot)
+        values = to_planar(source, self._offset)
         inside = np.empty(source.shape[1:], bool)
         if mask is None:
             inside.fill(True)
@@ -397,7 +420,7 @@ class PreparedImage:
     def _scale(self, block: Block) -> Block:
         values = block.values.reshape(self.n_channels, -1)
         inside = block.inside.reshape(-1)
-        low = (self.low - self._pivot).astype(np.float32)
+        low = (self.low - self._offset).astype(np.float32)
         gain = (1 / self.span).astype(np.float32)
         run_chunks(
             partial(scale_to_unit, values, inside, low, gain), inside.size, LIGHT_CHUNK_PIXELS
@@ -406,10 +429,12 @@ class PreparedImage:
 
 
 def _channels_text(count: int, colour: bool) -> str:
-    return "colours" if colour else f"{count} channel{'s' * (count > 1)}"
+    if colour:
+        return "colours"
+    return f"{count} channels" if count > 1 else f"{count} channel"
 
 
-def _require_room(image: ArrayLike) -> None:
+def _require_memory_for(image: ArrayLike) -> None:
     # The methods that load a large lazy image are those that hold several copies of it.
     bytes_per_value = 32 if lazy.is_large(image) else 8
     cure = (
@@ -420,6 +445,8 @@ def _require_room(image: ArrayLike) -> None:
 
 
 def _is_set(mask: Array) -> Array:
+    """Return where a mask of any dtype is not zero."""
     if mask.dtype.kind == "f":
-        return pixels_where(lambda part: np.abs(part[0]) > 0, mask[None])  # which leaves NaN out
+        # Unlike `!= 0`, this comparison leaves NaN out of the mask.
+        return pixels_where(lambda part: np.abs(part[0]) > 0, mask[None])
     return mask if mask.dtype == bool else pixels_where(lambda part: part[0] != 0, mask[None])

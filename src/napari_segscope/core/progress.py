@@ -21,7 +21,7 @@ class Cancelled(Exception):
 
 
 @dataclass
-class _Watch:
+class _Watcher:
     callback: Callback
     stage: str = "Starting"
     fraction: float = 0.0
@@ -32,7 +32,7 @@ class _Watch:
         self.callback(stage, fraction)
 
 
-_watch: ContextVar[_Watch | None] = ContextVar("segscope_progress", default=None)
+_watcher: ContextVar[_Watcher | None] = ContextVar("segscope_progress", default=None)
 
 
 @contextmanager
@@ -44,17 +44,18 @@ def watching(callback: Callback) -> Iterator[None]:
     callback
         Takes the stage's name and the share of it that is done, and may raise `Cancelled`.
     """
-    token = _watch.set(_Watch(callback))
+    token = _watcher.set(_Watcher(callback))
     try:
         yield
     finally:
-        _watch.reset(token)
+        _watcher.reset(token)
 
 
 @contextmanager
 def muted() -> Iterator[None]:
-    """Keep the stage as it is, whatever this block reports. It can still be cancelled."""
-    if outer := _watch.get():
+    """Hide the progress that this block reports. The block can still be cancelled."""
+    outer = _watcher.get()
+    if outer:
         with watching(lambda *_: outer.callback(outer.stage, outer.fraction)):
             yield
     else:
@@ -63,8 +64,8 @@ def muted() -> Iterator[None]:
 
 @contextmanager
 def one_of(title: str, index: int, total: int) -> Iterator[None]:
-    """Report what runs in this block as job `index`, from 0, of `total`."""
-    outer = _watch.get()
+    """Report the progress of this block as job number `index`, from 0, of `total` jobs."""
+    outer = _watcher.get()
     prefix = f"{title} ({index + 1} of {total})" if total > 1 else title
 
     def relay(stage: str, fraction: float) -> None:
@@ -77,12 +78,14 @@ def one_of(title: str, index: int, total: int) -> Iterator[None]:
 
 
 def report(stage: str, fraction: float = 0.0) -> None:
-    """Say how far the run is, which also lets it be cancelled."""
-    if watch := _watch.get():
-        watch.report(stage, fraction)
+    """Report the stage and the fraction of it that is done. The run can be cancelled here."""
+    watcher = _watcher.get()
+    if watcher:
+        watcher.report(stage, fraction)
 
 
 def checkpoint(note: str | None = None) -> None:
     """Let the run be cancelled here. A `note` stands in for the stage until the next call."""
-    if watch := _watch.get():
-        watch.callback(note or watch.stage, watch.fraction)
+    watcher = _watcher.get()
+    if watcher:
+        watcher.callback(note or watcher.stage, watcher.fraction)

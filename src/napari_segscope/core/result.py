@@ -1,4 +1,4 @@
-"""What every method returns."""
+"""The base class of every method's result."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -25,9 +25,9 @@ class Result(ABC):
     """Plain data: `method`, `version`, `parameters`, any `notes`, and what else the method has to
     tell. A method lists under `parameters` only the values that it chose itself."""
     like: Any = None
-    """The `Scan` on whose grid the labels lie, if one was given."""
+    """The `Scan` on whose grid the labels lie, if the method was given a scan."""
     kept: Mapping[str, "Result"] = MappingProxyType({})
-    """Of a recipe's result: the other results that its steps named, such as "nuclei"."""
+    """The other results that a recipe's steps named, such as "nuclei"."""
 
     @property
     @abstractmethod
@@ -36,16 +36,16 @@ class Result(ABC):
 
     @abstractmethod
     def table_of(self, labels: ArrayLike) -> pd.DataFrame:
-        """The table for other labels of the same image, such as these once they are corrected."""
+        """Return the table for other labels of the same image, such as corrected ones."""
 
     @property
     @abstractmethod
     def outcome(self) -> str:
-        """What came of the run, in a sentence or two."""
+        """One or two sentences that say what the run found."""
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        """A row a label, with the label in the column `label`."""
+        """A table with one row for each label, whose id is in the column `label`."""
         return self.table_of(self.labels)
 
     @property
@@ -68,11 +68,11 @@ class Result(ABC):
 
 
 def stop_report(iterations: int, converged: bool) -> dict[str, Any]:
-    """The part of a report that says when an iteration stopped, and why."""
+    """Return the part of a report that says when an iteration stopped, and why."""
     return {"iterations": iterations, "stopped": "converged" if converged else "reached the limit"}
 
 
 def stop_sentence(report: Mapping[str, Any]) -> str:
-    """A `stop_report` in words."""
+    """Return a `stop_report` as a sentence."""
     passes = report["iterations"]
     return f"{report['stopped'].capitalize()} after {passes} {'pass' if passes == 1 else 'passes'}."

@@ -1,4 +1,4 @@
-"""Keeping each finished tile of a long run, so that the run can go on after a kill."""
+"""A cache of the finished tiles of a long run, so that a killed run can resume."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,13 +7,13 @@ from typing import Protocol
 
 
 class TileCache(Protocol):
-    """Where finished tiles are kept. It travels to the workers of a cluster."""
+    """A store for finished tiles. It is pickled and sent to the workers of a cluster."""
 
     def get(self, key: str) -> bytes | None:
-        """What was kept under a key, if anything."""
+        """Return the data stored under a key, or None."""
 
     def put(self, key: str, data: bytes) -> None:
-        """Keep data, whole or not at all."""
+        """Store data under a key, either completely or not at all."""
 
 
 _cache: ContextVar[TileCache | None] = ContextVar("segscope_tile_cache", default=None)
@@ -30,5 +30,5 @@ def keeping_tiles(cache: TileCache) -> Iterator[None]:
 
 
 def current_tile_cache() -> TileCache | None:
-    """That of the enclosing `keeping_tiles`, if there is one."""
+    """Return the cache of the enclosing `keeping_tiles` block, or None."""
     return _cache.get()

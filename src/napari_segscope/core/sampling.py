@@ -9,7 +9,7 @@ from napari_segscope.core.prepared_image import Block
 
 
 def sample_indices(block: Block, share: float) -> Array:
-    """Flat indices of about `share` of the block's inside pixels, chosen by their position."""
+    """Return the flat indices of about the fraction `share` of a block's pixels in the mask."""
     _, height, width = block.inside.shape
     corner = np.array([block.frame, *(side.start for side in block.box)], np.int64)
     rows = block.inside.reshape(-1, width)
@@ -24,7 +24,7 @@ def sample_indices(block: Block, share: float) -> Array:
 
 
 def positions(block: Block, indices: Array) -> Array:
-    """(4, n): frame, z, y and x on the picture's grid of the block's pixels at flat `indices`."""
+    """Return the (4, n) frame, z, y and x in the whole image of a block's flat `indices`."""
     local = np.unravel_index(indices, block.inside.shape)
     space = [at + side.start for at, side in zip(local, block.box, strict=True)]
     return np.array([np.full(len(indices), block.frame), *space])
@@ -32,12 +32,16 @@ def positions(block: Block, indices: Array) -> Array:
 
 @kernel
 def _choose(rows: Array, height: int, corner: Array, limit: int, start: int, out: Array) -> None:
+    """Mark the pixels in the mask whose position has a 32-bit hash below `limit`.
+
+    Three primes fold the position into one number, which multiplications and shifts then mix.
+    """
     for row in range(start, start + len(out)):
         z = corner[1] + row // height
         y = corner[2] + row % height
         base = ((corner[0] * 7919 + z) * 104_729 + y) * 1_299_709 + corner[3]
         for x in range(rows.shape[1]):
-            mixed = np.uint32(np.uint32(base + x) * np.uint32(0x9E3779B1))
-            mixed = np.uint32(np.uint32(mixed ^ (mixed >> 15)) * np.uint32(0x85EBCA77))
-            mixed = np.uint32(np.uint32(mixed ^ (mixed >> 13)) * np.uint32(0xC2B2AE3D))
-            out[row - start, x] = rows[row, x] & (np.int64(mixed) < limit)
+            hashed = np.uint32(np.uint32(base + x) * np.uint32(0x9E3779B1))
+            hashed = np.uint32(np.uint32(hashed ^ (hashed >> 15)) * np.uint32(0x85EBCA77))
+            hashed = np.uint32(np.uint32(hashed ^ (hashed >> 13)) * np.uint32(0xC2B2AE3D))
+            out[row - start, x] = rows[row, x] & (np.int64(hashed) < limit)

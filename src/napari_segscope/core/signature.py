@@ -28,37 +28,37 @@ class Parameter:
 
     @property
     def required(self) -> bool:
-        """Whether it has no default."""
+        """Whether the parameter has no default."""
         return self.default is inspect.Parameter.empty
 
     @functools.cached_property
     def pixels(self) -> Pixels | None:
-        """The kind of array it takes, if it takes one."""
+        """The `Pixels` mark if the parameter takes an array, and otherwise None."""
         return mark_of(self.annotation, Pixels)
 
     @property
     def geometry(self) -> Geometry | None:
-        """Set if a `Scan` supplies it."""
+        """The `Geometry` mark if a `Scan` supplies the value, and otherwise None."""
         return mark_of(self.annotation, Geometry)
 
     @property
     def is_setting(self) -> bool:
-        """Whether it is a plain value that the user chooses, and that a recipe stores."""
+        """Whether the parameter is a plain value that the user chooses and a recipe stores."""
         return self.pixels is None and self.geometry is None
 
     @property
     def is_length(self) -> bool:
-        """Whether it is in the units of the spacing."""
+        """Whether the value is in the units of the spacing."""
         return mark_of(self.annotation, Length) is not None
 
     @functools.cached_property
     def stored(self) -> Stored | None:
-        """Set if it is kept in a file of its own."""
+        """The `Stored` mark if the value is kept in a file of its own, and otherwise None."""
         return mark_of(self.annotation, Stored)
 
     @property
     def basic(self) -> bool:
-        """Whether a new user sees it."""
+        """Whether a form shows the parameter outside "Advanced"."""
         return mark_of(self.annotation, Basic) is not None
 
     @functools.cached_property
@@ -67,23 +67,23 @@ class Parameter:
 
     @functools.cached_property
     def schema(self) -> dict[str, Any]:
-        """Its type, bounds and choices, as JSON Schema."""
+        """The parameter's type, bounds and choices, as JSON Schema."""
         return {"type": "string"} if self.stored else self._adapter.json_schema()
 
     @property
     def words(self) -> list[Any]:
-        """The fixed choices it offers, if any."""
+        """The fixed choices that the parameter offers, if any."""
         kinds = self.schema.get("anyOf", [self.schema])
         listed = (kind.get("enum", [kind.get("const")]) for kind in kinds)
         return [word for words in listed for word in words if word is not None]
 
     @functools.cached_property
     def takes_list(self) -> bool:
-        """Whether it holds several numbers."""
+        """Whether the parameter takes several numbers."""
         return any(kind.get("type") == "array" for kind in self.schema.get("anyOf", [self.schema]))
 
     def check(self, value: Any) -> Any:
-        """The value as its declared type, or an error that says what is allowed."""
+        """Convert a value to the declared type, or raise an error that says what is allowed."""
         if self.pixels:
             return value
         if self.stored:
@@ -102,14 +102,14 @@ class Parameter:
 
 
 def mark_of(annotation: Any, kind: type[Mark]) -> Mark | None:
-    """The last mark of a kind on an `Annotated` type."""
+    """Return the last mark of a kind on an `Annotated` type."""
     marks = get_args(annotation)[1:] if get_origin(annotation) is Annotated else ()
     return next((mark for mark in reversed(marks) if isinstance(mark, kind)), None)
 
 
 @functools.cache
 def parameters_of(function: Callable[..., Any]) -> Mapping[str, Parameter]:
-    """A function's parameters, described by its docstring or else by their shared type."""
+    """Return a function's parameters, described by its docstring or else by their type's `Doc`."""
     function = inspect.unwrap(function)
     hints = get_type_hints(function, include_extras=True)
     docstring = docstring_parser.parse(function.__doc__ or "", docstring_parser.Style.NUMPYDOC)

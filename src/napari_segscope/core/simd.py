@@ -1,4 +1,4 @@
-"""Sixteen float32 values at a time, for loops that are too short to vectorise by themselves.
+"""Explicit vectors of 16 float32 "lanes", for loops that LLVM does not vectorise by itself.
 
 Inside a kernel, lanes add, subtract, multiply and divide like numbers, and mix with plain ones.
 LLVM maps them onto whatever vector registers the processor has. Arrays are C-contiguous float32
@@ -30,7 +30,7 @@ _FLAGS = ("contract", "nsz")
 
 
 def zero_planes(count: int, length: int = WIDTH) -> Array:
-    """(count, length) float32 zeros that start on a cache line, where lanes load fastest."""
+    """Return (count, length) float32 zeros that start on a cache line, where loads are fastest."""
     spare = np.zeros(count * length + WIDTH, np.float32)
     skip = -spare.ctypes.data // spare.itemsize % WIDTH
     return spare[skip : skip + count * length].reshape(count, length)
@@ -81,7 +81,7 @@ _define_operator("fdiv", operator.truediv)
 
 
 def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any, count: Any) -> Any:
-    """Where `array[index]` lies. With bounds checking on, `count` values must fit there."""
+    """Return the address of `array[index]`. With bounds checking on, `count` values must fit."""
     view = context.make_array(kind)(context, builder, array)
     if context.enable_boundscheck:
         length = cgutils.unpack_tuple(builder, view.shape)[-1]
@@ -104,7 +104,7 @@ def _is_planes(kind: Any) -> bool:
 
 @intrinsic
 def load(_: Any, planes: Any, plane: Any, at: Any) -> Any:
-    """`planes[plane, at : at + WIDTH]`."""
+    """Return `planes[plane, at : at + WIDTH]`."""
 
     def generate(context: Any, builder: Any, *call: Any) -> Any:
         return builder.load(_lanes_address(context, builder, *call), align=4)
@@ -114,7 +114,7 @@ def load(_: Any, planes: Any, plane: Any, at: Any) -> Any:
 
 @intrinsic
 def store(_: Any, planes: Any, plane: Any, at: Any, lanes: Any) -> Any:
-    """`planes[plane, at : at + WIDTH] = lanes`."""
+    """Set `planes[plane, at : at + WIDTH] = lanes`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         builder.store(arguments[3], _lanes_address(context, builder, signature, arguments), align=4)
@@ -125,7 +125,7 @@ def store(_: Any, planes: Any, plane: Any, at: Any, lanes: Any) -> Any:
 
 @intrinsic
 def store_first(_: Any, planes: Any, plane: Any, at: Any, lanes: Any, count: Any) -> Any:
-    """`store` for the first `count` lanes. The rest of the array is not even rewritten."""
+    """Store only the first `count` lanes, and leave the memory after them untouched."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         chosen = builder.icmp_signed("<", _INTS(list(range(WIDTH))), _repeat(builder, arguments[4]))
@@ -139,7 +139,7 @@ def store_first(_: Any, planes: Any, plane: Any, at: Any, lanes: Any, count: Any
 
 @intrinsic
 def gather(_: Any, planes: Any, plane: Any, places: Any, at: Any) -> Any:
-    """`planes[plane, places[at : at + WIDTH]]`."""
+    """Return `planes[plane, places[at : at + WIDTH]]`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         table, row, indices, first = arguments
@@ -165,7 +165,7 @@ def _call(builder: Any, name: str, returns: Any, operands: list[Any], **options:
 
 @intrinsic
 def repeat(_: Any, value: Any) -> Any:
-    """One number in every lane."""
+    """Return one number in every lane."""
     return _LANES(value), _lanewise(lambda _, lanes: lanes)
 
 
@@ -176,13 +176,17 @@ def _ramp(_: Any) -> Any:
 
 @inline
 def ramp() -> Any:
-    """0, 1, 2 and so on. Unlike an intrinsic, it ties its callers' caches to this file."""
+    """Return 0, 1, 2 and so on in the lanes.
+
+    Importing this compiled function also makes the importer's cached kernels depend on this file.
+    Importing an intrinsic does not.
+    """
     return _ramp()
 
 
 @intrinsic
 def if_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
-    """In each lane, `then if a < b else otherwise`."""
+    """Return `then if a < b else otherwise`, lane by lane."""
 
     def build(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
         return builder.select(builder.fcmp_ordered("<", a, b), then, otherwise)
@@ -192,7 +196,7 @@ def if_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
 
 @intrinsic
 def total(_: Any, lanes: Any) -> Any:
-    """The sum of the lanes."""
+    """Return the sum of the lanes."""
 
     def build(builder: Any, lanes: Any) -> Any:
         name = f"llvm.vector.reduce.fadd.v{WIDTH}f32"
@@ -210,10 +214,12 @@ def _power_of_two(_: Any, exponent: Any) -> Any:
 
         rounded = _call(builder, f"llvm.rint.v{WIDTH}f32", _FLOATS, [power])
         rest = builder.fsub(power, rounded)
+        # This polynomial approximates 2**rest between -0.5 and 0.5.
         series = number(0.00967077)
         for coefficient in 0.05587551, 0.24022117, 0.69312726, 1.0:
             product = builder.fmul(series, rest, flags=_FLAGS)
             series = builder.fadd(product, number(coefficient), flags=_FLAGS)
+        # A whole power of two is built from the exponent bits of a float32.
         biased = builder.add(builder.fptosi(rounded, _INTS), _INTS([127] * WIDTH))
         whole = builder.shl(biased, _INTS([23] * WIDTH))
         return builder.fmul(series, builder.bitcast(whole, _FLOATS))
@@ -223,5 +229,5 @@ def _power_of_two(_: Any, exponent: Any) -> Any:
 
 @inline
 def decay(x: Any) -> Any:
-    """exp(-x) for x of 0 or more, to a relative 1e-5. It stops at exp(-50), short of underflow."""
+    """Return exp(-x) for x >= 0, to a relative 1e-5. x is capped at 50 to avoid underflow."""
     return _power_of_two(if_less(x, 50, x, 50) * -1.442695041)

@@ -1,4 +1,4 @@
-"""Running a task for each tile of a large image: on this machine, or on a dask cluster."""
+"""Run a task for each tile of a large image, on this machine or on a dask cluster."""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -12,18 +12,19 @@ Item = TypeVar("Item")
 T = TypeVar("T")
 
 MOST_AT_ONCE = 4
-"""Local tasks in flight. It bounds the memory; the kernels in each still use every core."""
+"""At most this many local tasks run at once, which bounds the memory. Each can use every core."""
 
 
 def run_tasks(
     stage: str, work: Callable[[Item], T], items: Sequence[Item], most_at_once: int = MOST_AT_ONCE
 ) -> list[T]:
-    """`work` of every item, on the current `dask.distributed.Client` if there is one.
+    """Call `work` on every item, on the current `dask.distributed.Client` if there is one.
 
     A task whose worker dies is run again, so running `work` twice must do no harm.
     """
     progress.report(stage)
-    if client := _current_client():
+    client = _current_client()
+    if client:
         return _on_cluster(client, stage, work, items)
     finished = count(1)
 
@@ -37,7 +38,7 @@ def run_tasks(
 
 
 def distributed_if_in_use() -> Any:
-    """The `distributed` module if anything has imported it, else None."""
+    """Return the `distributed` module if anything has imported it, else None."""
     # Unlike `sys.modules`, an import waits for another thread that is halfway through it.
     return import_module("distributed") if "distributed" in sys.modules else None
 
@@ -54,7 +55,8 @@ def _on_cluster(client: Any, stage: str, work: Callable[[Any], T], items: Sequen
     from dask.delayed import delayed
     from distributed import wait
 
-    # As a task of the graph, `work` travels once a worker and, unlike scattered data, outlives it.
+    # As a task in the graph, `work` is sent once to each worker. Unlike scattered data, it is not
+    # lost when a worker dies.
     shared = delayed(work, traverse=False)
     futures = client.compute([delayed(_call)(shared, item) for item in items])
     try:
@@ -65,7 +67,8 @@ def _on_cluster(client: Any, stage: str, work: Callable[[Any], T], items: Sequen
                 done, pending = wait(pending, timeout=0.2, return_when="FIRST_COMPLETED")
             except TimeoutError:
                 continue
-            client.gather([each for each in done if each.status != "finished"])  # which raises
+            # Gathering a failed task raises that task's error.
+            client.gather([each for each in done if each.status != "finished"])
         return list(client.gather(futures))
     finally:
         client.cancel(futures)

@@ -20,11 +20,11 @@ _HEADINGS = {
     "_mm$": " (mm)",
     "_": " ",
 }
-"""Patterns in a column's name, and how they read."""
+"""Each pattern in a column's name is replaced by these words."""
 
 
 def number_text(value: object) -> str:
-    """A cell as text: whole numbers in full, others to four significant digits or more."""
+    """Return a cell as text: whole numbers in full, others to at least four significant digits."""
     if isinstance(value, Integral):
         return str(value)
     if isinstance(value, Real):
@@ -36,7 +36,7 @@ def number_text(value: object) -> str:
 
 
 def heading_text(column: object) -> str:
-    """A column's name in words."""
+    """Return a column's name in words."""
     text = str(column)
     for pattern, words in _HEADINGS.items():
         text = re.sub(pattern, words, text)
@@ -44,7 +44,7 @@ def heading_text(column: object) -> str:
 
 
 def error_message(error: Exception) -> str:
-    """What to tell the user about an error. One that is our fault is logged with its traceback."""
+    """Return the message to show for an error. An unexpected error is logged with its traceback."""
     if isinstance(error, SegscopeError):
         return str(error)
     if isinstance(error, MemoryError):

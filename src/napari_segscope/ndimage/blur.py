@@ -10,26 +10,29 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.ndimage.separable import Steps, filter_along_axis, window_sizes
 from napari_segscope.ndimage.windows import RUN_LENGTH
 
-_TRUNCATE = 3.0  # in standard deviations
+# The Gaussian is cut off at this many standard deviations.
+_TRUNCATE = 3.0
 
 
 def gaussian_blur(values: Array, steps: Steps, sigma: float) -> Array:
-    """Blur the last axes, one for each of `steps`, in place."""
+    """Blur the last `len(steps)` axes in place. `sigma` is in the unit of `steps`."""
     for axis, step in enumerate(steps, values.ndim - len(steps)):
-        if reach := len(bell := _bell(sigma / step, values.dtype)) // 2:
-            filter_along_axis(values, axis, _blur_strips, bell, reach=reach)
+        weights = _gaussian_weights(sigma / step, values.dtype)
+        reach = len(weights) // 2
+        if reach:
+            filter_along_axis(values, axis, _blur_strips, weights, reach=reach)
     return values
 
 
 @lru_cache(256)
-def _bell(sigma: float, dtype: Any) -> Array:
+def _gaussian_weights(sigma: float, dtype: Any) -> Array:
     reach = int(_TRUNCATE * sigma + 0.5)
-    bell = np.exp(-0.5 * (np.arange(-reach, reach + 1) / (sigma or 1)) ** 2)
-    return np.asarray(bell / bell.sum(), dtype)
+    weights = np.exp(-0.5 * (np.arange(-reach, reach + 1) / (sigma or 1)) ** 2)
+    return np.asarray(weights / weights.sum(), dtype)
 
 
 def masked_blur(values: Array, inside: Array, steps: Steps, sigma: float) -> Array:
-    """A float32 Gaussian blur of (channels, Z, Y, X) values to which only the mask contributes."""
+    """Return a float32 blur of (channels, Z, Y, X) values to which only the mask contributes."""
     if inside.all():
         return gaussian_blur(np.array(values, np.float32, order="C"), steps, sigma)
     blurred = gaussian_blur(np.multiply(values, inside, dtype=np.float32, order="C"), steps, sigma)
@@ -38,9 +41,9 @@ def masked_blur(values: Array, inside: Array, steps: Steps, sigma: float) -> Arr
 
 
 def box_mean(values: Array, steps: Steps, width: float) -> Array:
-    """The mean of a box around each pixel, in place."""
+    """Replace each pixel by the mean of a box around the pixel, in place."""
     for axis, size in window_sizes(values.shape, steps, width):
-        filter_along_axis(values, axis, _average, size, reach=size // 2)
+        filter_along_axis(values, axis, _average_strips, size, reach=size // 2)
     return values
 
 
@@ -52,14 +55,15 @@ def _blur_strips(batch: Array, out: Array, weights: Array) -> Array:
 
 @kernel
 def _correlate(line: Array, stride: int, weights: Array, out: Array) -> None:
-    """A weighted sum of pixels `stride` apart, with an odd number of symmetric weights."""
+    """Correlate pixels that lie `stride` apart with an odd number of symmetric weights."""
     reach = len(weights) // 2
     step = np.uint64(stride)
     for low in range(0, len(out), 2 * RUN_LENGTH):
         first = np.uint64(low)
         size = np.uint64(min(2 * RUN_LENGTH, len(out) - low))
         middle = first + np.uint64(reach) * step
-        # Two pairs a pass, which halves the stores. Of an odd number, the first pass takes one.
+        # Each pass adds two pairs of neighbours, which halves the stores. If the number of pairs is
+        # odd, the pass for the centre takes the nearest pair.
         centre = weights[reach]
         nearest = weights[reach - 1] * np.float32(reach % 2)
         for i in range(size):
@@ -76,13 +80,14 @@ def _correlate(line: Array, stride: int, weights: Array, out: Array) -> None:
                 out[first + i] += inner * pairs[0] + outer * pairs[1]
 
 
-def _average(batch: Array, out: Array, size: int) -> Array:
+def _average_strips(batch: Array, out: Array, size: int) -> Array:
     _running_means(batch, size, np.empty(batch.shape[2]), out)
     return out
 
 
 @kernel
 def _running_means(batch: Array, size: int, totals: Array, out: Array) -> None:
+    """Write the mean of every `size` consecutive pixels along each line of a batch."""
     n_strips, length, lanes = batch.shape
     for n in range(n_strips):
         if lanes == 1:

@@ -1,4 +1,4 @@
-"""Working on every few pixels of a smooth image, and going back to all of them."""
+"""Downsample a smooth image by striding, and interpolate results back to full size."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -12,29 +12,29 @@ from napari_segscope.ndimage.separable import Steps
 
 @dataclass(frozen=True)
 class CoarseGrid:
-    """Every so many pixels of a grid along each axis, from the first on."""
+    """Every n-th pixel of a grid along each axis, starting with the first pixel."""
 
     shape: tuple[int, ...]
-    """Of the whole grid."""
+    """The shape of the full grid."""
     strides: tuple[int, ...]
     steps: Steps
     """The size of a coarse pixel."""
 
     @classmethod
     def of(cls, shape: tuple[int, ...], steps: Steps, step: float) -> Self:
-        """With pixels about `step` apart, and at least a few along each axis."""
-        most = np.maximum(np.array(shape) // 4, 1)
-        strides = np.round(step / np.array(steps)).clip(1, most).astype(int)
+        """Return a grid with pixels about `step` apart, and at least four along each long axis."""
+        max_strides = np.maximum(np.array(shape) // 4, 1)
+        strides = np.round(step / np.array(steps)).clip(1, max_strides).astype(int)
         return cls(shape, tuple(strides.tolist()), tuple((strides * steps).tolist()))
 
     def downsample(self, values: Array) -> Array:
-        """A copy of the values at its pixels."""
+        """Return a copy of full-size values at the coarse pixels."""
         return values[*(slice(None, None, stride) for stride in self.strides)].copy()
 
     def upsample(self, values: Array, *, sloping: bool = False) -> Array:
-        """Its values on the whole grid, interpolated linearly.
+        """Interpolate coarse values linearly to the full grid.
 
-        Beyond the last they stay level, or else go on `sloping`.
+        Beyond the last coarse pixel the values stay constant, or are extrapolated if `sloping`.
         """
         for axis, stride in reversed(list(enumerate(self.strides))):
             if stride > 1:
@@ -43,7 +43,7 @@ class CoarseGrid:
                 values = np.empty(shape, values.dtype)
                 slopes = np.empty_like(known)
                 np.subtract(known[1:], known[:-1], out=slopes[:-1])
-                slopes[-1] = slopes[-2] * sloping
+                slopes[-1] = slopes[-2] if sloping else 0
                 for offset in range(stride):
                     checkpoint()
                     part = np.moveaxis(values, axis, 0)[offset::stride]

@@ -1,4 +1,4 @@
-"""Colour spaces in which distance follows what the eye sees, and their match for other pictures."""
+"""Convert sRGB to CIE Lab and Luv, and scale other images to a comparable range."""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +13,8 @@ from napari_segscope.core.prepared_image import Block
 
 f32 = np.float32
 
-_WHITE = np.array([0.95047, 1.0, 1.08883])  # D65
+# This is the XYZ of the D65 white point.
+_WHITE = np.array([0.95047, 1.0, 1.08883])
 _XYZ_FROM_RGB = np.array(
     [[0.412453, 0.357580, 0.180423], [0.212671, 0.715160, 0.072169], [0.019334, 0.119193, 0.950227]]
 )
@@ -24,47 +25,53 @@ _WHITE_U, _WHITE_V = (np.array([4, 9]) * _WHITE[:2] / (_WHITE @ [1, 15, 3])).ast
 
 
 def _polynomial(function: Callable[[Array], Array], degree: int, low: float) -> tuple[Any, ...]:
-    """Coefficients that follow `function` on [low, 1]. Unlike a power, a polynomial vectorises."""
+    """Return the coefficients of a polynomial that approximates `function` on [low, 1].
+
+    Unlike a call to `pow`, a polynomial can be vectorised.
+    """
     fitted = Chebyshev.interpolate(function, degree, domain=[low, 1])
     return tuple(fitted.convert(kind=Polynomial).coef.astype(f32))
 
 
+# These coefficients approximate the sRGB transfer curve above its linear part.
 _GAMMA = _polynomial(lambda value: ((value + 0.055) / 1.055) ** 2.4, 6, 0.04045)
+# A cube root is computed as two square roots and then this polynomial for the power 4/3.
 _FOUR_THIRDS = _polynomial(lambda root: root ** (4 / 3), 4, 0.008856**0.25)
 
 
 def lab(block: Block, *, snap: bool = False) -> Array:
-    """(channels, Z, Y, X) float32: CIE Lab of a colour block, to within 0.05.
+    """Return a colour block in CIE Lab, as (channels, Z, Y, X) float32 accurate to 0.05.
 
-    Any other block keeps its channels, scaled so that black and white lie 100 apart as in Lab.
-    With `snap` the values are first cut to 12 bits, so that an 8-bit picture gives the very same
+    Any other block keeps its channels, scaled so that black and white lie 100 apart as in Lab. With
+    `snap` the values are first quantised to 12 bits, so that an 8-bit image gives exactly the same
     numbers in any dtype.
     """
     return _convert(block, _to_lab, snap)
 
 
 def luv(block: Block, *, snap: bool = False) -> Array:
-    """As `lab`, with CIE Luv for a colour block."""
+    """Return a colour block in CIE Luv. Other blocks and `snap` are treated as in `lab`."""
     return _convert(block, _to_luv, snap)
 
 
 def plain_gain(n_channels: int) -> float:
-    """The factor by which `lab` and `luv` scale channels that are not colours."""
+    """Return the factor by which `lab` and `luv` scale channels that are not colours."""
     return float(100 / np.sqrt(n_channels))
 
 
 def write_lab(values: Array, colour: bool, out: Array, *, snap: bool = False) -> None:
-    """`lab` of (channels, pixels) values, on this thread."""
+    """Write the `lab` of (channels, pixels) values to `out`, in the calling thread."""
     _write(values, colour, out, _to_lab, snap)
 
 
 def _convert(block: Block, from_rgb: Callable[..., None], snap: bool) -> Array:
     converted = np.empty(block.values.shape, f32)
     source, target = (each.reshape(len(each), -1) for each in (block.values, converted))
-    run_chunks(
-        lambda a, b: _write(source[:, a:b], block.colour, target[:, a:b], from_rgb, snap),
-        block.inside.size,
-    )
+
+    def convert_chunk(start: int, stop: int) -> None:
+        _write(source[:, start:stop], block.colour, target[:, start:stop], from_rgb, snap)
+
+    run_chunks(convert_chunk, block.inside.size)
     return converted
 
 
@@ -75,19 +82,21 @@ def _write(
         from_rgb(*values, *out, snap)
     else:
         for line, converted in zip(values, out, strict=True):
-            _stretch(line, converted, f32(plain_gain(len(values))), snap)
+            _scale_channel(line, converted, f32(plain_gain(len(values))), snap)
 
 
 @kernel
-def _snapped(value: Any, snap: bool) -> Any:
-    # 256 levels scale to whole numbers or to at least 1/255 short of one; the lift lies between.
+def _quantised(value: Any, snap: bool) -> Any:
+    # Times 4080, an 8-bit level is a whole number or at least 1/255 below one. Adding half of that
+    # gap keeps rounding errors from changing the floor.
     return np.floor(value * f32(4080) + f32(0.5 / 255)) * f32(1 / 4080) if snap else value
 
 
 @kernel
-def _linear(given: Any, snap: bool) -> Any:
+def _linear_rgb(given: Any, snap: bool) -> Any:
+    """Undo the sRGB transfer curve."""
     c = _GAMMA
-    value = _snapped(given, snap)
+    value = _quantised(given, snap)
     high = c[3] + value * (c[4] + value * (c[5] + value * c[6]))
     curve = c[0] + value * (c[1] + value * (c[2] + value * high))
     return curve if value > f32(0.04045) else value * f32(1 / 12.92)
@@ -95,17 +104,18 @@ def _linear(given: Any, snap: bool) -> Any:
 
 @kernel
 def _relative_xyz(red: Any, green: Any, blue: Any, snap: bool) -> tuple[Any, Any, Any]:
-    r = _linear(red, snap)
-    g = _linear(green, snap)
-    b = _linear(blue, snap)
+    """Convert an sRGB colour to XYZ, divided by the white point."""
+    r = _linear_rgb(red, snap)
+    g = _linear_rgb(green, snap)
+    b = _linear_rgb(blue, snap)
     x = _X[0] * r + _X[1] * g + _X[2] * b
     y = _Y[0] * r + _Y[1] * g + _Y[2] * b
     return x, y, _Z[0] * r + _Z[1] * g + _Z[2] * b
 
 
 @kernel
-def _compress(value: Any) -> Any:
-    """The cube root, with CIE's straight piece near black."""
+def _cube_root(value: Any) -> Any:
+    """Return the cube root, with the linear part that CIE defines near black."""
     c = _FOUR_THIRDS
     root = np.sqrt(np.sqrt(value))
     curve = c[0] + root * (c[1] + root * (c[2] + root * (c[3] + root * c[4])))
@@ -113,9 +123,9 @@ def _compress(value: Any) -> Any:
 
 
 @kernel
-def _stretch(values: Array, out: Array, gain: np.float32, snap: bool) -> None:
+def _scale_channel(values: Array, out: Array, gain: np.float32, snap: bool) -> None:
     for i in range(len(values)):
-        out[i] = _snapped(values[i], snap) * gain
+        out[i] = _quantised(values[i], snap) * gain
 
 
 @kernel
@@ -124,10 +134,10 @@ def _to_lab(
 ) -> None:
     for i in range(len(red)):
         x, y, z = _relative_xyz(red[i], green[i], blue[i], snap)
-        level = _compress(y)
+        level = _cube_root(y)
         light[i] = f32(116) * level - f32(16)
-        a[i] = f32(500) * (_compress(x) - level)
-        b[i] = f32(200) * (level - _compress(z))
+        a[i] = f32(500) * (_cube_root(x) - level)
+        b[i] = f32(200) * (level - _cube_root(z))
 
 
 @kernel
@@ -136,7 +146,7 @@ def _to_luv(
 ) -> None:
     for i in range(len(red)):
         x, y, z = _relative_xyz(red[i], green[i], blue[i], snap)
-        lightness = f32(116) * _compress(y) - f32(16)
+        lightness = f32(116) * _cube_root(y) - f32(16)
         share = f32(1) / (_WHITE_X * x + f32(15) * y + f32(3) * _WHITE_Z * z + f32(1e-12))
         light[i] = lightness
         u[i] = f32(13) * lightness * (f32(4) * _WHITE_X * x * share - _WHITE_U)

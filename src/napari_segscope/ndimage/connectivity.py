@@ -1,4 +1,7 @@
-"""The face-connected pieces of a labelling, found on its runs rather than on its pixels."""
+"""Label the face-connected components ("pieces") of a label image.
+
+The image is run-length encoded along x, and a union-find forest joins the runs that touch.
+"""
 
 from dataclasses import dataclass
 from functools import partial
@@ -11,17 +14,18 @@ from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import LIGHT_CHUNK_PIXELS, run_chunks, run_each, run_rows
 
-# Unsigned indices spare every look-up the check for a negative one.
+# An unsigned index saves numba's check for a negative index on every look-up.
 u32 = np.uint32
 
-_BATCH = 1024
+# `_join` first lists the touching pairs among this many runs, and then unites them.
+_RUNS_PER_BATCH = 1024
 
 
 def connected_pieces(labels: Array, inside: Array | None = None) -> tuple[Array, int]:
-    """Number the face-connected pieces of (Z, Y, X) labels from 1, in the order they are met.
+    """Number the face-connected pieces of (Z, Y, X) labels from 1, in raster order.
 
-    Returns int32 labels, 0 where `inside` is false, and the count. Any integers will do as labels,
-    and 0 is one like any other: pass `inside=labels != 0` to leave it out.
+    Returns int32 labels, 0 where `inside` is false, and the count. The labels may be any integers.
+    Label 0 is not special: pass `inside=labels != 0` to leave out the background.
     """
     if labels.dtype.kind == "f" or int(labels.max()) - int(labels.min()) >= 2**32 - 1:
         labels = np.unique(labels, return_inverse=True)[1]
@@ -33,7 +37,7 @@ def connected_pieces(labels: Array, inside: Array | None = None) -> tuple[Array,
 
 
 def number_pieces(labels: Array) -> tuple[Array, int]:
-    """`connected_pieces` of contiguous 32-bit labels that are 0 outside, in their own memory."""
+    """Do `connected_pieces` in place, on contiguous 32-bit labels that are 0 outside."""
     runs = Runs.encode_in_place(labels)
     pieces, count = runs.pieces()
     return runs.paint(pieces), count
@@ -41,13 +45,14 @@ def number_pieces(labels: Array) -> tuple[Array, int]:
 
 @dataclass(frozen=True, eq=False)
 class Runs:
-    """A labelling as stretches of one label along x. Every row begins a new one."""
+    """A label image, run-length encoded along x. Every row begins a new run."""
 
     index: Array
     """(Z, Y, X): the run that each pixel lies in."""
     starts: Array
     """The flat index at which each run begins, then the number of pixels."""
     labels: Array
+    """The label of each run."""
 
     @classmethod
     def encode_in_place(cls, labels: Array) -> Self:
@@ -56,12 +61,16 @@ class Runs:
         width = labels.shape[2]
         flat = index.reshape(-1)
         over_rows = partial(run_rows, shape=index.shape, pixels=LIGHT_CHUNK_PIXELS)
-        counts = over_rows(lambda a, b: (a, _count_runs(flat[a * width : b * width], width)))
+
+        def count(start: int, stop: int) -> tuple[int, int]:
+            return start, _count_runs(flat[start * width : stop * width], width)
+
+        # Each chunk of rows needs the number of its first run.
         first = {}
         total = 0
-        for row, count in counts:
+        for row, n_runs in over_rows(count):
             first[row] = total
-            total = total + count
+            total += n_runs
         starts = np.empty(total + 1, u32)
         codes = np.empty(total, u32)
         starts[-1] = flat.size
@@ -74,7 +83,7 @@ class Runs:
         return cls(index, starts, codes)
 
     def pieces(self) -> tuple[Array, int]:
-        """The connected piece of each run, from 1 and 0 outside, and the number of pieces.
+        """Return each run's piece, numbered from 1 with 0 for outside, and the number of pieces.
 
         Each slab finds and numbers its own pieces, which are then joined across the seams.
         """
@@ -82,45 +91,47 @@ class Runs:
         flat = self.index.reshape(-1)
         pieces = np.empty(len(self.labels), u32)
         plane = height * width
-        reach = plane if depth > 1 else width
-        size = reach * max(LIGHT_CHUNK_PIXELS // reach, 4)
+        layer = plane if depth > 1 else width
+        slab_size = layer * max(LIGHT_CHUNK_PIXELS // layer, 4)
         arrays = flat, self.starts, self.labels, pieces
 
         def runs_in(start: int) -> slice:
-            return slice(int(flat[start]), int(flat[min(start + size, flat.size) - 1]) + 1)
+            return slice(int(flat[start]), int(flat[min(start + slab_size, flat.size) - 1]) + 1)
 
         def number_slab(start: int, stop: int) -> int:
             own = runs_in(start)
-            pairs = np.empty((_BATCH + 1, 2), u32)
+            pairs = np.empty((_RUNS_PER_BATCH + 1, 2), u32)
             pieces[own] = np.arange(own.start, own.stop, dtype=u32)
             _join(*arrays, pieces, 0, 0, start, stop - width, width, plane, pairs)
             _join(*arrays, pieces, 0, 0, start, stop - plane, plane, flat.size, pairs)
             return _number_roots(pieces, self.labels, own.start, own.stop)
 
-        counts = run_chunks(number_slab, flat.size, size)
+        counts = run_chunks(number_slab, flat.size, slab_size)
         if len(counts) == 1:
             return pieces, counts[0]
-        firsts = [0, *accumulate(count + 1 for count in counts)]
-        forest = np.arange(firsts[-1], dtype=u32)
-        forest[firsts[:-1]] = 0
+        first_nodes = [0, *accumulate(count + 1 for count in counts)]
+        forest = np.arange(first_nodes[-1], dtype=u32)
+        forest[first_nodes[:-1]] = 0
 
         def join_seam(slab: int) -> None:
-            pairs = np.empty((_BATCH + 1, 2), u32)
-            seam = slab * size
-            sides = (firsts[slab - 1], firsts[slab])
-            _join(*arrays, forest, *sides, seam - reach, seam, reach, flat.size, pairs)
+            pairs = np.empty((_RUNS_PER_BATCH + 1, 2), u32)
+            seam = slab * slab_size
+            sides = (first_nodes[slab - 1], first_nodes[slab])
+            _join(*arrays, forest, *sides, seam - layer, seam, layer, flat.size, pairs)
 
         # Slabs are joined in twos, then in fours and so on, so no two threads share a tree.
         for level in range((len(counts) - 1).bit_length()):
             run_each(join_seam, range(2**level, len(counts), 2 * 2**level))
         count = number_trees(forest)
-        run_chunks(
-            lambda a, _: _relabel(pieces[runs_in(a)], forest[firsts[a // size] :]), flat.size, size
-        )
+
+        def renumber_slab(start: int, _: int) -> None:
+            _relabel(pieces[runs_in(start)], forest[first_nodes[start // slab_size] :])
+
+        run_chunks(renumber_slab, flat.size, slab_size)
         return pieces, count
 
     def paint(self, values: Array) -> Array:
-        """The int32 image in which each run has its value. It takes the place of `index`."""
+        """Return the int32 image in which each run has its value. This overwrites `index`."""
         relabel(self.index, values)
         return self.index.view(np.int32)
 
@@ -133,15 +144,18 @@ def relabel(labels: Array, table: Array) -> None:
 
 
 def number_trees(parents: Array) -> int:
-    """Replace each node's parent, which is no later node, by its tree's number; count the trees.
+    """Replace each node's parent by the number of the node's tree, and return the count.
 
-    Node 0's tree keeps the number 0, and is not counted.
+    No parent may come after its child. Node 0's tree keeps the number 0, and is not counted.
     """
     return _number_roots(parents.view(u32), parents.view(u32), 0, len(parents))
 
 
 def number_groups(groups: Array) -> tuple[Array, int]:
-    """`number_trees` for nodes that each name one member of their group: numbers and count."""
+    """Return consecutive numbers for groups, and their count, as `number_trees` does.
+
+    `groups` holds, for each node, one fixed member of the node's group.
+    """
     firsts = np.full_like(groups, len(groups))
     np.minimum.at(firsts, groups, np.arange(len(groups), dtype=groups.dtype))
     numbers = firsts[groups]
@@ -150,7 +164,7 @@ def number_groups(groups: Array) -> tuple[Array, int]:
 
 @kernel
 def root_of(parents: Array, node: Any) -> Any:
-    """The root of a node in a union-find forest, halving the path to it."""
+    """Return the root of a node in a union-find forest, and halve the path to the root."""
     while parents[node] != node:
         parents[node] = parents[parents[node]]
         node = parents[node]
@@ -179,12 +193,14 @@ def _find_runs(
     starts: Array,
     labels: Array,
 ) -> None:
+    """Write the starts and labels of the runs in some rows, and replace each pixel by its run."""
     for row in range(start, stop):
         first = np.uint64(row * width)
         count = np.uint64(0)
         previous = u32(flat[first] + 1)
         for at in range(first, first + np.uint64(width)):
-            # Written always and kept sometimes, so that there is no branch to mispredict.
+            # Every pixel is written to the list, but only a new run advances `count`. This avoids a
+            # branch that the processor would often mispredict.
             label = flat[at]
             places[count] = at
             found[count] = label
@@ -212,21 +228,27 @@ def _join(
     period: int,
     pairs: Array,
 ) -> None:
-    """Join the runs in pixels `start:stop` with the like runs that they touch `step` further on.
+    """Unite the runs in pixels `start:stop` with the runs of equal label `step` pixels further on.
 
-    No step leaves its `period`. A run's place in `parents` is its node plus `near` or `far`.
+    No step crosses the end of a `period` of pixels. A run's index in `parents` is its entry in
+    `nodes`, plus `near` for the earlier run of a pair or `far` for the later one.
     """
     for low in range(start, stop, period):
         high = low + period - step if low + period < stop + step else stop
-        for side in range(2 * (low < high)):  # where two runs overlap, one of them begins
+        if low >= high:
+            continue
+        # Where two runs overlap, one of them begins. So the first pixel of each run is checked,
+        # first looking back from the later runs, and then looking ahead from the earlier ones.
+        for side in range(2):
             shift, offset = (step, 0) if side else (-step, step)
             first = index[low + offset]
             last = index[high - 1 + offset] + 1
             own, other = (near, far) if side else (far, near)
-            for batch in range(first, last, _BATCH):
+            for batch in range(first, last, _RUNS_PER_BATCH):
                 count = np.uint64(0)
                 for run in range(
-                    u32(batch), u32(batch + _BATCH if batch + _BATCH < last else last)
+                    u32(batch),
+                    u32(batch + _RUNS_PER_BATCH if batch + _RUNS_PER_BATCH < last else last),
                 ):
                     at = u32(starts[run] + shift)
                     met = index[at]
@@ -242,6 +264,7 @@ def _join(
 
 @kernel
 def _number_roots(parents: Array, labels: Array, start: int, stop: int) -> int:
+    """Replace each parent by its tree's number, which is 0 for label 0. Return the count."""
     count = 0
     for run in range(u32(start), u32(stop)):
         is_root = parents[run] == run

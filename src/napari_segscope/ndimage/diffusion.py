@@ -1,4 +1,4 @@
-"""Smoothing a field within the regions of an image, and not across its edges."""
+"""Smooth a field within the regions of a guide image, but not across the guide's edges."""
 
 import numpy as np
 
@@ -8,65 +8,78 @@ from napari_segscope.ndimage.separable import Steps
 
 
 def diffuse(
-    field: Array, trust: Array, guide: Array, steps: Steps, reach: float, passes: int
+    field: Array, confidence: Array, guide: Array, steps: Steps, reach: float, passes: int
 ) -> Array:
-    """Smooth float32 (Z, Y, X) values that stay near `field`, as far as it has `trust`.
+    """Smooth a float32 (Z, Y, X) `field`, staying close to it where `confidence` is high.
 
-    It is the random walker with a prior (Grady 2005). Values spread over about `reach`, and hardly
-    between neighbours that differ by more than 1 in the (channels, Z, Y, X) `guide`.
+    This is the random walker with a prior (Grady 2005). Values spread over a distance of about
+    `reach`, but hardly between neighbours that differ by more than 1 in the (channels, Z, Y, X)
+    `guide`.
     """
     _, height, width = field.shape
     plane = height * width
     size = field.size
-    ties = np.zeros((3, size + plane), np.float32)  # to the next pixel, after a margin of zeros
+    # These weights link each pixel to the next along z, y and x. A plane of zeros comes first, so
+    # that the kernel needs no bounds checks.
+    weights = np.zeros((3, size + plane), np.float32)
     for axis, step in enumerate(steps):
         jumps = np.square(np.diff(guide, axis=axis + 1)).sum(axis=0)
         before_last = (slice(None),) * axis + (slice(-1),)
-        ties[axis, plane:].reshape(field.shape)[before_last] = (reach / step) ** 2 / (1 + jumps)
-    trust = np.broadcast_to(trust, field.shape).astype(np.float32).ravel()
-    total = trust + ties[:, plane:].sum(axis=0)
-    for tie, stride in zip(ties, (plane, width, 1), strict=True):
-        total += tie[plane - stride : -stride]
+        weights[axis, plane:].reshape(field.shape)[before_last] = (reach / step) ** 2 / (1 + jumps)
+    confidence = np.broadcast_to(confidence, field.shape).astype(np.float32).ravel()
+    total = confidence + weights[:, plane:].sum(axis=0)
+    for axis_weights, stride in zip(weights, (plane, width, 1), strict=True):
+        total += axis_weights[plane - stride : -stride]
     values = np.zeros((2, size + 2 * plane), np.float32)
     values[:, plane:-plane] = field.ravel()
-    # Chebyshev's weights make each Jacobi pass count for many.
-    radius = float((1 - trust / total).max())
+    # Chebyshev acceleration makes the Jacobi iteration converge in far fewer passes.
+    spectral_radius = float((1 - confidence / total).max())
     gain = 1.0
-    pull = trust * values[0, plane:-plane]
-    share = 1 / total
+    prior = confidence * values[0, plane:-plane]
+    inverse_total = 1 / total
     for index in range(passes):
-        _relax(values[index % 2], ties, pull, share, plane, width, gain, values[1 - index % 2])
-        gain = 1 / (1 - radius**2 * (gain / 4 if index else 0.5))
+        _jacobi_pass(
+            values[index % 2],
+            weights,
+            prior,
+            inverse_total,
+            plane,
+            width,
+            gain,
+            values[1 - index % 2],
+        )
+        gain = 1 / (1 - spectral_radius**2 * (gain / 4 if index else 0.5))
     return np.asarray(values[passes % 2, plane:-plane].reshape(field.shape))
 
 
 @kernel
-def _relax(
-    now: Array,
-    ties: Array,
-    pull: Array,
-    share: Array,
+def _jacobi_pass(
+    current: Array,
+    weights: Array,
+    prior: Array,
+    inverse_total: Array,
     plane: int,
     width: int,
     gain: float,
-    earlier: Array,
+    previous: Array,
 ) -> None:
-    """One pass, whose outcome replaces the values from the pass before `now`."""
-    out = earlier[plane:]
-    weight = np.float32(gain)
-    z0 = now
-    y0 = now[plane - width :]
-    x0 = now[plane - 1 :]
-    z1 = now[2 * plane :]
-    y1 = now[plane + width :]
-    x1 = now[plane + 1 :]
-    a0 = ties[0]
-    b0 = ties[1, plane - width :]
-    c0 = ties[2, plane - 1 :]
-    a1 = ties[0, plane:]
-    b1 = ties[1, plane:]
-    c1 = ties[2, plane:]
-    for i in range(len(pull)):
-        behind = a0[i] * z0[i] + b0[i] * y0[i] + c0[i] * x0[i]
-        ahead = a1[i] * z1[i] + b1[i] * y1[i] + c1[i] * x1[i]
-        out[i] += weight * ((pull[i] + behind + ahead) * share[i] - out[i])
+    """Make one accelerated Jacobi pass from `current`, and write the result over `previous`."""
+    out = previous[plane:]
+    step_size = np.float32(gain)
+    # These shifted views hold each pixel's earlier (0) and later (1) neighbours, and their weights.
+    z0 = current
+    y0 = current[plane - width :]
+    x0 = current[plane - 1 :]
+    z1 = current[2 * plane :]
+    y1 = current[plane + width :]
+    x1 = current[plane + 1 :]
+    wz0 = weights[0]
+    wy0 = weights[1, plane - width :]
+    wx0 = weights[2, plane - 1 :]
+    wz1 = weights[0, plane:]
+    wy1 = weights[1, plane:]
+    wx1 = weights[2, plane:]
+    for i in range(len(prior)):
+        behind = wz0[i] * z0[i] + wy0[i] * y0[i] + wx0[i] * x0[i]
+        ahead = wz1[i] * z1[i] + wy1[i] * y1[i] + wx1[i] * x1[i]
+        out[i] += step_size * ((prior[i] + behind + ahead) * inverse_total[i] - out[i])

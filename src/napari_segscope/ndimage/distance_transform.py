@@ -1,4 +1,8 @@
-"""The exact Euclidean distance transform, in linear time."""
+"""The exact Euclidean distance transform, in linear time.
+
+Squared distances are spread along one axis after another. Short distances use a direct search, and
+long ones the lower envelope of parabolas (Felzenszwalb and Huttenlocher).
+"""
 
 import numpy as np
 
@@ -8,15 +12,15 @@ from napari_segscope.core.pool import LIGHT_CHUNK_PIXELS, run_chunks
 from napari_segscope.ndimage.separable import Steps, filter_along_axis
 from napari_segscope.ndimage.windows import RUN_LENGTH
 
-_LONGEST_SEARCH = 48
-"""Up to so many pixels, a vectorised search along a line beats the lower envelope."""
+# Up to this distance, a vectorised search along a line is faster than the lower envelope.
+_MAX_SEARCH_PIXELS = 48
 
 
 def distance_transform(marked: Array, steps: Steps, limit: float = np.inf) -> Array:
-    """Given float32 1 where marked and 0 elsewhere, each pixel's distance to the nearest 0.
+    """Replace a float32 mask of 0 and 1 by each pixel's distance to the nearest 0, in place.
 
-    It overwrites `marked`. Without any 0, every distance is the image's diagonal. Distances
-    beyond `limit` come out as that, which is quicker.
+    Without any 0, every distance is the image's diagonal. Distances are capped at `limit`, and a
+    low limit saves time.
     """
     farthest = sum((length * step) ** 2 for length, step in zip(marked.shape, steps, strict=True))
     marked *= min(farthest, limit**2)
@@ -28,9 +32,9 @@ def distance_transform(marked: Array, steps: Steps, limit: float = np.inf) -> Ar
 
 
 def _spread_squares(batch: Array, out: Array, step: float) -> Array:
-    """The least sum of a value on the line and the squared distance to it."""
+    """Give each pixel the minimum, along its line, of a value plus the squared distance to it."""
     count, length, lanes = batch.shape
-    # Where one strip's distances are long, so are those of the next.
+    # Once one strip has long distances, the following strips probably have them too.
     done = _search_nearby(batch.ravel(), length, lanes, step, out.ravel())
     if done < count:
         apexes, heights, starts = np.empty((3, length))
@@ -40,38 +44,38 @@ def _spread_squares(batch: Array, out: Array, step: float) -> Array:
 
 @kernel
 def _search_nearby(batch: Array, length: int, lanes: int, step: float, out: Array) -> int:
-    """Try ever longer shifts. Returns how many strips the short ones have settled."""
-    room = length * lanes
-    for first in range(0, len(batch), room):
-        for low in range(first, first + room, RUN_LENGTH):
-            high = min(low + RUN_LENGTH, first + room)
+    """Try ever longer shifts, and return how many strips were finished with short ones."""
+    strip_size = length * lanes
+    for first in range(0, len(batch), strip_size):
+        for low in range(first, first + strip_size, RUN_LENGTH):
+            high = min(low + RUN_LENGTH, first + strip_size)
             for k in range(length):
                 square = np.float32((k * step) ** 2)
-                is_open = k == 0
+                can_improve = k == 0
                 for i in range(np.uint64(low), np.uint64(high)):
-                    is_open |= out[i] > square
-                if not is_open:
+                    can_improve |= out[i] > square
+                if not can_improve:
                     break
-                if k > _LONGEST_SEARCH:
-                    return first // room
+                if k > _MAX_SEARCH_PIXELS:
+                    return first // strip_size
                 for side in range(2 if k else 1):
                     shift = k * lanes * (1 - 2 * side)
                     begin = max(low, first - shift)
-                    end = min(high, first + room - shift)
+                    end = min(high, first + strip_size - shift)
                     here = np.uint64(begin)
                     there = np.uint64(begin + shift)
                     for i in range(np.uint64(max(end - begin, 0))):
                         other = batch[there + i] + square
                         best = out[here + i]
                         out[here + i] = other if (other < best) | (k == 0) else best
-    return len(batch) // room
+    return len(batch) // strip_size
 
 
 @kernel
 def _lower_envelope(
     batch: Array, step: float, apexes: Array, heights: Array, starts: Array, out: Array
 ) -> None:
-    """Felzenszwalb and Huttenlocher's pass: keep each pixel's parabola only where it is lowest."""
+    """Evaluate the lower envelope of the parabolas that have their apexes at a line's pixels."""
     n_strips, length, lanes = batch.shape
     for line in range(n_strips * lanes):
         n = line // lanes

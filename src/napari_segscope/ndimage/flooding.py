@@ -1,4 +1,4 @@
-"""The watershed from markers, in steps between which it can be cancelled."""
+"""The marker-controlled watershed, computed in steps so that it can be cancelled."""
 
 import numpy as np
 
@@ -6,46 +6,49 @@ from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import run_chunks
 
+# Values are quantised to this many levels, each of which has its own queue.
 _LEVELS = 2**16
 
 
 def marker_watershed(values: Array, markers: Array, inside: Array) -> Array:
-    """(Z, Y, X) int32: positive markers spread across faces, lowest values first, within `inside`.
+    """Spread positive (Z, Y, X) markers within `inside`, lowest values first. Return int32.
 
-    Meyer's flooding, with a queue for each of 65,536 levels. On a plateau, floods meet halfway.
+    This is Meyer's flooding between face neighbours. On a plateau, two labels meet halfway.
     """
     low = values.min()
     span = np.ptp(values) or 1
-    margin = [(int(length > 1),) * 2 for length in values.shape]
+    # A border of -1 stops the flood, so the kernel needs no bounds checks.
+    margin = [(1, 1) if length > 1 else (0, 0) for length in values.shape]
     levels = np.pad(((values - low) * ((_LEVELS - 1) / span)).astype(np.uint16), margin).ravel()
     labels = np.pad(np.where(inside, markers.astype(np.int32), -1), margin, constant_values=-1)
     labels = np.ascontiguousarray(labels)
     strides = np.array(labels.strides)[np.array(values.shape) > 1] // labels.itemsize
     flat = labels.reshape(-1)
-    moves = np.append(-strides, strides)
+    neighbour_offsets = np.append(-strides, strides)
 
     # The queues are linked lists of flat indices. The markers start in the lowest.
     seeds = np.flatnonzero(flat > 0)
-    following = np.empty(flat.size, np.int32)
+    next_in_queue = np.empty(flat.size, np.int32)
     heads, tails = np.full((2, _LEVELS), -1, np.int32)
     if len(seeds):
-        following[seeds] = np.append(seeds[1:], -1)
+        next_in_queue[seeds] = np.append(seeds[1:], -1)
         heads[0] = seeds[0]
         tails[0] = seeds[-1]
-    run_chunks(
-        lambda a, b: _flood(levels, moves, b - a, following, heads, tails, flat),
-        flat.size,
-        most_threads=1,
-    )
-    return labels[*(slice(pad, -pad or None) for pad, _ in margin)].clip(0)
+
+    def flood(start: int, stop: int) -> None:
+        _flood(levels, neighbour_offsets, stop - start, next_in_queue, heads, tails, flat)
+
+    run_chunks(flood, flat.size, most_threads=1)
+    without_border = tuple(slice(pad, -pad or None) for pad, _ in margin)
+    return labels[without_border].clip(0)
 
 
 @kernel
 def _flood(
     levels: Array,
-    moves: Array,
+    neighbour_offsets: Array,
     count: int,
-    following: Array,
+    next_in_queue: Array,
     heads: Array,
     tails: Array,
     labels: Array,
@@ -58,15 +61,15 @@ def _flood(
             if level == _LEVELS:
                 return
         here = heads[level]
-        heads[level] = following[here]
-        for k in range(len(moves)):
-            there = here + moves[k]
+        heads[level] = next_in_queue[here]
+        for k in range(len(neighbour_offsets)):
+            there = here + neighbour_offsets[k]
             if labels[there] == 0:
                 labels[there] = labels[here]
-                following[there] = -1
+                next_in_queue[there] = -1
                 queue = levels[there] if levels[there] > level else level
                 if heads[queue] < 0:
                     heads[queue] = there
                 else:
-                    following[tails[queue]] = there
+                    next_in_queue[tails[queue]] = there
                 tails[queue] = there

@@ -8,6 +8,7 @@ from napari_segscope.core.jit import inline, kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import LIGHT_CHUNK_PIXELS, run_chunks
 
+# A histogram has this many bins between 0 and 1.
 LEVELS = 4096
 
 # Values are summed as integers, so that a histogram is the same however the image was cut up.
@@ -17,35 +18,35 @@ FINEST = 2 / _FIXED_POINT
 
 
 def histogram(values: Array, inside: Array) -> Array:
-    """(LEVELS, 2) int64: each level's count and sum. Histograms of blocks add up exactly."""
+    """Return each bin's count and sum as (LEVELS, 2) int64. Blocks' histograms add up exactly."""
     flat = values.reshape(-1)
     keep = inside.reshape(-1)
 
-    def tally(start: int, stop: int) -> Array:
+    def count_chunk(start: int, stop: int) -> Array:
         part = np.zeros((LEVELS, 2), np.int64)
-        _tally(flat[start:stop], keep[start:stop], part)
+        _accumulate(flat[start:stop], keep[start:stop], part)
         return part
 
-    return np.asarray(sum(run_chunks(tally, flat.size, LIGHT_CHUNK_PIXELS)))
+    return np.asarray(sum(run_chunks(count_chunk, flat.size, LIGHT_CHUNK_PIXELS)))
 
 
-def level_values(tally: Array) -> Array:
-    """The mean value at each level, which is exact for an integer image; its middle if empty."""
+def level_values(bins: Array) -> Array:
+    """Return the mean value in each bin, or the middle of a bin that is empty."""
     middles = np.linspace(0, 1, LEVELS)
-    return np.where(
-        tally[:, 0] > 0, tally[:, 1] / np.maximum(tally[:, 0], 1) / _FIXED_POINT, middles
-    )
+    counts, sums = bins.T
+    means = sums / np.maximum(counts, 1) / _FIXED_POINT
+    return np.where(counts > 0, means, middles)
 
 
 def fine_histogram(values: Array, inside: Array) -> tuple[Array, Array]:
-    """The distinct values in fixed point, with their counts. It is for values in few levels."""
+    """Return the distinct fixed-point values and their counts, for data that fills few bins."""
     return np.unique(
         (values[inside] * np.float32(_FIXED_POINT)).astype(np.int32), return_counts=True
     )
 
 
 def merge_fine_histograms(parts: list[tuple[Array, Array]]) -> tuple[Array, Array]:
-    """The rising values and the counts of fine histograms together, in `LEVELS` bins at most."""
+    """Merge fine histograms into at most `LEVELS` bins. Return their sorted means and counts."""
     keys, counts = (np.concatenate(each) for each in zip(*parts, strict=True))
     distinct = np.unique(keys)
     shift = 0
@@ -57,13 +58,16 @@ def merge_fine_histograms(parts: list[tuple[Array, Array]]) -> tuple[Array, Arra
 
 
 def quantiles(values: Array, *shares: float) -> Array:
-    """(shares, ...): the values of those ranks along the last axis. Sorting beats `np.quantile`."""
+    """Return quantiles along the last axis, as (shares, ...), without interpolation.
+
+    A plain sort is faster than `np.quantile` here.
+    """
     ranks = [round(share * (values.shape[-1] - 1)) for share in shares]
     return np.moveaxis(np.sort(values)[..., ranks], -1, 0)
 
 
 def look_up(table: Array, values: Array) -> Array:
-    """`table[level]` for every value."""
+    """Return `table[level_of(value)]` for every value."""
     found = np.empty(values.shape, table.dtype)
     flat = values.reshape(-1)
     out = found.reshape(-1)
@@ -74,18 +78,19 @@ def look_up(table: Array, values: Array) -> Array:
 
 @inline
 def level_of(value: Any) -> Any:
-    """The histogram level of a float32."""
-    scaled = value * np.float32(LEVELS - 1) + np.float32(0.49)  # 0.5 would put ties on the edges
+    """Return the histogram level of a float32."""
+    # Adding 0.5 would put common values exactly on the edge between two bins.
+    scaled = value * np.float32(LEVELS - 1) + np.float32(0.49)
     return np.uint32(min(max(scaled, np.float32(0)), np.float32(LEVELS - 1)))
 
 
 @kernel
-def _tally(values: Array, inside: Array, tally: Array) -> None:
+def _accumulate(values: Array, inside: Array, bins: Array) -> None:
     for i in range(len(values)):
         if inside[i]:
             level = level_of(values[i])
-            tally[level, 0] += 1
-            tally[level, 1] += np.int64(values[i] * np.float32(_FIXED_POINT))
+            bins[level, 0] += 1
+            bins[level, 1] += np.int64(values[i] * np.float32(_FIXED_POINT))
 
 
 @kernel

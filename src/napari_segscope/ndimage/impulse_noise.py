@@ -1,4 +1,4 @@
-"""Salt and pepper, as against edges and thin lines: counting it as noise, and removing it."""
+"""Measure and remove salt-and-pepper noise, without mistaking edges and thin lines for noise."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -13,20 +13,21 @@ from napari_segscope.core.pool import run_rows
 from napari_segscope.core.prepared_image import PreparedImage, brightness
 from napari_segscope.ndimage.noise import noise_in_cells
 
+# The noise is estimated from about this many pixels.
 _SAMPLE_SIZE = 2**12
 
 
 @dataclass(frozen=True)
 class Neighbourhoods:
-    """The brightness of a sample of pixels and of those that touch them."""
+    """The brightness of a sample of pixels and of their direct neighbours."""
 
     grey: Array
-    """(z, y, x, N), three wide along each axis that the picture has."""
+    """(z, y, x, N): three pixels wide along each axis that the image has."""
     inside: Array
 
     @classmethod
     def of(cls, prepared: PreparedImage) -> Self:
-        """The same sample on every run."""
+        """Sample an image. The sample is the same on every run."""
         reach = np.minimum(np.array(box_shape(prepared.box[1:])) - 1, 1)
         patches = Patches.of(prepared, _SAMPLE_SIZE, reach, reach)
         return cls(brightness(patches.values, prepared.colour), patches.inside)
@@ -45,16 +46,20 @@ class Neighbourhoods:
         """The standard deviation of the white noise or of the impulses, whichever is larger."""
         cell = tuple(slice(middle, None) for middle in self._middle)
         white = noise_in_cells(self.grey[cell][None], self.inside[cell])[0]
-        # An impulse differs from all its neighbours; a pixel of an edge or a line has a like one.
+        # An impulse differs from all its neighbours, whereas a pixel on an edge or a line has a
+        # similar neighbour.
         jumps = np.where(self.inside, np.abs(self.grey - self.pixels), np.inf)
         jumps[self._middle] = np.inf
-        least = jumps.min(axis=(0, 1, 2))
-        least = least[np.isfinite(least)]
-        return float(max(white, np.sqrt((least**2).sum() / max(len(least), 1))))
+        smallest_jumps = jumps.min(axis=(0, 1, 2))
+        smallest_jumps = smallest_jumps[np.isfinite(smallest_jumps)]
+        mean_square = (smallest_jumps**2).sum() / max(len(smallest_jumps), 1)
+        return float(
+            max(white, np.sqrt(mean_square))
+        )  # X.sqrt((smallest_jumps**2).sum() / max(len(smallest_jumps), 1))))
 
 
 def remove_pepper(values: Array) -> Array:
-    """Float32 (Z, Y, X) values, each at least the lowest of its eight neighbours in y and x."""
+    """Raise each float32 (Z, Y, X) pixel to the minimum of its eight neighbours in y and x."""
     if min(values.shape[1:]) == 1:
         return values.copy()
     result = np.empty_like(values)
@@ -75,12 +80,7 @@ def _clip_rows(values: Array, start: int, stop: int, result: Array) -> None:
         for x in range(width):
             left = abs(x - 1)
             right = x + 1 if x + 1 < width else x - 1
-            a = above[left]
-            b = above[x]
-            c = above[right]
-            d = own[left]
-            e = below[left]
-            f = below[x]
-            g = below[right]
-            h = own[right]
-            out[x] = max(own[x], min(a, b, c, d, e, f, g, h))
+            lowest_above = min(above[left], above[x], above[right])
+            lowest_below = min(below[left], below[x], below[right])
+            lowest = min(lowest_above, lowest_below, own[left], own[right])
+            out[x] = max(own[x], lowest)

@@ -1,4 +1,4 @@
-"""Checking that what was given as labels is an array of whole numbers."""
+"""Check and convert the arrays that users pass as labels."""
 
 import math
 from typing import Any
@@ -13,8 +13,9 @@ from napari_segscope.core.pool import CHUNK_PIXELS, run_chunks
 
 
 def as_numeric_array(name: str, given: Any) -> Array:
-    """`given` as an array of real numbers."""
-    if is_lazy(given):  # before it is loaded
+    """Return `given` as an array of real numbers. `name` is used in error messages."""
+    # The memory is checked before a lazy array is loaded.
+    if is_lazy(given):
         require_memory(8 * math.prod(given.shape), "work on a part of the image")
     try:
         array = np.asarray(given)
@@ -26,9 +27,10 @@ def as_numeric_array(name: str, given: Any) -> Array:
 
 
 def as_label_array(name: str, array: Array) -> Array:
-    """A label image as C-contiguous integers, or an error if it holds anything else."""
+    """Return a label image as C-contiguous integers, or raise an error if it holds fractions."""
     if array.dtype.kind == "b":
-        return contiguous_copy(array, np.uint8)  # not a view: Pillow's True is the byte 255
+        # A view would not do, because Pillow stores True as the byte 255.
+        return contiguous_copy(array, np.uint8)
     if np.can_cast(array.dtype, np.int64):
         return array if array.flags.c_contiguous else contiguous_copy(array, array.dtype.type)
     low = array.min().item()
@@ -49,7 +51,7 @@ def as_label_array(name: str, array: Array) -> Array:
 
 
 def contiguous_copy(array: Array, dtype: type[np.generic]) -> Array:
-    """A C-contiguous copy, made in slabs so that a transposition stays within the cache."""
+    """Return a C-contiguous copy, made in slabs so that a transposition stays within the cache."""
     if array.size <= CHUNK_PIXELS:
         return array.astype(dtype, order="C")
     copy = np.empty(array.shape, dtype)

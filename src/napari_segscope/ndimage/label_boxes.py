@@ -7,18 +7,17 @@ from collections.abc import Sequence
 import pandas as pd
 from scipy import ndimage
 
-from napari_segscope.core.grid import Box, bounding_box, enclosing
+from napari_segscope.core.grid import Box, absolute, bounding_box, enclosing
 from napari_segscope.core.parameters import Array
 from napari_segscope.ndimage.slabs import in_slabs, slabs_of
 
 
 def label_boxes(labels: Array) -> dict[int, Box]:
-    """The smallest box around each label other than 0, by rising id. Ids may be any integers."""
+    """Return the bounding box of each label other than 0, sorted by id. Ids may be any integers."""
     found: dict[int, list[Box]] = defaultdict(list)
     for slab, boxes in zip(slabs_of(labels.shape), in_slabs(_boxes_in, labels), strict=True):
         for label, box in boxes.items():
-            sides = zip(box, slab, strict=True)
-            found[label].append(tuple(slice(a.start + b.start, a.stop + b.start) for a, b in sides))
+            found[label].append(absolute(box, slab))
     return {label: enclosing(found[label]) for label in sorted(found.keys() - {0})}
 
 
@@ -29,12 +28,12 @@ def _boxes_in(labels: Array) -> dict[int, Box]:
 
 
 def box_around(inside: Array) -> Box:
-    """The smallest box around the true pixels of (Z, Y, X); empty if there are none."""
+    """Return the bounding box of a (Z, Y, X) mask. The box is empty if the mask is."""
     return bounding_box(inside[None])[1:]
 
 
 def expand_box(box: Box, reach: float, steps: Sequence[float], shape: Sequence[int]) -> Box:
-    """A box with at least `reach` more on each side, in the units of `steps`, within `shape`."""
+    """Widen a box by at least `reach`, in the unit of `steps`, but not beyond `shape`."""
     halos = (
         math.ceil(min(reach / step, length)) for step, length in zip(steps, shape, strict=True)
     )

@@ -1,4 +1,4 @@
-"""Telling labels from images, and objects from classes, where nothing says which they are."""
+"""Guess whether an array holds labels, and whether labels are objects or classes."""
 
 import numpy as np
 
@@ -7,33 +7,36 @@ from napari_segscope.core.kinds import Kind
 from napari_segscope.core.label_ids import rounded_if_ids
 from napari_segscope.core.parameters import Array
 
+# About this many pixels are tested for flat regions. The limits below were chosen by hand.
 _SAMPLE_SIZE = 200_000
-_MOST_JUDGED = 2**24
-"""Pixels. Of more, the middle is judged."""
-_WHOLE_SHARE = 0.8
-"""A label is one thing if its largest piece has this share of it, as must this share of labels."""
-_CROWD = 8
-"""So many things that touch are cells. Fewer are the parts of one thing."""
-_MOST_CONTACT = 0.3
-"""The share of their outline along which separate things touch."""
+# Only this many pixels, from the middle, are inspected in a larger image.
+_MAX_INSPECTED_PIXELS = 2**24
+# A label is connected if its largest piece holds this fraction of its pixels. Labels can be objects
+# only if the same fraction of them are connected.
+_MIN_CONNECTED_FRACTION = 0.8
+# At least this many touching labels are taken for cells. Fewer are the parts of one object.
+_MIN_TOUCHING_OBJECTS = 8
+# Separate objects touch along at most this fraction of their outlines.
+_MAX_CONTACT = 0.3
 
 
 def middle_box(shape: tuple[int, ...], most: int) -> Box:
-    """All of a shape or, if it has more than `most` pixels, about so many around its middle."""
+    """Return a box of about `most` pixels at the centre of a shape, or all of a smaller shape."""
     sides = list(shape)
-    for done, axis in enumerate(np.argsort(shape)):  # what a short axis leaves goes to the others
+    # Short axes come first, so that the longer ones can use the pixels that are left.
+    for done, axis in enumerate(np.argsort(shape)):
         sides[axis] = min(shape[axis], round(most ** (1 / (len(shape) - done))))
         most //= sides[axis] or 1
     return tuple(slice((n - k) // 2, (n + k) // 2) for n, k in zip(shape, sides, strict=True))
 
 
 def without_nan(labels: Array) -> Array:
-    """Resampling leaves NaN where there is no label."""
+    """Replace NaN by 0. Resampling leaves NaN where there is no label."""
     return np.where(np.isnan(labels), 0, labels) if labels.dtype.kind == "f" else labels
 
 
 def has_flat_regions(data: Array) -> bool:
-    """Whether most pixels that are not 0 equal their neighbour along the longest axis."""
+    """Return whether most pixels that are not 0 equal their neighbour along the longest axis."""
     lines = np.moveaxis(data, int(np.argmax(data.shape)), -1)
     stride = int((data.size / _SAMPLE_SIZE) ** (1 / max(data.ndim - 1, 1))) or 1
     lines = without_nan(lines[(slice(None, None, stride),) * (data.ndim - 1)])
@@ -44,7 +47,7 @@ def has_flat_regions(data: Array) -> bool:
 
 
 def could_be_labels(data: Array) -> bool:
-    """Whether it holds whole numbers in flat regions."""
+    """Return whether an array holds whole numbers in flat regions."""
     data = np.asarray(data)
     if not has_flat_regions(data):
         return False
@@ -52,14 +55,15 @@ def could_be_labels(data: Array) -> bool:
 
 
 def judge_kind(labels: Array, *, is_anatomy: bool = False) -> Kind:
-    """What some program's 2D or 3D labels most likely are.
+    """Return the most likely kind of 2D or 3D labels from another program.
 
-    Objects are each in one piece, and either lie apart or are many. Many pieces that fill the
-    image are superpixels, and any that touch in a scan, `is_anatomy`, are the classes of an atlas.
+    Objects are each in one piece, and either lie apart or are many. Many pieces that fill the image
+    are superpixels. In a medical scan (`is_anatomy`), labels that touch are the classes of an
+    atlas.
     """
     from skimage.measure import label
 
-    labels = np.asarray(labels[middle_box(labels.shape, _MOST_JUDGED)])
+    labels = np.asarray(labels[middle_box(labels.shape, _MAX_INSPECTED_PIXELS)])
     marked = labels[labels != 0]
     if not marked.size or marked.min() == marked.max():
         return Kind.MASK if marked.size else Kind.CLASSES
@@ -70,23 +74,28 @@ def judge_kind(labels: Array, *, is_anatomy: bool = False) -> Kind:
     ids, owner = np.unique(owners[1:], return_inverse=True)
     largest = np.zeros(len(ids), int)
     np.maximum.at(largest, owner, sizes)
-    if np.mean(largest >= _WHOLE_SHARE * np.bincount(owner, sizes)) < _WHOLE_SHARE:
+    if (
+        np.mean(largest >= _MIN_CONNECTED_FRACTION * np.bincount(owner, sizes))
+        < _MIN_CONNECTED_FRACTION
+    ):
         return Kind.CLASSES
-    if _contact(labels) <= (0 if is_anatomy else _MOST_CONTACT):
+    if _contact_fraction(labels) <= (0 if is_anatomy else _MAX_CONTACT):
         return Kind.OBJECTS
-    if len(ids) < _CROWD or (is_anatomy and not labels.all()):
+    if len(ids) < _MIN_TOUCHING_OBJECTS or (is_anatomy and not labels.all()):
         return Kind.CLASSES
     return Kind.SUPERPIXELS if labels.all() else Kind.OBJECTS
 
 
-def _contact(labels: Array) -> float:
-    """The share of the labels' outlines that runs along another label."""
+def _contact_fraction(labels: Array) -> float:
+    """Return the share of the labels' outlines that runs along another label."""
     shared = outline = np.intp(0)
     for axis in range(labels.ndim):
         lines = np.moveaxis(labels, axis, 0)
         first = lines[1:]
         second = lines[:-1]
         edges = first != second
-        shared += (between := np.count_nonzero(edges & (first != 0) & (second != 0))) * 2
-        outline += np.count_nonzero(edges) + between
+        n_between_labels = np.count_nonzero(edges & (first != 0) & (second != 0))
+        # A face between two labels belongs to the outline of both.
+        shared += 2 * n_between_labels
+        outline += np.count_nonzero(edges) + n_between_labels
     return float(shared / (outline or 1))

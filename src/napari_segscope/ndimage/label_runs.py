@@ -1,4 +1,4 @@
-"""Labels as stretches along x, sorted by label, so that every measure is a short sum."""
+"""Run-length encoded labels, from which each object's measurements are short sums."""
 
 import math
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from napari_segscope.core.pool import run_rows
 
 @dataclass(frozen=True, eq=False)
 class LabelRuns:
-    """The runs of (..., Y, X) labels other than 0: label by label, each in reading order."""
+    """The runs along x of (..., Y, X) labels other than 0, by label and then in raster order."""
 
     shape: tuple[int, ...]
     ids: Array
@@ -39,15 +39,19 @@ class LabelRuns:
             kept = np.flatnonzero(part[edges[:-1]] != 0)
             return edges[kept] + first_row * width, edges[kept + 1] - edges[kept]
 
-        starts, lengths = map(
-            np.concatenate, zip(*run_rows(encode, (1, flat.size // width, width)), strict=True)
+        parts = run_rows(encode, (1, flat.size // width, width))
+        starts = np.concatenate([part[0] for part in parts])
+        lengths = np.concatenate([part[1] for part in parts])
+        run_labels = flat[starts]
+        order = np.argsort(run_labels, kind="stable")
+        run_labels = run_labels[order]
+        is_first = np.ones(len(run_labels), bool)
+        is_first[1:] = run_labels[1:] != run_labels[:-1]
+        firsts = np.flatnonzero(is_first)
+        ids = run_labels[firsts].astype(np.int64)
+        return cls(
+            labels.shape, ids, np.append(firsts, len(run_labels)), starts[order], lengths[order]
         )
-        owners = flat[starts]
-        order = np.argsort(owners, kind="stable")
-        owners = owners[order]
-        firsts = np.flatnonzero(np.r_[True, owners[1:] != owners[:-1]][: len(owners)])
-        ids = owners[firsts].astype(np.int64)
-        return cls(labels.shape, ids, np.append(firsts, len(owners)), starts[order], lengths[order])
 
     @cached_property
     def counts(self) -> Array:
@@ -60,11 +64,11 @@ class LabelRuns:
         return np.array(np.unravel_index(self.starts, self.shape))
 
     def per_label(self, combine: np.ufunc, values: Array) -> Array:
-        """(..., runs) values summed, or otherwise combined, into (..., labels)."""
+        """Reduce (..., runs) values to (..., labels) with a ufunc such as `np.add`."""
         return np.asarray(combine.reduceat(values, self.bounds[:-1], axis=-1))
 
     def per_run(self, values: Array) -> Array:
-        """(..., labels) values repeated for each run."""
+        """Repeat (..., labels) values for each run of the label."""
         return np.repeat(values, np.diff(self.bounds), axis=-1)
 
     @cached_property
@@ -74,21 +78,23 @@ class LabelRuns:
 
     @cached_property
     def covariances(self) -> Array:
-        """(labels, axes, axes): of the pixels' indices."""
+        """(labels, axes, axes): the covariance matrix of each label's pixel indices."""
         offsets = self._middles - self.per_run(self.centroids)
         sums = np.array([self.per_label(np.add, offsets * self.lengths * each) for each in offsets])
+        # The n pixels of a run have a variance of (n**2 - 1) / 12 around the run's middle.
         sums[-1, -1] += self.per_label(np.add, self.lengths * (self.lengths**2.0 - 1)) / 12
         return np.asarray((sums / self.counts).T)
 
     def long_extents(self, steps: Array) -> Array:
-        """From end to end along each label's principal axis, the end pixels included.
+        """Return each label's length along its principal axis, including the end pixels.
 
         `steps` is the matrix that takes pixel indices into space.
         """
-        directions = np.linalg.eigh(steps @ self.covariances @ steps.T)[1][..., -1] @ steps
-        towards = self.per_run(directions.T)
-        middle = ((self._middles - self.per_run(self.centroids)) * towards).sum(axis=0)
-        half = np.abs(towards[-1]) * (self.lengths - 1) / 2
+        _, eigenvectors = np.linalg.eigh(steps @ self.covariances @ steps.T)
+        directions = eigenvectors[..., -1] @ steps
+        run_directions = self.per_run(directions.T)
+        middle = ((self._middles - self.per_run(self.centroids)) * run_directions).sum(axis=0)
+        half = np.abs(run_directions[-1]) * (self.lengths - 1) / 2
         span = self.per_label(np.maximum, middle + half) - self.per_label(np.minimum, middle - half)
         return np.asarray(span + np.linalg.norm(directions, axis=1))
 
@@ -100,8 +106,8 @@ class LabelRuns:
 
 
 def ellipse_misfit(sizes: Array, covariances: Array, n_axes: int) -> Array:
-    """The share by which each label is smaller than the ellipse with its (3, 3) covariances."""
+    """Return the fraction by which each label is smaller than the ellipse of its 3x3 covariance."""
     # A pixel has a variance of 1/12 itself, which is all that an axis of length 1 has.
     spread = np.sqrt(np.linalg.det(covariances + np.eye(3) / 12) * 12 ** (3 - n_axes))
-    ball = math.pi ** (n_axes / 2) / math.gamma(n_axes / 2 + 1)
-    return np.asarray(1 - sizes / (ball * (n_axes + 2) ** (n_axes / 2) * spread))
+    unit_ball_volume = math.pi ** (n_axes / 2) / math.gamma(n_axes / 2 + 1)
+    return np.asarray(1 - sizes / (unit_ball_volume * (n_axes + 2) ** (n_axes / 2) * spread))

@@ -1,11 +1,14 @@
-"""Greedy merging of neighbouring regions, cheapest first, kept as a sequence to cut anywhere.
+"""Greedy merging of adjacent regions, cheapest pair first.
 
-A cost is an `@inline` function of `(sums, a, b, length, strength, settings)`. `sums` has a row a
-region of anything that adds up when regions merge, with the size first; `length` and `strength`
-are those of the border between `a` and `b`. A two-line kernel turns it into a rule for `merge`:
-see `by_ward`.
+The order of the merges is kept, so that the result can be cut at any number of regions.
+
+A cost is an `@inline` function of `(sums, a, b, length, strength, settings)`. `sums` has one row
+for each region, with the size first and then any values that add up when regions merge. `length`
+and `strength` belong to the border between regions `a` and `b`. A two-line kernel turns a cost into
+a rule for `merge`: see `by_ward`.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -18,12 +21,15 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.ndimage.connectivity import number_groups, root_of
 from napari_segscope.ndimage.region_graph import RegionGraph
 
+# One kernel call makes this many merges, after which the run can be cancelled.
 _STEPS_PER_CALL = 2**14
+# One kernel call computes the first costs of this many borders.
 _BORDERS_PER_STEP = 2**14
 
-# Pricing all of a large region's borders each time it takes in a speck would be quadratic. With
-# more borders than this, that waits until it has grown by this fraction or merged often enough.
-_PATIENCE = 64
+# Updating the costs of all a large region's borders after every small merge would take quadratic
+# time. A region with n borders is therefore updated only after n / 64 merges, or once it has grown
+# by 1 / 64. Chosen by hand.
+_LAZY_UPDATE_BORDERS = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,15 +38,15 @@ class Merges:
 
     n_regions: int
     pairs: Array
-    """(merges, 2) int32: the region that was kept, and the one that it took in."""
+    """(merges, 2) int32: the region that was kept, and the region that was merged into it."""
 
     @property
     def fewest(self) -> int:
-        """How many regions are left after the last merge."""
+        """The number of regions that are left after the last merge."""
         return self.n_regions - len(self.pairs)
 
     def cut(self, count: int = 0) -> Array:
-        """Each region's new label when `count` are left, or as near to that as the merges go.
+        """Return each region's label when `count` regions are left, or as few as the merges allow.
 
         The result is an int32 look-up table that keeps 0. Labels run from 1 without gaps, in the
         order of their first region.
@@ -48,43 +54,53 @@ class Merges:
         kept, taken = self.pairs[: max(self.n_regions - count, 0)].T
         roots = np.arange(self.n_regions + 1, dtype=np.int32)
         roots[taken] = kept
-        while (roots != (above := roots[roots])).any():
-            roots = above
+        while not np.array_equal(roots, roots[roots]):
+            roots = roots[roots]
         return number_groups(roots)[0]
 
 
 class Merging(NamedTuple):
-    """A merge in progress. Border e has the ends 2e and 2e + 1, each in its region's ring."""
+    """The state of a merge in progress.
+
+    Border e has the two ends 2e and 2e + 1. Each region keeps its ends in a circular linked list,
+    which is called its ring.
+    """
 
     sums: Array
     settings: Array
     parents: Array
+    """The union-find forest of the regions."""
     ends: Array
     """The region that each end belonged to at first."""
     following: Array
     """The next end in the ring. Region r's ring starts and stops at len(ends) + r."""
     last: Array
+    """The last end in each region's ring."""
     lengths: Array
-    """Of each border; 0 once it is gone."""
+    """The length of each border, or 0 once the border is gone."""
     strengths: Array
-    """Empty if the graph has none."""
+    """The edge strength of each border. The array is empty if the graph has no strengths."""
     heap: Array
-    """Borders, as a binary heap by `keys`."""
+    """The borders, as a binary heap ordered by their costs in `keys`."""
     keys: Array
     places: Array
-    """Where each border is in the heap."""
+    """The position of each border in the heap."""
     seen: Array
-    """For each region, the border at which the current walk met it."""
+    """For each region, the border at which the current walk of a ring met the region, or -1."""
     slack: Array
-    """For each region, how many more merges and what size it may reach unpriced."""
+    """For each region, the merges left and the size allowed until its costs must be updated."""
     stale: Array
-    """The borders that the current step has to price."""
+    """The borders whose costs the current step must compute."""
     pairs: Array
 
 
 @inline
 def merge_steps(state: Merging, start: int, stop: int, cost: Any) -> int:
-    """Make merges `start:stop`, and return the number reached. Negative steps price the borders."""
+    """Make merges `start:stop`, and return the number reached.
+
+    A negative step makes no merge. Step -1 - n computes the first costs of the n-th batch of
+    borders.
+    """
     sums = state.sums
     parents = state.parents
     ends = state.ends
@@ -103,14 +119,14 @@ def merge_steps(state: Merging, start: int, stop: int, cost: Any) -> int:
             b = root_of(parents, ends[2 * border + 1])
             state.seen[a] = state.seen[b] = -1
             strength = strengths[border] if len(strengths) else np.float32(0)
-            price = cost(sums, a, b, state.lengths[border], strength, state.settings)
-            _set_key(heap, keys, places, border, np.float32(price))
+            key = cost(sums, a, b, state.lengths[border], strength, state.settings)
+            _set_key(heap, keys, places, border, np.float32(key))
     return stop
 
 
 @inline
 def _link_ends(state: Merging, batch: int) -> int:
-    """Put a batch of borders in their rings and in `stale`. Returns their number."""
+    """Put a batch of borders in their rings and in `stale`, and return their number."""
     ends = state.ends
     following = state.following
     last = state.last
@@ -127,7 +143,7 @@ def _link_ends(state: Merging, batch: int) -> int:
 
 @inline
 def _merge_cheapest(state: Merging, step: int) -> int:
-    """Make one merge, and list the borders to price anew. Returns their number, or -1 to stop."""
+    """Make one merge and list the stale borders. Return their number, or -1 if none can merge."""
     sums = state.sums
     parents = state.parents
     ends = state.ends
@@ -155,37 +171,38 @@ def _merge_cheapest(state: Merging, step: int) -> int:
     for column in range(sums.shape[1]):
         sums[kept, column] += sums[taken, column]
 
-    # Hang the small ring on the end of the large one, and walk either both or just the small one.
+    # Append the small region's ring to the large one's. Then walk both rings if an update is due,
+    # and otherwise only the small one. The walk drops inner borders and joins duplicates.
     ring = len(ends) + kept
     joint = last[kept]
     following[joint] = following[len(ends) + taken]
     following[last[taken]] = ring
     slack[kept, 0] -= 1
-    whole = (slack[kept, 0] <= 0) | (sums[kept, 0] > slack[kept, 1])
-    before = ring if whole else np.int64(joint)
+    is_update_due = (slack[kept, 0] <= 0) | (sums[kept, 0] > slack[kept, 1])
+    before = ring if is_update_due else np.int64(joint)
     n_stale = 0
     while following[before] != ring:
         end = following[before]
         border = np.int32(end >> 1)
         neighbour = root_of(parents, ends[end ^ 1])
-        twin = seen[neighbour]
-        if lengths[border] > 0 and neighbour != kept and twin < 0:
+        duplicate = seen[neighbour]
+        if lengths[border] > 0 and neighbour != kept and duplicate < 0:
             seen[neighbour] = state.stale[n_stale] = border
             n_stale += 1
             before = end
             continue
         following[before] = following[end]
         if lengths[border] > 0:
-            if twin >= 0:
-                lengths[twin] += lengths[border]
+            if duplicate >= 0:
+                lengths[duplicate] += lengths[border]
                 if len(strengths):
-                    strengths[twin] += strengths[border]
+                    strengths[duplicate] += strengths[border]
             _set_key(heap, keys, places, border, np.float32(np.inf))
             lengths[border] = 0
     last[kept] = before
-    if whole:
-        slack[kept, 0] = n_stale / _PATIENCE
-        slack[kept, 1] = sums[kept, 0] * (1 + 1 / _PATIENCE)
+    if is_update_due:
+        slack[kept, 0] = n_stale / _LAZY_UPDATE_BORDERS
+        slack[kept, 1] = sums[kept, 0] * (1 + 1 / _LAZY_UPDATE_BORDERS)
     return n_stale
 
 
@@ -203,7 +220,7 @@ def _ward(sums: Array, a: Any, b: Any, length: Any, strength: Any, settings: Arr
 
 @kernel
 def by_ward(state: Merging, start: int, stop: int) -> int:
-    """The rise in squared error.
+    """Merge by Ward's criterion, which is the increase in squared error.
 
     Two settings, both 0 for Ward's own cost: a squared distance added to every pair, which evens
     out sizes, and a discount for each unit of shared border, which smooths outlines.
@@ -244,20 +261,22 @@ def merge(
         pairs=np.empty((wanted, 2), np.int32),
         stale=np.empty(max(n_rows, _BORDERS_PER_STEP), np.int32),
     )
-    for step in range(-1, -n_borders // _BORDERS_PER_STEP - 1, -1):
+    for batch in range(math.ceil(n_borders / _BORDERS_PER_STEP)):
         progress.report("Merging regions")
-        rule(state, step, step + 1)
+        rule(state, -1 - batch, -batch)
     done = 0
     for start in range(0, wanted, _STEPS_PER_CALL):
         progress.report("Merging regions", done / wanted)
         stop = min(start + _STEPS_PER_CALL, wanted)
-        if (done := rule(state, start, stop)) < stop:
+        done = rule(state, start, stop)
+        if done < stop:
             break
     return Merges(graph.n_regions, state.pairs[:done])
 
 
 @kernel
 def _set_key(heap: Array, keys: Array, places: Array, border: Any, key: Any) -> None:
+    """Change a border's cost, and move the border up or down to its place in the heap."""
     place: Any = np.int64(places[border])
     while place > 0 and keys[(place - 1) >> 1] > key:
         parent = (place - 1) >> 1

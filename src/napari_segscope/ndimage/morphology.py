@@ -10,16 +10,16 @@ from napari_segscope.ndimage.separable import Steps, filter_along_axis, window_s
 
 
 def box_maximum(values: Array, steps: Steps, width: float) -> Array:
-    """The maximum of a box around each pixel."""
+    """Replace each pixel by the maximum of a box around the pixel."""
     for axis, size in window_sizes(values.shape, steps, width):
         filter_along_axis(values, axis, _erode_and_dilate, 1, size, reach=size // 2)
     return values
 
 
 def opening(values: Array, axis: int, size: int, *, ends_continue: bool) -> Array:
-    """The values with every hill cut off that is narrower than `size` pixels along `axis`.
+    """Remove every peak that is narrower than `size` pixels along `axis`.
 
-    If the `ends_continue`, a rise towards the end of a line is a slope and stays.
+    With `ends_continue`, a rise towards the end of a line counts as a slope and is kept.
     """
     ends: Literal["edge", "symmetric"] = "edge" if ends_continue else "symmetric"
     filter_along_axis(values, axis, _erode_and_dilate, size, size, reach=size - 1, ends=ends)
@@ -27,7 +27,7 @@ def opening(values: Array, axis: int, size: int, *, ends_continue: bool) -> Arra
 
 
 def fill_unknown(values: Array, known: Array) -> Array:
-    """Values in which each unknown pixel repeats a known one near it."""
+    """Give each pixel that is not `known` the value of a known pixel nearby."""
     if not known.all():
         np.copyto(values, np.nan, where=~known)
         for axis in (2, 1, 0):
@@ -36,15 +36,17 @@ def fill_unknown(values: Array, known: Array) -> Array:
 
 
 def _erode_and_dilate(batch: Array, spare: Array, erosion: int, dilation: int) -> Array:
-    """The minimum of each `erosion` pixels, then the maximum of each `dilation` of those."""
+    """Take the minimum over `erosion` pixels, and then the maximum over `dilation` pixels."""
     for extreme, size in (np.minimum, erosion), (np.maximum, dilation):
         covered = 1
-        while covered < size:  # each pass covers twice as much
+        # Each pass doubles the width of the window that is covered.
+        while covered < size:
             gain = min(covered, size - covered)
             flat = batch.ravel()
             shift = gain * batch.shape[2]
             extreme(flat[:-shift], flat[shift:], out=spare.ravel()[:-shift])
-            batch, spare, covered = spare, batch, covered + gain
+            batch, spare = spare, batch
+            covered += gain
     return batch
 
 
@@ -66,5 +68,6 @@ def _repeat_nearest(batch: Array) -> None:
                         nearest = last if last >= 0 and i - last <= known - i else known
                         batch[n, i, lane] = batch[n, nearest, lane]
                     last = known
-            for i in range(last + 1, length if last >= 0 else 0):
-                batch[n, i, lane] = batch[n, last, lane]
+            if last >= 0:
+                for i in range(last + 1, length):
+                    batch[n, i, lane] = batch[n, last, lane]

@@ -1,4 +1,4 @@
-"""How noisy a picture is, from the finest detail at a sample of its pixels."""
+"""Estimate an image's noise from the finest detail at a sample of its pixels."""
 
 from functools import partial
 from operator import call
@@ -11,23 +11,28 @@ from napari_segscope.core.pool import run_each
 from napari_segscope.core.prepared_image import PreparedImage, brightness
 from napari_segscope.ndimage.histogram import quantiles
 
+# The noise is estimated from about this many pixels.
 SAMPLE_SIZE = 2**13
 
-# Of a normal variable: the share kept, and the root mean square of that smallest share.
-_KEPT = 0.7
+# Only this fraction of the differences, the smallest, is used. The larger ones include edges.
+_KEPT_FRACTION = 0.7
+# This is the root mean square of that smallest fraction of a standard normal variable.
 _KEPT_RMS = 0.556_4
 
-_FLATTEST = 0.03
-"""The share of patches that are taken to hold nothing but noise."""
-_SHARED_GAIN = 1.5
-"""Voxels that share their noise scatter less within a patch than the noise does."""
-_FEWEST_PATCHES = 200
-_SMALLEST_PATCH = 25
-_PATCHES_AT_ONCE = 2**11
+# This fraction of the patches, the flattest, is assumed to hold only noise. Chosen by hand.
+_FLAT_FRACTION = 0.03
+# Correlated noise varies less within a patch than overall, so its estimate is multiplied by this
+# factor. Chosen by hand.
+_CORRELATED_NOISE_GAIN = 1.5
+# Correlated noise is estimated only from at least this many patches.
+_MIN_PATCHES = 200
+# Those patches must have at least this many pixels each.
+_MIN_PATCH_PIXELS = 25
+_PATCHES_PER_TASK = 2**11
 
 
 def estimate_noise(prepared: PreparedImage, *, grey: bool = False) -> Array:
-    """(channels,): the standard deviation of white noise, on the picture's [0, 1] scale.
+    """Return each channel's standard deviation of white noise, on the image's [0, 1] scale.
 
     With `grey` there is one value, that of the brightness. Multiply by `prepared.span` for the
     image's own units. Edges, ramps and the mask's border do not count; nor do rare impulses.
@@ -38,7 +43,7 @@ def estimate_noise(prepared: PreparedImage, *, grey: bool = False) -> Array:
 
 
 def noise_in_cells(values: Array, inside: Array) -> Array:
-    """The noise of each channel of (channels, z, y, x, N) cells, a few pixels wide.
+    """Return the noise of each channel of (channels, z, y, x, N) cells, a few pixels wide.
 
     A difference along every axis in turn (the finest Haar wavelet) cancels nearly all of an image
     and keeps its noise. Edges are among the largest of those differences, which are left out.
@@ -53,10 +58,11 @@ def noise_in_cells(values: Array, inside: Array) -> Array:
             values = values[:, *ahead] - values[:, *behind]
             inside = both
             n_differences += 1
-        else:  # the mask is one pixel thick this way
+        # The mask is mostly one pixel thick along this axis, so no difference is taken.
+        else:
             values = values[:, *behind]
             inside = inside[behind]
-    n_kept = round(_KEPT * np.count_nonzero(inside))
+    n_kept = round(_KEPT_FRACTION * np.count_nonzero(inside))
     if not n_differences or not n_kept:
         return np.zeros(len(values))
     squares = np.array([np.square(channel[inside]) for channel in values])
@@ -66,23 +72,23 @@ def noise_in_cells(values: Array, inside: Array) -> Array:
 
 
 def noise_in_patches(values: Array, inside: Array) -> tuple[Array, Array]:
-    """Of (channels, z, y, x, N) patches: each channel's noise, and the part that neighbours share.
+    """Return each channel's noise and its correlated part, from (channels, z, y, x, N) patches.
 
     Interpolation hides noise from the finest wavelet. It still shows as the scatter of the flattest
     patches, which for white noise is a little under that wavelet's estimate.
     """
-    # All the cells that meet in the middle, so that no direction is favoured.
+    # Use all the cells that meet at the middle pixel, so that no direction is favoured.
     core = [slice(max(length // 2 - 1, 0), length // 2 + 2) for length in inside.shape[:3]]
     rows = values.reshape(len(values), -1, inside.shape[-1])
-    whole = np.asarray(inside.all(axis=(0, 1, 2)))
-    if np.count_nonzero(whole) < _FEWEST_PATCHES or rows.shape[1] < _SMALLEST_PATCH:
+    is_complete = np.asarray(inside.all(axis=(0, 1, 2)))
+    if np.count_nonzero(is_complete) < _MIN_PATCHES or rows.shape[1] < _MIN_PATCH_PIXELS:
         return noise_in_cells(values[:, *core], inside[*core]), np.zeros(len(values))
     tasks = [partial(noise_in_cells, values[:, *core], inside[*core])]
     tasks += [
-        partial(np.std, rows[..., start : start + _PATCHES_AT_ONCE], axis=1)
-        for start in range(0, len(whole), _PATCHES_AT_ONCE)
+        partial(np.std, rows[..., start : start + _PATCHES_PER_TASK], axis=1)
+        for start in range(0, len(is_complete), _PATCHES_PER_TASK)
     ]
     finest, *spreads = run_each(call, tasks)
-    scatter = quantiles(np.hstack(spreads).compress(whole, axis=1), _FLATTEST)[0]
-    shared = _SHARED_GAIN * np.maximum(scatter - finest, 0)
-    return finest + shared, shared
+    scatter = quantiles(np.hstack(spreads).compress(is_complete, axis=1), _FLAT_FRACTION)[0]
+    correlated = _CORRELATED_NOISE_GAIN * np.maximum(scatter - finest, 0)
+    return finest + correlated, correlated

@@ -1,4 +1,4 @@
-"""Cutting labels that are larger than memory into boxes that each hold some objects whole."""
+"""Cut labels that are larger than memory into boxes, so that each object is whole in one box."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -17,7 +17,8 @@ from napari_segscope.ndimage.label_runs import LabelRuns
 # Objects whose boxes start in one square of this many pixels a side are measured together.
 _GROUP_SIDE = 2048
 # No box may have more pixels than this, which keeps the work on one to about a gigabyte.
-_MOST_PIXELS = 2**25
+_MAX_BOX_PIXELS = 2**25
+# This many groups are processed at the same time, which bounds the memory.
 _GROUPS_AT_ONCE = 2
 # The tables of this many groups are held in memory together.
 _GROUPS_IN_A_ROUND = 64
@@ -35,7 +36,7 @@ class ObjectGroup(NamedTuple):
 
 
 def object_groups(labels: Any, margin: int = 0) -> list[ObjectGroup]:
-    """Groups that hold each label of a plane once, with `margin` pixels around it."""
+    """Group a plane's labels, each once, into boxes that have `margin` pixels around them."""
     image = whole_box(labels.shape)
     sides = [max(side, _GROUP_SIDE // side * side) for side in lazy.chunk_shape(labels)]
     tiles = lazy.tiles_of(image, np.minimum(sides, 2 * _GROUP_SIDE).tolist())
@@ -43,25 +44,25 @@ def object_groups(labels: Any, margin: int = 0) -> list[ObjectGroup]:
     ends = {"top": "min", "left": "min", "bottom": "max", "right": "max"}
     bounds = pd.concat(parts).groupby("label").agg(ends)
     groups = []
-    for _, own in bounds.groupby([bounds["top"] // _GROUP_SIDE, bounds["left"] // _GROUP_SIDE]):
-        rows = slice(int(own["top"].min()) - margin, int(own["bottom"].max()) + margin)
-        columns = slice(int(own["left"].min()) - margin, int(own["right"].max()) + margin)
+    for _, members in bounds.groupby([bounds["top"] // _GROUP_SIDE, bounds["left"] // _GROUP_SIDE]):
+        rows = slice(int(members["top"].min()) - margin, int(members["bottom"].max()) + margin)
+        columns = slice(int(members["left"].min()) - margin, int(members["right"].max()) + margin)
         box = overlap((rows, columns), image)
-        if np.prod(box_shape(box)) > _MOST_PIXELS:
+        if np.prod(box_shape(box)) > _MAX_BOX_PIXELS:
             raise LabelsTooSpreadError(
                 f"Some of these labels spread over {shape_text(box_shape(box))} pixels, which is "
                 "too much to measure at once; measure them in a region."
             )
-        groups.append(ObjectGroup(own.index.to_numpy(), box))
+        groups.append(ObjectGroup(members.index.to_numpy(), box))
     return groups
 
 
 def tables_by_groups(
     labels: Any, table_in: Callable[[Array, Box], pd.DataFrame], margin: int = 0
 ) -> Iterator[pd.DataFrame]:
-    """A table for each group of a plane's objects, from `table_in(labels of a box, that box)`.
+    """Yield `table_in(labels_in_box, box)` for each group of a plane's objects.
 
-    Positions, which `table_in` gives within its box, come out as positions in the plane.
+    `table_in` gives positions within the box. They are converted to positions in the plane.
     """
     # Without any object, a corner still gives the table its columns.
     corner = overlap((slice(0, 64), slice(0, 64)), whole_box(labels.shape))
@@ -76,11 +77,12 @@ def tables_by_groups(
 
 
 def joined_by_label(tables: Iterator[pd.DataFrame]) -> pd.DataFrame:
-    """The parts of a table as one, by rising label."""
+    """Concatenate the parts of a table, and sort the rows by label."""
     return pd.concat(tables).sort_values("label", ignore_index=True)
 
 
 def _bounds_in(labels: Any, tile: Box) -> pd.DataFrame:
+    """Return a table with the bounding box of each label in a tile."""
     runs = LabelRuns.of(np.ascontiguousarray(lazy.read_box(labels, tile)))
     if not len(runs.ids):
         return pd.DataFrame(columns=["label", "top", "left", "bottom", "right"], dtype=np.int64)

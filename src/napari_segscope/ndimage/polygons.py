@@ -1,4 +1,4 @@
-"""Polygons as plain arrays, and filling them with GEOS, through shapely.
+"""Polygons as plain arrays, and their rasterisation with shapely.
 
 A pixel belongs to a polygon if its centre lies inside. The first pixel's centre is (0.5, 0.5).
 """
@@ -14,21 +14,21 @@ from napari_segscope.core.grid import Box, box_shape
 from napari_segscope.core.parameters import Array
 
 Polygon = list[Array]
-"""A shell and then its holes. Each is an (n, 2) array of x and y that ends where it starts."""
+"""The outer ring and then the holes. Each is a closed (n, 2) array of x and y."""
 
-# A centre that lies just on an edge counts as this far to the right and down, in pixels. It then
-# belongs to one of two polygons that share the edge, and to the same one as in ImageJ.
+# Pixel centres are moved by these tiny amounts, in pixels. A centre exactly on an edge then belongs
+# to one of the two polygons that share the edge, and to the same one as in ImageJ.
 _NUDGE_X = -1e-6
 _NUDGE_Y = -1e-9
 # A large polygon is tested in blocks of this many pixels a side, and pixel by pixel only in the
 # blocks that its edge crosses. Testing a block takes as long as testing about thirty pixels.
 _BLOCK_SIDE = 16
-_LEAST_PIXELS_FOR_BLOCKS = 64**2
+_MIN_PIXELS_FOR_BLOCKS = 64**2
 _POLYGONS_AT_ONCE = 2048
 
 
 def to_shapely(polygons: Sequence[Polygon]) -> Array:
-    """An array of shapely's polygons."""
+    """Convert polygons to an array of shapely polygons."""
     rings = [ring for polygon in polygons for ring in polygon]
     ring_bounds = np.cumsum([0, *map(len, rings)])
     polygon_bounds = np.cumsum([0, *map(len, polygons)])
@@ -38,13 +38,13 @@ def to_shapely(polygons: Sequence[Polygon]) -> Array:
 
 
 def polygons_of(geometry: Any) -> list[Polygon]:
-    """The parts of a polygon or a multipolygon of shapely's."""
+    """Convert a shapely polygon or multipolygon to a list of polygons."""
     parts = (part for part in shapely.get_parts(geometry) if not part.is_empty)
     return [[shapely.get_coordinates(ring) for ring in shapely.get_rings(part)] for part in parts]
 
 
 def even_odd_polygons(rings: Sequence[Array]) -> list[Polygon]:
-    """What lies inside an odd number of these rings, which may cross each other."""
+    """Return the area inside an odd number of these rings, which may cross each other."""
     if len(rings) < 2:
         return [[ring] for ring in rings]
     shapes = to_shapely([[ring] for ring in rings])
@@ -61,13 +61,19 @@ def even_odd_polygons(rings: Sequence[Array]) -> list[Polygon]:
 
 
 def as_one_path(polygon: Polygon) -> Array:
-    """Its corners, with a way to each hole and back. An edge that is walked twice is no edge."""
+    """Return a polygon as one path that goes to each hole and back.
+
+    Under the even-odd rule, an edge that is walked twice has no effect.
+    """
     shell, *holes = polygon
-    return np.concatenate([shell, *(part for hole in holes for part in (hole, shell[:1]))])[:-1]
+    path = [shell]
+    for hole in holes:
+        path += [hole, shell[:1]]
+    return np.concatenate(path)[:-1]
 
 
 def bounds_of(polygons: Sequence[Polygon]) -> Array:
-    """(n, 4): the left, top, right and bottom of each."""
+    """Return the left, top, right and bottom of each polygon, as (n, 4)."""
     bounds = [np.empty((0, 4))]
     for first in range(0, len(polygons), _POLYGONS_AT_ONCE):
         shells = [polygon[0] for polygon in polygons[first : first + _POLYGONS_AT_ONCE]]
@@ -90,7 +96,7 @@ class LabelledPolygons:
         self.bounds = bounds_of(polygons)
 
     def fill(self, box: Box, step: int = 1) -> Array:
-        """A box of the plane `labels[::step, ::step]`."""
+        """Rasterise one box of the label image, which is first subsampled by `step`."""
         filled = np.zeros(box_shape(box), self._labels.dtype)
         rows, columns = box
         xs = np.arange(columns.start, columns.stop) * step + 0.5 + _NUDGE_X
@@ -118,9 +124,9 @@ class LabelledPolygons:
 
 
 def _inside(shape: Any, xs: Array, ys: Array) -> Array:
-    """Whether each point of a grid lies in a polygon."""
+    """Return whether each point of a grid lies in a polygon."""
     shapely.prepare(shape)
-    if len(xs) * len(ys) < _LEAST_PIXELS_FOR_BLOCKS:
+    if len(xs) * len(ys) < _MIN_PIXELS_FOR_BLOCKS:
         return np.asarray(shapely.intersects_xy(shape, xs, ys[:, None]))
     lefts = xs[::_BLOCK_SIDE]
     tops = ys[::_BLOCK_SIDE, None]

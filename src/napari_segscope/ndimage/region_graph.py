@@ -1,4 +1,4 @@
-"""The region adjacency graph: which regions touch, along how much border, across what edges."""
+"""The region adjacency graph, with the length and the edge strength of each border."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,8 @@ from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import run_rows
 
-_RECENT = 4096
+# A hash table of this many slots remembers recent borders, so that few are listed twice.
+_CACHE_SLOTS = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,27 +32,30 @@ def region_graph(
     spacing: tuple[float, ...] = (1.0, 1.0, 1.0),
     strength: Array | None = None,
 ) -> RegionGraph:
-    """The graph of (Z, Y, X) labels within 1..n_regions, where 0 is outside.
+    """Return the graph of (Z, Y, X) labels within 1..n_regions, where 0 is outside.
 
     Regions touch across faces. A face's strength is the mean of `strength` on its two sides.
     """
     flat = np.ascontiguousarray(labels, np.int32).reshape(-1)
     edges = np.ascontiguousarray(() if strength is None else strength, np.float32).reshape(-1)
-    faces = (min(spacing) / np.array(spacing)).astype(np.float32)
+    face_areas = (min(spacing) / np.array(spacing)).astype(np.float32)
     _, height, width = labels.shape
 
     def collect(start: int, stop: int) -> tuple[Array, ...]:
-        most = 3 * (stop - start) * width
-        pairs = np.empty((2, most), np.int32)
-        sums = np.empty((most, 2), np.float32)
-        room = np.full(_RECENT, -1, np.int32), np.empty(width + 1, np.uint32)
-        n = _collect(flat, edges, faces, height, width, start, stop, *room, pairs, sums)
-        # As one complex number, length and strength are added up in a single go.
+        max_borders = 3 * (stop - start) * width
+        pairs = np.empty((2, max_borders), np.int32)
+        sums = np.empty((max_borders, 2), np.float32)
+        scratch = np.full(_CACHE_SLOTS, -1, np.int32), np.empty(width + 1, np.uint32)
+        n = _list_borders(
+            flat, edges, face_areas, height, width, start, stop, *scratch, pairs, sums
+        )
+        # Viewed as one complex number, length and strength are summed by one sparse matrix.
         totals = sums[:n, 0] if strength is None else sums[:n].view(np.complex64)[:, 0]
         return pairs[0, :n].copy(), pairs[1, :n].copy(), totals.copy()
 
-    size = min(max(labels.size // 16, 2**11), 2**15)
-    parts = list(zip(*run_rows(collect, labels.shape, size), strict=True))
+    chunk_pixels = min(max(labels.size // 16, 2**11), 2**15)
+    parts = list(zip(*run_rows(collect, labels.shape, chunk_pixels), strict=True))
+    # Popping frees each list of parts as soon as it has been concatenated.
     lows, highs, sums = (np.concatenate(parts.pop(0)) for _ in range(3))
     summed = csr_array((sums, (lows, highs)), shape=(n_regions + 1,) * 2)
     del lows, highs, sums
@@ -62,20 +66,20 @@ def region_graph(
 
 
 @kernel
-def _collect(
+def _list_borders(
     labels: Array,
     strength: Array,
-    faces: Array,
+    face_areas: Array,
     height: int,
     width: int,
     start: int,
     stop: int,
-    recent: Array,
+    cache: Array,
     found: Array,
     pairs: Array,
     sums: Array,
 ) -> int:
-    """List the borders in some rows. One that was seen lately is added to, not listed again."""
+    """List the borders in some rows, and return their number. A border may be listed twice."""
     count = 0
     for row in range(start, stop):
         for axis in range(3):
@@ -94,15 +98,15 @@ def _collect(
                 high = max(labels[at], labels[at + apart])
                 if low == 0:
                     continue
-                slot = (low * 61 + high) & (_RECENT - 1)
-                border = recent[slot]
+                slot = (low * 61 + high) & (_CACHE_SLOTS - 1)
+                border = cache[slot]
                 if border < 0 or pairs[0, border] != low or pairs[1, border] != high:
-                    border = recent[slot] = count
+                    border = cache[slot] = count
                     count += 1
                     pairs[0, border] = low
                     pairs[1, border] = high
                     sums[border, 0] = sums[border, 1] = 0
-                sums[border, 0] += faces[axis]
+                sums[border, 0] += face_areas[axis]
                 if len(strength):
-                    sums[border, 1] += faces[axis] * (strength[at] + strength[at + apart]) / 2
+                    sums[border, 1] += face_areas[axis] * (strength[at] + strength[at + apart]) / 2
     return count

@@ -6,8 +6,9 @@ from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import CHUNK_PIXELS, run_chunks
 
+# Empty arrays tell the kernel that there is no mask, or that there are no origins.
 _EVERYWHERE = np.empty(0, bool)
-_ABOUT_ZERO = np.empty((0, 0))
+_NO_ORIGINS = np.empty((0, 0))
 
 
 def region_sums(
@@ -17,20 +18,23 @@ def region_sums(
     inside: Array | None = None,
     *,
     squares: bool = False,
-    origins: Array = _ABOUT_ZERO,
+    origins: Array = _NO_ORIGINS,
 ) -> Array:
-    """A float64 row for each label from 0 to `highest`: its count, C sums and perhaps C of squares.
+    """Return a float64 row for each label from 0 to `highest`: its count and its C sums.
 
-    `values` is (C, *labels.shape), and only the pixels `inside` count. Given (C, highest + 1)
-    `origins`, each label's values are taken less its origin. An origin of NaN becomes the label's
-    first value, about which an even region sums to exactly 0.
+    `values` is (C, *labels.shape), and only the pixels `inside` count. With `squares`, C sums of
+    squares follow.
+
+    `origins` of shape (C, highest + 1) are subtracted from each label's values. An origin of NaN is
+    replaced by the label's first value, so that a uniform region sums to exactly 0.
     """
     flat = labels.reshape(-1)
     channels = values.reshape(len(values), -1)
     keep = _EVERYWHERE if inside is None else inside.reshape(-1)
+    n_sums = 2 * len(values) if squares else len(values)
 
     def reduce(start: int, stop: int) -> Array:
-        sums = np.zeros((highest + 1, 1 + len(values) * (1 + squares)))
+        sums = np.zeros((highest + 1, 1 + n_sums))
         _add_runs(
             flat[start:stop].astype(np.int32, copy=False),
             keep[start:stop],
@@ -43,14 +47,18 @@ def region_sums(
 
     # Each chunk has a table of its own, so chunks grow with the table.
     size = max(CHUNK_PIXELS, 32 * highest)
-    first, *others = run_chunks(reduce, flat.size, size, 1 if origins.size else None)
-    return np.asarray(sum(others, first))  # a lone table, which may be large, is not copied
+    # The kernel may write to `origins`, so only one thread may use them.
+    most_threads = 1 if origins.size else None
+    first, *others = run_chunks(reduce, flat.size, size, most_threads)
+    # Starting from the first table avoids a copy if there is only one.
+    return np.asarray(sum(others, first))
 
 
 @kernel
 def _add_runs(
     labels: Array, inside: Array, values: Array, start: int, origins: Array, sums: Array
 ) -> None:
+    """Add each run of equal labels to its row of `sums`. `labels` begins at pixel `start`."""
     n_channels = len(values)
     skipped = np.uint64(start)
     stop = np.uint64(0)

@@ -13,7 +13,7 @@ from napari_segscope.ndimage.region_sums import region_sums
 
 
 def original_moments(prepared: PreparedImage, block: Block, labels: Array, n_labels: int) -> Array:
-    """`region_sums`, with squares, of a block's unclipped pixels, on the picture's scale."""
+    """Return `region_sums` with squares for a block's pixels, scaled but not clipped."""
     values = np.empty(block.values.shape, np.float32)
     for out, channel, low, span in zip(
         values, prepared.original(block), prepared.low, prepared.span, strict=True
@@ -24,7 +24,7 @@ def original_moments(prepared: PreparedImage, block: Block, labels: Array, n_lab
 
 
 def moments_table(prepared: PreparedImage, moments: Array) -> pd.DataFrame:
-    """Count, area or volume, mean and standard deviation from `original_moments`, a row a label."""
+    """Return each label's count, size, mean and standard deviation from `original_moments`."""
     count = moments[:, 0]
     n_channels = prepared.n_channels
     averages = moments[:, 1:] / np.where(count > 0, count, np.nan)[:, None]
@@ -43,7 +43,7 @@ def moments_table(prepared: PreparedImage, moments: Array) -> pd.DataFrame:
 
 
 def label_moments(prepared: PreparedImage, block: Block, labels: Array, ids: Array) -> Array:
-    """`original_moments` with a row for each of the rising `ids`. Other labels do not count."""
+    """Return `original_moments` with a row for each of the sorted `ids`, and for no other."""
     if labels.dtype == np.uint8 and ids[0] >= 0 and ids[-1] < 256:
         return np.asarray(original_moments(prepared, block, labels, 256)[ids])
     rows = renumber(labels, ids, np.arange(1, len(ids) + 1, dtype=np.int32))
@@ -51,20 +51,21 @@ def label_moments(prepared: PreparedImage, block: Block, labels: Array, ids: Arr
 
 
 def region_moments(prepared: PreparedImage, labels: ArrayLike) -> tuple[Array, Array]:
-    """The ids other than 0 in any labels of the picture, and their `original_moments`."""
+    """Return the ids other than 0 in any labels of the image, and their `original_moments`."""
     prepared = prepared.covering(labels)
     folded = prepared.on_grid("labels", labels)
     parts = [
         np.ascontiguousarray(cut(folded, block.frame, *block.box)) for block in prepared.blocks
     ]
     pairs = list(zip(prepared.blocks, parts, strict=True))
-    ids = np.unique(np.hstack([[0], *(distinct_ids(part, b.inside) for b, part in pairs)]))
-    moments = np.sum([label_moments(prepared, b, part, ids) for b, part in pairs], axis=0)
+    ids_by_block = [distinct_ids(part, block.inside) for block, part in pairs]
+    ids = np.unique(np.hstack([[0], *ids_by_block]))
+    moments = np.sum([label_moments(prepared, block, part, ids) for block, part in pairs], axis=0)
     return ids[ids != 0].astype(np.int64), moments[ids != 0]
 
 
 def region_table(prepared: PreparedImage, labels: ArrayLike) -> pd.DataFrame:
-    """A row for each label other than 0."""
+    """Return the size, mean and standard deviation of each label other than 0."""
     ids, moments = region_moments(prepared, labels)
     table = moments_table(prepared, moments)
     table.insert(0, "label", ids)

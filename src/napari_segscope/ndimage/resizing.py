@@ -1,4 +1,4 @@
-"""Giving an image another number of pixels, without aliasing."""
+"""Resize an image without aliasing."""
 
 import math
 from collections.abc import Sequence
@@ -12,9 +12,10 @@ from napari_segscope.core.pool import CHUNK_PIXELS, run_chunks
 
 
 def resize(values: Array, shape: Sequence[int]) -> Array:
-    """Float32 values with `shape` as their last axes, over the same extent. It may be the input.
+    """Resize the last axes of an array to `shape`. The float32 result may be the input itself.
 
-    It interpolates linearly and, to shrink, averages with a tent as wide as two new pixels.
+    Enlarging interpolates linearly. Shrinking averages with a triangle filter that is two new
+    pixels wide.
     """
     values = np.ascontiguousarray(values, np.float32)
     lengths = dict(zip(range(values.ndim - len(shape), values.ndim), shape, strict=True))
@@ -29,15 +30,15 @@ def _resize_axis(values: Array, axis: int, length: int) -> Array:
     n_lanes = math.prod(values.shape[axis + 1 :])
     lines = values.reshape(-1, values.shape[axis], n_lanes)
     result = np.zeros((len(lines), length, n_lanes), np.float32)
-    firsts, weights = _tents(values.shape[axis], length)
+    firsts, weights = _triangle_weights(values.shape[axis], length)
     work = partial(_weighted_sums, lines, firsts, weights, result)
     run_chunks(work, len(lines) * length, CHUNK_PIXELS // n_lanes)
     return result.reshape(*values.shape[:axis], length, *values.shape[axis + 1 :])
 
 
 @lru_cache(64)
-def _tents(old_length: int, new_length: int) -> tuple[Array, Array]:
-    """For each new pixel, the first old one that counts, and the weights from there on."""
+def _triangle_weights(old_length: int, new_length: int) -> tuple[Array, Array]:
+    """Return, for each new pixel, the first old pixel that contributes and the weights."""
     step = old_length / new_length
     reach = max(step, 1.0)
     n_taps = min(math.ceil(2 * reach), old_length)
@@ -52,6 +53,7 @@ def _tents(old_length: int, new_length: int) -> tuple[Array, Array]:
 def _weighted_sums(
     lines: Array, firsts: Array, weights: Array, result: Array, start: int, stop: int
 ) -> None:
+    """Compute the rows `start:stop` of `result`, counted over its first two axes."""
     length = result.shape[1]
     n_lanes = result.shape[2]
     line, new = divmod(start, length)

@@ -1,9 +1,9 @@
-"""Running a filter along one axis after another, in place, on a contiguous float array.
+"""Apply a one-dimensional filter along any axis of a contiguous float array, in place.
 
-A strip is a few neighbouring lines, its lanes, with their ends extended. A filter gets a batch of
-them as (strips, length, lanes), small enough to stay in the cache. The next pixel of a line lies
-`lanes` further on, so one flat loop serves every axis and vectorises. It needs next to no memory,
-spreads over threads and can be cancelled.
+A "strip" is a few neighbouring lines, called its lanes, with their ends extended. A filter receives
+a batch of strips as (strips, length, lanes), small enough to stay in the cache. The next pixel of a
+line lies `lanes` further on, so one flat loop serves every axis and can be vectorised. The
+filtering needs little memory, runs on all threads and can be cancelled.
 """
 
 import math
@@ -20,16 +20,18 @@ from napari_segscope.core.pool import CHUNK_PIXELS, even_size, run_chunks
 Steps = tuple[float, ...]
 """The size of a pixel along each axis. A filter's lengths are in their unit."""
 
-_LEAST_BATCH = 2**15
-_MOST_BATCH = 2**16
-"""In pixels."""
-_LEAST_LANES = 16
+# A batch has between these numbers of pixels, so that it stays in a core's cache.
+_MIN_BATCH_PIXELS = 2**15
+_MAX_BATCH_PIXELS = 2**16
+# A strip has about this many lanes or more if the image allows, to fill a vector register.
+_MIN_LANES = 16
 
 
 def window_sizes(shape: tuple[int, ...], steps: Steps, width: float) -> Iterator[tuple[int, int]]:
-    """Each axis along which `width` spans several pixels, with their odd number."""
+    """Yield each axis along which `width` spans several pixels, with that odd number of pixels."""
     for axis, (length, step) in enumerate(zip(shape, steps, strict=True)):
-        if reach := min(round(width / step / 2), length - 1):
+        reach = min(round(width / step / 2), length - 1)
+        if reach:
             yield axis, 2 * reach + 1
 
 
@@ -41,52 +43,56 @@ def filter_along_axis(
     reach: int = 0,
     ends: Literal["edge", "symmetric"] = "symmetric",
 ) -> None:
-    """Filter all lines along `axis`, extended by `reach` at their `ends`.
+    """Filter all lines along `axis`, each extended by `reach` pixels at both `ends`.
 
-    `work(batch, spare, *settings)` returns one of those two, with each line's result at its start.
+    `work(batch, spare, *settings)` may write to both arrays. It returns the one that holds the
+    result, in which each line's result comes first.
     """
     length = values.shape[axis]
     inner = math.prod(values.shape[axis + 1 :])
     if length == 1:
         return
     pixels = values.reshape(-1)
-    sources = _extended(length, reach, ends)
-    own = _extended(length, 0, ends)
+    sources = _extended_indices(length, reach, ends)
+    targets = _extended_indices(length, 0, ends)
     # A batch is a small part of the image, unless that is small itself.
-    most = min(max(values.size // 16, _LEAST_BATCH), _MOST_BATCH)
-    lanes = even_size(inner, max(most // len(sources), _LEAST_LANES))
-    room = len(sources) * lanes
-    count = values.size // (length * inner) * math.ceil(inner / lanes)
-    shape = (length, inner, lanes, room)
-    at_once = max(most // room, 1)
+    batch_pixels = min(max(values.size // 16, _MIN_BATCH_PIXELS), _MAX_BATCH_PIXELS)
+    lanes = even_size(inner, max(batch_pixels // len(sources), _MIN_LANES))
+    strip_size = len(sources) * lanes
+    n_strips = values.size // (length * inner) * math.ceil(inner / lanes)
+    shape = (length, inner, lanes, strip_size)
+    strips_per_batch = max(batch_pixels // strip_size, 1)
 
     def run(start: int, stop: int) -> None:
-        scratch = np.zeros((2, min(at_once, stop - start), len(sources), lanes), values.dtype)
-        for first in range(start, stop, at_once):
+        scratch = np.zeros(
+            (2, min(strips_per_batch, stop - start), len(sources), lanes), values.dtype
+        )
+        for first in range(start, stop, strips_per_batch):
             batch = scratch[0, : stop - first]
             spare = scratch[1, : stop - first]
-            _copy(pixels, shape, first, sources, batch.ravel(), False)
-            _copy(pixels, shape, first, own, work(batch, spare, *settings).ravel(), True)
+            _copy_strips(pixels, shape, first, sources, batch.ravel(), False)
+            filtered = work(batch, spare, *settings)
+            _copy_strips(pixels, shape, first, targets, filtered.ravel(), True)
 
     # All the threads' scratch together stays within a third of the image.
-    threads = max(values.size // (6 * room * at_once), 1)
-    run_chunks(run, count, even_size(count, max(2 * CHUNK_PIXELS // room, 1)), threads)
+    threads = max(values.size // (6 * strip_size * strips_per_batch), 1)
+    run_chunks(run, n_strips, even_size(n_strips, max(2 * CHUNK_PIXELS // strip_size, 1)), threads)
 
 
 @lru_cache(256)
-def _extended(length: int, reach: int, ends: str) -> Array:
-    """The indices along a line and `reach` beyond its ends."""
-    at = np.arange(-reach, length + reach)
-    at = (
-        at.clip(0, length - 1)
-        if ends == "edge"
-        else np.minimum(at % (2 * length), ~at % (2 * length))
-    )
-    return np.asarray(at, np.uint32)
+def _extended_indices(length: int, reach: int, ends: str) -> Array:
+    """Return the source index of each pixel of a line that is extended by `reach` at both ends."""
+    indices = np.arange(-reach, length + reach)
+    if ends == "edge":
+        indices = indices.clip(0, length - 1)
+    else:
+        period = 2 * length
+        indices = np.minimum(indices % period, (-1 - indices) % period)
+    return np.asarray(indices, np.uint32)
 
 
 @kernel
-def _copy(
+def _copy_strips(
     pixels: Array,
     shape: tuple[int, int, int, int],
     start: int,
@@ -94,20 +100,20 @@ def _copy(
     batch: Array,
     back: bool,
 ) -> None:
-    """Fill a flat batch with the strips from `start` on, or copy the first rows of each back."""
-    length, inner, lanes, room = shape
-    abreast = (inner + lanes - 1) // lanes
+    """Copy the strips from `start` on into a flat batch or, with `back`, out of the batch."""
+    length, inner, lanes, strip_size = shape
+    strips_across = (inner + lanes - 1) // lanes
     reach = (len(sources) - length) // 2
-    for strip in range(len(batch) // room):
-        lane = (start + strip) % abreast * lanes
-        first = (start + strip) // abreast * length * inner + lane
+    for strip in range(len(batch) // strip_size):
+        lane = (start + strip) % strips_across * lanes
+        first = (start + strip) // strips_across * length * inner + lane
         row = 0
         while row < len(sources):
             # Between its extended ends, a strip with all the lanes is one stretch of memory.
             rows = length if lanes == inner and row == reach else 1
             count = np.uint64(rows * lanes if lane + lanes <= inner else inner - lane)
             there = np.uint64(first + sources[row] * inner)
-            here = np.uint64(strip * room + row * lanes)
+            here = np.uint64(strip * strip_size + row * lanes)
             if back:
                 for i in range(count):
                     pixels[there + i] = batch[here + i]

@@ -1,7 +1,8 @@
-"""Exact distances from each marked pixel to the nearest pixel with the same mark in another image.
+"""Exact distances from each surface pixel to the nearest one of its class in another image.
 
-All classes are done at once, so the cost follows the number of pixels and not that of classes.
-Most pixels find their partner among a few hundred neighbours; the rest ask a tree of boxes.
+All classes are done at once, so the time depends on the number of pixels and not of classes. Most
+pixels find their match among a few hundred neighbours. The others search a bounding volume
+hierarchy over the target's pixels, which are sorted along a Morton curve.
 """
 
 from collections.abc import Iterator
@@ -15,13 +16,16 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import CHUNK_PIXELS, LIGHT_CHUNK_PIXELS, run_chunks, run_rows
 from napari_segscope.ndimage.contingency import Contingency, count_pairs
 
-_NEIGHBOURS = 255
-_REACH = 8
-_LEAF = 16
+# The direct search tries this many neighbours, so that a neighbour's rank fits in a byte.
+_MAX_NEIGHBOURS = 255
+# Those neighbours lie at most this many pixels away along each axis.
+_MAX_OFFSET = 8
+# A leaf of the tree holds this many points.
+_LEAF_POINTS = 16
 
 
 def face_pairs(shape: tuple[int, ...]) -> Iterator[tuple[Box, Box]]:
-    """For each axis longer than 1, the indices of all pixels with a next one, and of those."""
+    """Yield, for each axis longer than 1, the index of all but the last and all but the first."""
     for axis, length in enumerate(shape):
         if length > 1:
             lead = (slice(None),) * axis
@@ -29,19 +33,23 @@ def face_pairs(shape: tuple[int, ...]) -> Iterator[tuple[Box, Box]]:
 
 
 def surface(classes: Array) -> Array:
-    """(Z, Y, X) `classes`, kept only where a face neighbour is of another class or outside."""
+    """Keep the (Z, Y, X) pixels that have a face on another class or on the edge of the image."""
     if classes.size == 1:
         return classes.copy()
     _, height, width = classes.shape
     marks = np.empty(classes.shape, classes.dtype)
     flat = classes.ravel()
-    flat.flags.writeable = False  # as some labels are, and one signature then serves all
-    steps = [s * (n > 1) for s, n in zip((height * width, width, 1), classes.shape, strict=True)]
+    # Some inputs are read-only. Making all read-only lets one compiled signature serve both.
+    flat.flags.writeable = False
+    strides = (height * width, width, 1)
+    steps = [
+        stride if length > 1 else 0 for stride, length in zip(strides, classes.shape, strict=True)
+    ]
 
     def mark(start: int, stop: int) -> None:
         first = max(start * width, max(steps))
         last = min(stop * width, len(flat) - max(steps))
-        _hollow(flat, steps[0], steps[1], steps[2], first, last, marks.reshape(-1))
+        _clear_interior(flat, steps[0], steps[1], steps[2], first, last, marks.reshape(-1))
         if width > 1:
             ends = slice(start, stop), slice(None, None, width - 1)
             marks.reshape(-1, width)[ends] = flat.reshape(-1, width)[ends]
@@ -54,7 +62,9 @@ def surface(classes: Array) -> Array:
 
 
 @kernel
-def _hollow(flat: Array, dz: int, dy: int, dx: int, start: int, stop: int, marks: Array) -> None:
+def _clear_interior(
+    flat: Array, dz: int, dy: int, dx: int, start: int, stop: int, marks: Array
+) -> None:
     z = np.uint64(dz)
     y = np.uint64(dy)
     x = np.uint64(dx)
@@ -66,7 +76,7 @@ def _hollow(flat: Array, dz: int, dy: int, dx: int, start: int, stop: int, marks
 
 
 class SurfaceDistances:
-    """From each non-zero pixel of `source` to the nearest of its class in `target`.
+    """The distances from each non-zero pixel of `source` to the nearest of its class in `target`.
 
     Both are C-contiguous (Z, Y, X) arrays of one dtype, with classes in `range(1, n_classes + 1)`.
     Statistics have an entry for each class, and are infinite where either image lacks it.
@@ -75,14 +85,17 @@ class SurfaceDistances:
     def __init__(
         self, source: Array, target: Array, n_classes: int, spacing: tuple[float, ...]
     ) -> None:
-        # Distances on a grid repeat, so they are tallied. Positive floats sort as their bits do.
-        table = Contingency.from_cells(*_tallied_squares(source, target, n_classes, spacing).T)
+        # Distances on a grid repeat, so each distinct one is stored with a count. Positive floats
+        # sort as their bit patterns do, so they can serve as the ids of a contingency table.
+        table = Contingency.from_cells(
+            *_squared_distance_counts(source, target, n_classes, spacing).T
+        )
         ids, bits = table.cell_ids
         self._classes = ids - 1
         self._repeats = table.counts
         self._values = np.sqrt(bits.view(np.float64))
         self.counts: Array = np.bincount(self._classes, self._repeats, n_classes)
-        """How many pixels of each class were measured from."""
+        """The number of source pixels in each class."""
 
     def _summed(self, values: Array) -> Array:
         return np.bincount(self._classes, self._repeats * values, len(self.counts))
@@ -93,11 +106,11 @@ class SurfaceDistances:
         return self._summed(self._values)
 
     def count_within(self, tolerance: float) -> Array:
-        """How many distances are at most `tolerance`, give or take a float32 spacing's rounding."""
+        """Count each class's distances up to `tolerance`, allowing for float32 rounding."""
         return self._summed(self._values <= tolerance * (1 + 1e-6))
 
     def percentile(self, percent: float) -> Array:
-        """The percentile of the distances, interpolated as NumPy does."""
+        """Return the percentile of the distances, interpolated as NumPy does."""
         result = np.full(len(self.counts), np.inf)
         measured = (self.counts > 0) & np.isfinite(self.sums)
         before = (np.cumsum(self.counts) - self.counts)[measured]
@@ -111,10 +124,10 @@ class SurfaceDistances:
         return result
 
 
-def _tallied_squares(
+def _squared_distance_counts(
     source: Array, target: Array, n_classes: int, spacing: tuple[float, ...]
 ) -> Array:
-    """(n, 3) int64: a class, the bits of a squared distance, and how many pixels have both."""
+    """Return (n, 3) int64 rows: a class, the bits of a squared distance, and a pixel count."""
     offsets, lengths = _neighbours(source.shape, spacing)
     flat = source.reshape(-1)
     _, height, width = source.shape
@@ -122,20 +135,25 @@ def _tallied_squares(
     neighbours = target.reshape(-1), height, width, offsets, ranks
 
     def search(start: int, stop: int) -> tuple[Array, Array]:
-        most = (stop - start) * width
-        out = np.empty(most, flat.dtype), np.empty(most, np.uint8), np.empty(most, np.int64)
+        n_pixels = (stop - start) * width
+        classes = np.empty(n_pixels, flat.dtype)
+        found = np.empty(n_pixels, np.uint8)
+        unmatched = np.empty(n_pixels, np.int64)
         columns = np.empty(width + 1, np.uint32)
-        near, far = _search_nearby(flat, start, stop, *neighbours, columns, *out)
-        return _tally(out[0][:near], out[1][:near], squares), out[2][:far].copy()
+        n_near, n_far = _search_nearby(
+            flat, start, stop, *neighbours, columns, classes, found, unmatched
+        )
+        cells = _count_distances(classes[:n_near], found[:n_near], squares)
+        return cells, unmatched[:n_far].copy()
 
-    cells, strays = zip(*run_rows(search, source.shape, 2 * CHUNK_PIXELS), strict=True)
-    far = np.concatenate(strays)
+    cells, unmatched = zip(*run_rows(search, source.shape, 2 * CHUNK_PIXELS), strict=True)
+    far = np.concatenate(unmatched)
     further = _search_far(far, flat[far], target, n_classes, spacing) if len(far) else []
     return np.concatenate([*cells, *further])
 
 
-def _tally(classes: Array, ranks: Array, squares: Array) -> Array:
-    """Rows of `_tallied_squares` for pixels at the distances `squares[ranks]`."""
+def _count_distances(classes: Array, ranks: Array, squares: Array) -> Array:
+    """Return rows of `_squared_distance_counts` for pixels at the distances `squares[ranks]`."""
     cells = count_pairs(classes, ranks) if len(classes) else np.empty((0, 3), np.int64)
     cells[:, 1] = squares.view(np.int64)[cells[:, 1]]
     return cells
@@ -143,8 +161,8 @@ def _tally(classes: Array, ranks: Array, squares: Array) -> Array:
 
 @lru_cache(8)
 def _neighbours(shape: tuple[int, ...], spacing: tuple[float, ...]) -> tuple[Array, Array]:
-    """The nearest offsets as (flat, dy, dx), nearest first, and their squared lengths."""
-    reach = [min(_REACH, length - 1) for length in shape]
+    """Return the nearest offsets as (flat, dy, dx), nearest first, and their squared lengths."""
+    reach = [min(_MAX_OFFSET, length - 1) for length in shape]
     steps = np.indices([2 * r + 1 for r in reach]).reshape(3, -1).T - reach
     lengths = ((steps * spacing) ** 2).sum(axis=1)
     # Beyond this length some offsets are missing from the box, and one of those might be nearer.
@@ -152,7 +170,7 @@ def _neighbours(shape: tuple[int, ...], spacing: tuple[float, ...]) -> tuple[Arr
         ((r + 1) * step if r < length - 1 else np.inf)
         for r, step, length in zip(reach, spacing, shape, strict=True)
     )
-    order = np.argsort(lengths, kind="stable")[:_NEIGHBOURS]
+    order = np.argsort(lengths, kind="stable")[:_MAX_NEIGHBOURS]
     order = order[lengths[order] <= complete**2]
     steps[:, 0] = steps @ (shape[1] * shape[2], shape[2], 1)
     return np.ascontiguousarray(steps[order]), lengths[order]
@@ -171,11 +189,11 @@ def _search_nearby(
     columns: Array,
     classes: Array,
     found: Array,
-    strays: Array,
+    unmatched: Array,
 ) -> tuple[int, int]:
-    """List the class and the distance's rank of the pixels in some rows that have a partner near.
+    """List the class and the distance's rank of each pixel in some rows that has a match nearby.
 
-    The places of the others go to `strays`. Returns how many there are of each kind.
+    The flat indices of the other pixels go to `unmatched`. Returns the number of each kind.
     """
     near = far = 0
     for row in range(start, stop):
@@ -185,7 +203,9 @@ def _search_nearby(
         is_marked = False
         for column in range(np.uint64(width)):
             is_marked |= source[first + column] != 0
-        for column in range(np.uint64(width * is_marked)):
+        if not is_marked:
+            continue
+        for column in range(np.uint64(width)):
             columns[count] = column
             count += np.uint64(source[first + column] != 0)
         for i in range(count):
@@ -193,7 +213,8 @@ def _search_nearby(
             here = first + columns[i]
             own = source[here]
             for k in range(len(offsets)):
-                there = here + np.uint64(offsets[k, 0])  # before the start, it wraps past the end
+                # A negative index wraps around to a huge one, so one comparison checks both ends.
+                there = here + np.uint64(offsets[k, 0])
                 if there >= np.uint64(len(target)) or target[there] != own:
                     continue
                 if 0 <= y + offsets[k, 1] < height and 0 <= x + offsets[k, 2] < width:
@@ -202,7 +223,7 @@ def _search_nearby(
                     near += 1
                     break
             else:
-                strays[far] = here
+                unmatched[far] = here
                 far += 1
     return near, far
 
@@ -210,25 +231,25 @@ def _search_nearby(
 def _search_far(
     at: Array, classes: Array, target: Array, n_classes: int, spacing: tuple[float, ...]
 ) -> list[Array]:
-    """`_tallied_squares` for the flat positions `at`, through a tree over the target's pixels."""
-    wanted = np.zeros(n_classes + 1, bool)
-    wanted[classes] = True
-    curve = _Curve(target.shape, spacing)
+    """Return `_squared_distance_counts` for the flat indices `at`, by searching a tree."""
+    is_needed = np.zeros(n_classes + 1, bool)
+    is_needed[classes] = True
+    curve = _MortonCurve(target.shape, spacing)
     flat = target.reshape(-1)
 
     def keys_of(start: int, stop: int) -> Array:
         found = np.flatnonzero(flat[start:stop] != 0) + start
-        found = found[wanted[flat[found]]]
+        found = found[is_needed[flat[found]]]
         return curve.keys(found, flat[found])
 
     keys = np.concatenate(run_chunks(keys_of, flat.size, 2 * CHUNK_PIXELS))
     keys.sort()
     if len(keys) == 0:
-        return [_tally(classes, np.zeros(len(at), np.uint8), np.array([np.inf]))]
+        return [_count_distances(classes, np.zeros(len(at), np.uint8), np.array([np.inf]))]
     points = np.empty((len(keys), 3), np.int32)
     run_chunks(lambda a, b: _decode(keys[a:b], curve.byte_steps, points[a:b]), len(keys))
     bounds = keys.searchsorted(np.arange(n_classes + 2) << curve.n_bits)
-    boxes = np.empty((2 << ((len(keys) - 1) // _LEAF).bit_length(), 2, 3), np.int32)
+    boxes = np.empty((2 << ((len(keys) - 1) // _LEAF_POINTS).bit_length(), 2, 3), np.int32)
     _fill_boxes(points, boxes)
     steps = np.array(spacing, np.float64)
 
@@ -238,15 +259,15 @@ def _search_far(
         queries = np.column_stack(np.unravel_index(at[order], target.shape)).astype(np.int32)
         ranges = bounds[classes[order].astype(np.intp)[:, None] + (0, 1)]
         found = np.empty(len(order))
-        pending = np.empty((64, 3), np.int64)
-        _search_tree(queries, ranges, points, boxes, steps, pending, found)
+        stack = np.empty((64, 3), np.int64)
+        _search_tree(queries, ranges, points, boxes, steps, stack, found)
         squares, ranks = np.unique(found, return_inverse=True)
-        return _tally(classes[order], ranks, squares)
+        return _count_distances(classes[order], ranks, squares)
 
     return run_chunks(search, len(at), 2**13)
 
 
-class _Curve:
+class _MortonCurve:
     """Morton's curve through a grid: pixels that are close along it are close in space."""
 
     def __init__(self, shape: tuple[int, ...], spacing: tuple[float, ...]) -> None:
@@ -260,13 +281,13 @@ class _Curve:
         self._shape = shape
         self._codes = [np.zeros(length, np.int64) for length in shape]
         self.byte_steps = np.zeros((self.n_bits // 8 + 1, 256, 3), np.int32)
-        """What each value of each byte of a key adds to z, y and x."""
+        """The amount that each value of each byte of a key adds to z, y and x."""
         for place, (_, axis, bit) in enumerate(bits):
             self._codes[axis] |= (np.arange(shape[axis]) >> bit & 1) << place
             self.byte_steps[place // 8, :, axis] |= (np.arange(256) >> place % 8 & 1) << bit
 
     def keys(self, at: Array, classes: Array) -> Array:
-        """Numbers that sort flat positions by class, and then along the curve."""
+        """Return keys that sort flat indices by class, and then along the curve."""
         keys = classes.astype(np.int64) << self.n_bits
         for codes, index in zip(self._codes, np.unravel_index(at, self._shape), strict=True):
             keys |= codes[index]
@@ -275,6 +296,7 @@ class _Curve:
 
 @kernel
 def _decode(keys: Array, byte_steps: Array, points: Array) -> None:
+    """Convert Morton keys back to z, y and x."""
     for i in range(len(keys)):
         z = y = x = 0
         for byte in range(len(byte_steps)):
@@ -289,7 +311,10 @@ def _decode(keys: Array, byte_steps: Array, points: Array) -> None:
 
 @kernel
 def _fill_boxes(points: Array, boxes: Array) -> None:
-    """Node n has the children 2n and 2n + 1; the second half are leaves of `_LEAF` points each."""
+    """Compute the bounding box of every node of the tree.
+
+    Node n has the children 2n and 2n + 1. The second half of the nodes are the leaves.
+    """
     first_leaf = len(boxes) // 2
     for node in range(len(boxes) - 1, 0, -1):
         for axis in range(3):
@@ -299,8 +324,8 @@ def _fill_boxes(points: Array, boxes: Array) -> None:
             else:
                 low = 2**31 - 1
                 high = 0
-                start = (node - first_leaf) * _LEAF
-                for i in range(start, min(start + _LEAF, len(points))):
+                start = (node - first_leaf) * _LEAF_POINTS
+                for i in range(start, min(start + _LEAF_POINTS, len(points))):
                     low = min(low, points[i, axis])
                     high = max(high, points[i, axis])
             boxes[node, 0, axis] = low
@@ -314,12 +339,12 @@ def _search_tree(
     points: Array,
     boxes: Array,
     steps: Array,
-    pending: Array,
+    stack: Array,
     squares: Array,
 ) -> None:
-    """The squared distance from each query to the nearest of the `points` in its range.
+    """Write the squared distance from each query to the nearest of the `points` in its range.
 
-    `pending` is room for a stack: a node, its first point, and how many it can hold.
+    Each row of `stack` holds a node, the node's first point, and how many points the node can hold.
     """
     first_leaf = len(boxes) // 2
     nearest = -1
@@ -327,19 +352,19 @@ def _search_tree(
         start = ranges[i, 0]
         stop = ranges[i, 1]
         best = np.inf
-        pending[0, 0] = 1
-        pending[0, 1] = 0
-        pending[0, 2] = first_leaf * _LEAF
-        # The last answer goes first, as a leaf of one point.
-        pending[1, 0] = first_leaf + nearest // _LEAF
-        pending[1, 1] = nearest
-        pending[1, 2] = 1
+        stack[0, 0] = 1
+        stack[0, 1] = 0
+        stack[0, 2] = first_leaf * _LEAF_POINTS
+        # The previous query's answer is tried first, as a leaf of one point.
+        stack[1, 0] = first_leaf + nearest // _LEAF_POINTS
+        stack[1, 1] = nearest
+        stack[1, 2] = 1
         depth = 2 if start < stop else 0
         while depth:
             depth -= 1
-            node = pending[depth, 0]
-            first = pending[depth, 1]
-            size = pending[depth, 2]
+            node = stack[depth, 0]
+            first = stack[depth, 1]
+            size = stack[depth, 2]
             if first >= stop or first + size <= start:
                 continue
             square = 0.0
@@ -360,11 +385,12 @@ def _search_tree(
                         nearest = j
                 continue
             half = size // 2
-            side = int(nearest < first + half)  # the side of the last answer comes off first
+            # The child that holds the previous answer is pushed last, and so is searched first.
+            side = int(nearest < first + half)
             for _ in range(2):
-                pending[depth, 0] = 2 * node + side
-                pending[depth, 1] = first + side * half
-                pending[depth, 2] = half
+                stack[depth, 0] = 2 * node + side
+                stack[depth, 1] = first + side * half
+                stack[depth, 2] = half
                 side = 1 - side
                 depth += 1
         squares[i] = best

@@ -1,4 +1,4 @@
-"""Labels as polygons along the edges of their pixels, in time that grows with the pixels alone.
+"""Trace labels as polygons along the edges of their pixels, in linear time.
 
 A corner is (x, y), and (0, 0) is the top left corner of the first pixel, so that filling a polygon
 gives back exactly its pixels. The polygons are valid as GEOS and JTS understand it: pixels that
@@ -28,7 +28,7 @@ _TILES_AT_ONCE = 2
 
 
 def trace(plane: Any) -> Iterator[tuple[int, list[Polygon]]]:
-    """Each label but 0 of a plane, once, with its polygons.
+    """Yield each label of a plane other than 0, once, with the label's polygons.
 
     A large plane, which may be lazy, is read tile by tile. Only the polygons of labels that go on
     in a later tile are held back. The labels of a plane that is one tile come in rising order.
@@ -37,24 +37,27 @@ def trace(plane: Any) -> Iterator[tuple[int, list[Polygon]]]:
     if len(tiles) == 1:
         yield from _trace_tile(plane, tiles[0]).items()
         return
-    ending = _labels_by_last_tile(plane, tiles)
-    whole: dict[int, list[Polygon]] = defaultdict(list)
-    cut: dict[int, list[Polygon]] = defaultdict(list)
+    ending_in_tile = _labels_by_last_tile(plane, tiles)
+    complete: dict[int, list[Polygon]] = defaultdict(list)
+    cut_by_seams: dict[int, list[Polygon]] = defaultdict(list)
     for index, traced in enumerate(_traced_tiles(plane, tiles)):
         progress.report("Tracing the outlines", index / len(tiles))
         on_seams = _labels_on_rim(traced, tiles[index])
         for label, polygons in traced.items():
             if label not in on_seams:
-                whole[label] += polygons
+                complete[label] += polygons
                 continue
             for polygon in polygons:
-                (cut if _reaches_rim(polygon, tiles[index]) else whole)[label].append(polygon)
-        for label in ending[index].tolist():
-            yield label, whole.pop(label, []) + _joined(cut.pop(label, []))
+                if _reaches_rim(polygon, tiles[index]):
+                    cut_by_seams[label].append(polygon)
+                else:
+                    complete[label].append(polygon)
+        for label in ending_in_tile[index].tolist():
+            yield label, complete.pop(label, []) + _joined(cut_by_seams.pop(label, []))
 
 
 def _labels_by_last_tile(plane: Any, tiles: list[Box]) -> list[Array]:
-    """For each tile, the labels that are in it and in no later one."""
+    """Return, for each tile, the labels that occur in that tile and in no later one."""
 
     def labels_in(index: int, _: int) -> Array:
         progress.report("Finding the objects", index / len(tiles))
@@ -66,7 +69,8 @@ def _labels_by_last_tile(plane: Any, tiles: list[Box]) -> list[Array]:
     found = pool.run_chunks(labels_in, len(tiles), 1, most_threads=_TILES_AT_ONCE)
     every = np.concatenate(found)
     is_last = np.zeros(len(every), bool)
-    is_last[::-1][np.unique(every[::-1], return_index=True)[1]] = True
+    _, last_from_end = np.unique(every[::-1], return_index=True)
+    is_last[len(every) - 1 - last_from_end] = True
     by_tile = np.split(is_last, np.cumsum([len(each) for each in found])[:-1])
     return [labels[last] for labels, last in zip(found, by_tile, strict=True)]
 
@@ -81,8 +85,10 @@ def _trace_tile(plane: Any, tile: Box) -> dict[int, list[Polygon]]:
     inside = labels != 0
     if not inside.any():
         return {}
-    pieces = np.pad(connected_pieces(labels[None], inside[None])[0][0], 1)
-    # Each corner ends a level edge, of which there are at most two for each change down a column.
+    pieces, _ = connected_pieces(labels[None], inside[None])
+    pieces = np.pad(pieces[0], 1)
+    # Each corner ends a horizontal edge, and each change of label down a column gives at most two
+    # such edges.
     n_changes = np.count_nonzero(pieces[1:] != pieces[:-1])
     corners = np.empty((5 * n_changes, 2), np.int32)
     bounds = np.zeros(n_changes + 1, np.int64)
@@ -92,7 +98,7 @@ def _trace_tile(plane: Any, tile: Box) -> dict[int, list[Polygon]]:
     corners = corners[: bounds[-1]] + np.array([tile[1].start, tile[0].start], np.int32)
     rings = [corners[start:stop] for start, stop in pairwise(bounds.tolist())]
 
-    # The first ring that is met of a piece is its shell, and the others are its holes.
+    # A piece's first ring in raster order is its outer ring, and the others are its holes.
     by_piece: dict[int, Polygon] = {}
     by_label = defaultdict(list)
     owners = zip(
@@ -135,7 +141,8 @@ def _follow_rings(pieces: Array, is_followed: Array, corners: Array, bounds: Arr
                 ahead_right = pieces[y + (dy + dx - 1) // 2, x + (dx - dy - 1) // 2]
                 if ahead_left != piece and ahead_right == piece:
                     continue
-                # Turning left wherever it can keeps a hole that touches the shell apart from it.
+                # Turning left where possible keeps a hole separate from an outer ring that it
+                # touches.
                 turn = 1 if ahead_left == piece else -1
                 earlier_dx = dx
                 dx = turn * dy
@@ -170,7 +177,7 @@ def _is_on_rim(corners: Array, tile: Box) -> Array:
 
 
 def _joined(parts: list[Polygon]) -> list[Polygon]:
-    """The polygons that parts make which were cut at the seams of tiles."""
+    """Unite the parts of polygons that were cut at the seams between tiles."""
     if len(parts) < 2:
         return parts
     union = shapely.orient_polygons(shapely.union_all(to_shapely(parts)))
@@ -178,6 +185,7 @@ def _joined(parts: list[Polygon]) -> list[Polygon]:
 
 
 def _without_straight_corners(ring: Array) -> Array:
+    """Remove the points of a closed ring at which the ring does not turn."""
     points = ring[:-1].astype(np.int32)
     is_turn = (np.roll(points, 1, axis=0) != np.roll(points, -1, axis=0)).all(axis=1)
     return np.concatenate([points[is_turn], points[is_turn][:1]])

@@ -26,11 +26,13 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import run_each
 
 RUN_LENGTH = 512
-"""Pixels that a kernel takes through all offsets at a time, so that they stay in the cache."""
+"""A kernel takes this many pixels through all offsets at a time, so that they stay in the cache."""
 
+# `Denoiser.filtered` works on tiles of at most this many values.
 _TILE_VALUES = 2**19
+# Pixels outside the mask get this value in the guide, so that they resemble no other pixel.
 _FAR = np.float32(1e12)
-_STEPS = np.indices((5, 5, 5)).reshape(3, -1).T - 2
+_CANDIDATE_OFFSETS = np.indices((5, 5, 5)).reshape(3, -1).T - 2
 
 f32 = np.float32
 u64 = np.uint64
@@ -49,29 +51,31 @@ class Window:
     def nearest(
         cls, count: int, shape: tuple[int, ...], spacing: tuple[float, ...], width: float
     ) -> Self:
-        """At most `count` neighbours, under a Gaussian whose `width` counts the finest steps.
+        """Return at most `count` neighbours, with Gaussian weights of `width` finest steps.
 
-        That is 6 or 26 neighbours in a volume, 8 or 24 in a picture or across thick slices.
+        That is 6 or 26 neighbours in a volume, 8 or 24 in a 2D image or across thick slices.
         """
-        steps = _STEPS[(np.abs(_STEPS) < shape).all(axis=1)]
+        steps = _CANDIDATE_OFFSETS[(np.abs(_CANDIDATE_OFFSETS) < shape).all(axis=1)]
         finest = min((s for s, n in zip(spacing, shape, strict=True) if n > 1), default=1.0)
         squares = np.round(((steps * spacing / finest) ** 2).sum(axis=1), 3)
         order = np.argsort(squares, kind="stable")
-        too_far = min(squares[order[count + 1]] if len(order) > count + 1 else np.inf, 9)
+        # Equally distant neighbours are taken or left together. None is three steps away.
+        first_left_out = squares[order[count + 1]] if len(order) > count + 1 else np.inf
+        too_far = min(first_left_out, 3**2)
         order = order[squares[order] < too_far]
         return cls(steps[order], np.exp(-squares[order] / (2 * width**2)).astype(f32))
 
     @property
     def reach(self) -> Array:
-        """How far it extends along z, y and x."""
+        """How far the window extends along z, y and x."""
         return np.asarray(self.steps.max(axis=0, initial=0))
 
     def offsets(self, shape: tuple[int, ...]) -> Array:
-        """The steps in a flattened array whose first three axes are z, y and x."""
+        """Return the steps in a flattened array whose first three axes are z, y and x."""
         return np.asarray(self.steps @ [math.prod(shape[axis:]) for axis in (1, 2, 3)])
 
     def runs(self, wanted: Array) -> Array:
-        """(R, 2): the start and the length of each run of a padded mask that has a pixel set."""
+        """Return the (R, 2) start and length of each run of a padded mask with a pixel set."""
         flat = wanted.reshape(-1)
         margin = int(self.offsets(wanted.shape).max(initial=0))
         stop = len(flat) - margin
@@ -83,7 +87,7 @@ class Window:
 
 
 def copy_with_padding(array: Array, box: Box, outer: Box) -> Array:
-    """A `box` of (..., Z, Y, X) pixels, amid zeros that fill an `outer` box."""
+    """Copy a `box` of (..., Z, Y, X) pixels into zeros that fill the larger box `outer`."""
     out = np.zeros(array.shape[:-3] + box_shape(outer), array.dtype)
     cut(out, *relative(box, outer))[...] = cut(array, *box)
     return out
@@ -91,7 +95,7 @@ def copy_with_padding(array: Array, box: Box, outer: Box) -> Array:
 
 @dataclass(frozen=True)
 class Denoiser:
-    """A mean over a window, of the neighbours that resemble the pixel in a blurred copy."""
+    """A weighted mean over a window, in which neighbours count by their similarity in a blur."""
 
     blur: Window
     window: Window
@@ -100,11 +104,11 @@ class Denoiser:
 
     @property
     def reach(self) -> Array:
-        """How far along z, y and x a pixel's result looks."""
+        """How far along z, y and x the pixels lie that affect a pixel's result."""
         return np.asarray(self.blur.reach + self.window.reach)
 
     def filtered(self, values: Array, inside: Array) -> Array:
-        """(channels, Z, Y, X) values that are not padded, filtered where they are `inside`."""
+        """Filter unpadded (channels, Z, Y, X) values. The result is valid only `inside`."""
         out = np.empty_like(values)
         whole = whole_box(inside.shape)
 
@@ -120,9 +124,9 @@ class Denoiser:
         return out
 
     def guide(self, values: Array, inside: Array) -> Array:
-        """The blurred copy, in tolerances, of padded (channels, z, y, x, ...) values.
+        """Return the blur of padded (channels, z, y, x, ...) values, divided by `tolerance`.
 
-        Values must be 0 outside. There the copy is too far from anything to resemble it.
+        The values must be 0 outside the mask. The result is `_FAR` there.
         """
         flat = values.reshape(len(values), -1)
         gains = (1 / self.tolerance).astype(f32)
@@ -133,7 +137,7 @@ class Denoiser:
         return guide.reshape(values.shape)
 
     def apply(self, values: Array, guide: Array, wanted: Array) -> Array:
-        """The filtered values. They hold only where `wanted`, which must lie inside."""
+        """Return the filtered values, which are valid only where `wanted`, a part of the mask."""
         flat = values.reshape(len(values), -1)
         guide = guide.reshape(len(values), -1)
         out = np.zeros(flat.shape, f32)
@@ -154,6 +158,7 @@ def _window_mean(
     scratch: Array,
     out: Array,
 ) -> None:
+    """Write the weighted mean of each window's pixels in the mask, times the channel's gain."""
     for run in range(len(runs)):
         start = u64(runs[run, 0])
         size = u64(runs[run, 1])
@@ -182,12 +187,16 @@ def _guided_mean(
     scratch: Array,
     out: Array,
 ) -> None:
-    mass, similarity, shares = 0, 1, 2  # the rows of `scratch`
+    """Write the mean of each window, weighted by (1 - squared distance in the guide) ** 4."""
+    # These are the rows of `scratch`.
+    total_weight = 0
+    similarity = 1
+    pixel_weights = 2
     for run in range(len(runs)):
         start = u64(runs[run, 0])
         size = u64(runs[run, 1])
         for j in range(RUN_LENGTH):
-            scratch[mass, j] = 0
+            scratch[total_weight, j] = 0
         for n in range(len(offsets)):
             there = u64(runs[run, 0] + offsets[n])
             weight = weights[n]
@@ -202,12 +211,14 @@ def _guided_mean(
                 share = scratch[similarity, i] - step * step
                 share = share * share if share > 0 else f32(0)
                 share *= share * weight
-                scratch[shares, i] = share
-                scratch[mass, i] += share
+                scratch[pixel_weights, i] = share
+                scratch[total_weight, i] += share
                 out[0, start + i] += share * values[0, there + i]
             for channel in range(1, len(values)):
                 for i in range(size):
-                    out[channel, start + i] += scratch[shares, i] * values[channel, there + i]
+                    out[channel, start + i] += (
+                        scratch[pixel_weights, i] * values[channel, there + i]
+                    )
         for channel in range(len(values)):
             for i in range(size):
-                out[channel, start + i] /= scratch[mass, i]
+                out[channel, start + i] /= scratch[total_weight, i]

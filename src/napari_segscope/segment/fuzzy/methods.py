@@ -30,7 +30,7 @@ from napari_segscope.segment.fuzzy.similarity_filter import FilteredModel, Simil
 from napari_segscope.segment.points import Points
 from napari_segscope.segment.result import Segmentation
 
-_prepare = partial(PreparedImage, blockwise=True, spare=crack_like)
+_prepare = partial(PreparedImage, blockwise=True, is_real_outlier=crack_like)
 
 
 def _flat(centres: Any) -> Any:

@@ -107,14 +107,20 @@ def prepare_image(
 ) -> PreparedImage:
     """Return the image prepared for finding objects, after checking that there is memory."""
     layout = spacing, channel_axis, stack_axis
-    prepared = PreparedImage(image, mask, *layout, spare=crack_like, unscanned="for objects")
+    prepared = PreparedImage(
+        image, mask, *layout, is_real_outlier=crack_like, unscanned="for objects"
+    )
     require_memory(bytes_per_pixel * prepared.blocks[0].inside.size)
     if mask is not None or prepared.count == len(prepared.blocks) * prepared.blocks[0].inside.size:
         return prepared
     # A margin of NaN is cropped like a mask's margin, so that it does not affect the sizes.
     inside = prepared.restore([block.inside for block in prepared.blocks])
     is_cropped = bounding_box(prepared.grid.fold(inside)) == prepared.box
-    return prepared if is_cropped else PreparedImage(image, inside, *layout, spare=crack_like)
+    return (
+        prepared
+        if is_cropped
+        else PreparedImage(image, inside, *layout, is_real_outlier=crack_like)
+    )
 
 
 def each_frame(frames: list[Frame], stage: str) -> Iterator[Frame]:

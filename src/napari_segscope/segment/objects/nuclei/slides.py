@@ -163,7 +163,9 @@ class _TileLabeller:
         is_usable = np.isfinite(part.image).any() if part.image.dtype.kind == "f" else True
         if not is_usable or (part.mask is not None and not part.mask.any()):
             return None
-        prepared = PreparedImage(*part, scale=self.scale, spare=crack_like, unscanned="for objects")
+        prepared = PreparedImage(
+            *part, scale=self.scale, is_real_outlier=crack_like, unscanned="for objects"
+        )
         [block] = prepared.blocks
         if block.colour and self.model and self.model.fit and not self.model.fit.is_colour:
             block = replace(block, values=block.grey[None], colour=False)

@@ -1,6 +1,7 @@
-"""Images that know where they lie: their grids, resampling and registration."""
+"""Images with their position in space, and their comparison, resampling and registration."""
 
-from napari_segscope.geometry import binding  # which lets every operation take a `Scan`
+# Importing `binding` lets every operation take a `Scan`.
+from napari_segscope.geometry import binding
 from napari_segscope.geometry.grids import join_channels
 from napari_segscope.geometry.registration import register
 from napari_segscope.geometry.resampling import resample

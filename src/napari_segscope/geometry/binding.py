@@ -1,6 +1,6 @@
-"""How an operation takes a `Scan` in place of an array."""
+"""Converts the `Scan` arguments of an operation to arrays on one common grid."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from napari_segscope.core.declare import Bound, unpack
@@ -15,7 +15,10 @@ from napari_segscope.geometry.scan import Scan, as_scan
 
 @unpack.register
 def _unpack(lead: Scan, parameters: Mapping[str, Parameter], given: dict[str, Any]) -> Bound:
-    """Put every scan on the grid of the first, and take from it the layout that was not given."""
+    """Put every scan on the grid of `lead`, which is the operation's first scan.
+
+    Layout arguments that the caller left out, such as `spacing`, are filled in from `lead`.
+    """
     if lead.needs_image:
         placed = lead.drawn_on(common_grid([lead, *_scans_among(given)]))
         given = {name: placed if value is lead else value for name, value in given.items()}
@@ -23,20 +26,22 @@ def _unpack(lead: Scan, parameters: Mapping[str, Parameter], given: dict[str, An
     bound = dict(given)
     layout = lead.layout
     for name, value in given.items():
-        pixels = name in parameters and parameters[name].pixels
-        several = value if isinstance(value, list | tuple) else [value]
-        if not pixels or pixels.placed or not any(isinstance(each, Scan) for each in several):
+        pixels = parameters[name].pixels if name in parameters else None
+        items = _as_sequence(value)
+        has_scan = any(isinstance(each, Scan) for each in items)
+        if not pixels or pixels.placed or not has_scan:
             continue
         if pixels.layer == "image":
-            image = join_channels([as_scan(each, None) for each in several])
-            image = image if several[0] is lead else align(image, lead, is_labels=False)
+            image = join_channels([as_scan(each, None) for each in items])
+            if items[0] is not lead:
+                image = align(image, lead, is_labels=False)
             bound[name] = image.data
             layout["channel_axis"] = image.channel_axis
             layout["channel_names"] = image.channel_names or None
             layout["levels"] = image.levels or None
         else:
-            arrays = [labels_on(each, lead) if isinstance(each, Scan) else each for each in several]
-            bound[name] = arrays if several is value else arrays[0]
+            arrays = [labels_on(each, lead) if isinstance(each, Scan) else each for each in items]
+            bound[name] = arrays if items is value else arrays[0]
     for name in layout.keys() & parameters.keys():
         if name not in given or (given[name] is None and name != "channel_axis"):
             bound[name] = layout[name]
@@ -44,17 +49,26 @@ def _unpack(lead: Scan, parameters: Mapping[str, Parameter], given: dict[str, An
 
 
 def _scans_among(given: Mapping[str, Any]) -> list[Scan]:
-    several = (value if isinstance(value, list | tuple) else [value] for value in given.values())
-    return [each for values in several for each in values if isinstance(each, Scan)]
+    scans = []
+    for value in given.values():
+        scans += [each for each in _as_sequence(value) if isinstance(each, Scan)]
+    return scans
+
+
+def _as_sequence(value: Any) -> Sequence[Any]:
+    return value if isinstance(value, list | tuple) else [value]
 
 
 def labels_on(scan: Scan, like: Scan) -> Array:
-    """A mask or other labels as an array on the grid of `like`."""
+    """Return a mask or other labels as an array on the grid of `like`."""
     return rounded_if_ids(align(one_channel(scan), like, is_labels=True).data)
 
 
 def one_channel(scan: Scan) -> Scan:
-    """Paint programs save a black and white mask in colour."""
+    """Return labels without a channel axis, or raise if they have real colours or channels.
+
+    Paint programs often save a black and white mask as RGB, with three equal channels.
+    """
     if scan.channel_axis is None:
         return scan
     if scan.channel_axis == "auto" and (scan.data[..., :3] == scan.data[..., :1]).all():

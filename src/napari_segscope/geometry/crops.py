@@ -1,4 +1,8 @@
-"""Grids that are parts of one lattice, as cropped segmentations are of their scan's."""
+"""Finds out how cropped volumes relate to the full volume.
+
+A lattice is a voxel grid that is extended without end. A cropped segmentation lies on the same
+lattice as its scan, but has another shape and origin.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,7 +15,7 @@ from napari_segscope.geometry.scan import Scan
 
 
 def is_crop(scan: Scan, like: Scan) -> bool:
-    """Whether its voxels are some, but not all, of those of `like`."""
+    """Return whether `scan` covers some, but not all, of the voxels of `like`."""
     corners = _corners(scan, like)
     if corners is None or np.prod(scan.grid_shape) >= np.prod(like.grid_shape):
         return False
@@ -19,7 +23,10 @@ def is_crop(scan: Scan, like: Scan) -> bool:
 
 
 def common_grid(scans: Sequence[Scan]) -> Scan:
-    """The first that has a grid of its own or, if all are outlines, a grid that holds them all."""
+    """Return the first scan that has a grid of its own.
+
+    Outlines have no grid. If all the scans are outlines, return a blank image that holds them all.
+    """
     for scan in scans:
         if not scan.needs_image:
             return scan
@@ -30,10 +37,11 @@ def common_grid(scans: Sequence[Scan]) -> Scan:
 
 
 def enclosing_grid(scans: Sequence[Scan]) -> Scan:
-    """The grid of the first, widened to hold all others of another shape on its lattice."""
+    """Return the first scan's grid, enlarged to hold the other crops of the same lattice."""
     first = common_grid(scans)
     others = [each for each in scans if sorted(each.grid_shape) != sorted(first.grid_shape)]
-    boxes = [box for each in (first, *others) if (box := _corners(each, first)) is not None]
+    candidates = [_corners(each, first) for each in (first, *others)]
+    boxes = [box for box in candidates if box is not None]
     if len(boxes) < 2:
         return first
     low = np.vstack(boxes).min(axis=0)
@@ -45,11 +53,12 @@ def enclosing_grid(scans: Sequence[Scan]) -> Scan:
 
 
 def _corners(scan: Scan, like: Scan) -> Array | None:
-    """The indices in `like` of a volume's eight corners, if its voxels lie on that lattice."""
+    """Return the eight corners of `scan` as indices of `like`, or None if the lattices differ."""
     if not all(each.kind == "scan" and len(each.spacing) == 3 for each in (scan, like)):
         return None
     mapping = np.linalg.solve(like.affine, scan.affine)[:3]
     corners = corners_of(scan.grid_shape).T
+    # One step along an axis of `scan` must be exactly one step along an axis of `like`.
     if not np.array_equal(np.abs(mapping[:, :3].round()).sum(axis=0), (1, 1, 1)):
         return None
     exact = corners @ mapping.T

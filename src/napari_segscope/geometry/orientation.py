@@ -1,4 +1,4 @@
-"""Reordering and flipping the axes of a scan, which moves no voxel in the world."""
+"""Reorders and flips the axes of a scan, without moving any voxel in world coordinates."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -7,8 +7,8 @@ import numpy as np
 
 from napari_segscope.core.parameters import Array
 
+# The axes of this affine run towards inferior, posterior and left, as radiologists view a scan.
 UPRIGHT = np.array([[0, 0, -1, 0], [0, -1, 0, 0], [-1, 0, 0, 0], [0, 0, 0, 1]], float)
-"""The affine of axes that run towards inferior, posterior and left: a radiologist's view."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,32 +16,33 @@ class Reorientation:
     """A reordering and flipping of three spatial axes."""
 
     moves: Array
-    """For each axis, where it goes and -1 if it is flipped: nibabel's orientation array."""
+    """This is nibabel's orientation array: each axis's new position, and -1 if it is flipped."""
 
     @classmethod
     def between(cls, affine: Array, target: Array) -> Self:
-        """The one that brings a grid's axes closest to those of the `target` affine."""
-        from nibabel import orientations  # which loads pydicom, and so would slow every picture
+        """Return the reorientation that best aligns the axes of `affine` with `target`."""
+        # nibabel is slow to import, and only scans in patient coordinates need it.
+        from nibabel import orientations
 
         return cls(orientations.io_orientation(np.linalg.solve(target, affine)))
 
     @property
     def back(self) -> Self:
-        """The one that undoes this one."""
+        """The inverse reorientation."""
         return type(self)(np.column_stack([self.origins, self.moves[self.origins, 1]]))
 
     @property
     def origins(self) -> Array:
-        """For each axis afterwards, the one that it was."""
+        """For each axis of the result, the axis of the input that it comes from."""
         return np.argsort(self.moves[:, 0])
 
     @property
     def is_identity(self) -> bool:
-        """Whether it changes nothing."""
+        """Whether the reorientation changes nothing."""
         return bool((self.moves == [[0, 1], [1, 1], [2, 1]]).all())
 
     def array(self, array: Array, first: int) -> Array:
-        """A turned view of an array whose spatial axes start at axis `first`."""
+        """Return a reoriented view of an array whose spatial axes start at axis `first`."""
         if self.is_identity:
             return array
         axes = first + np.arange(3)
@@ -49,7 +50,7 @@ class Reorientation:
         return np.moveaxis(flipped, tuple(axes), tuple(first + self.moves[:, 0].astype(int)))
 
     def affine(self, affine: Array, shape: tuple[int, ...]) -> Array:
-        """The affine of a grid of this `shape` once it is turned."""
+        """Return the affine that a grid of this `shape` has after the reorientation."""
         from nibabel import orientations
 
         return np.asarray(affine @ orientations.inv_ornt_aff(self.moves, shape))

@@ -1,4 +1,4 @@
-"""Rigid registration: from two scans to the motion between them, in the world."""
+"""Rigid registration of two scans. This module converts between world and search coordinates."""
 
 import logging
 import math
@@ -33,8 +33,9 @@ Fixed = Annotated[
     Doc("The image to fit it to, in any contrast."),
 ]
 
-# So much is clipped at each end of the brightness, as judged from so many pixels.
+# This percentage of the pixels is clipped at each end of the intensity range, to remove outliers.
 CLIPPED_PERCENT = 0.2
+# The percentiles are estimated from this many random pixels.
 PERCENTILE_SAMPLES = 2**17
 
 
@@ -68,32 +69,32 @@ def register(image: Moving, like: Fixed, *, interpolation: Interpolation = "auto
     True
     """
     scan, grid = as_comparable_scans(image, like)
-    motion = rigid_fit(scan, grid)
+    transform = rigid_fit(scan, grid)
     centre = _centre(grid)
-    shift = np.linalg.norm(motion @ centre - centre)
-    angle = math.degrees(math.acos(np.clip((np.trace(motion[:3, :3]) - 1) / 2, -1, 1)))
+    shift = np.linalg.norm(transform @ centre - centre)
+    angle = math.degrees(math.acos(np.clip((np.trace(transform[:3, :3]) - 1) / 2, -1, 1)))
     moved = f"{shift:.3g} {grid.unit or 'pixels'} and {angle:.1f}°"
     note(f"{scan.name} was registered to {grid.name}, by {moved}.", logging.INFO)
-    placed = replace(scan, affine=np.linalg.solve(motion, scan.affine))
+    placed = replace(scan, affine=np.linalg.solve(transform, scan.affine))
     return resample_scan(placed, grid, blend=uses_linear_interpolation(scan, interpolation))
 
 
 def rigid_fit(scan: Scan, like: Scan) -> Array:
-    """The 4 x 4 motion from a point of `like` to the same point of `scan`, in the world."""
+    """Return the 4 x 4 world transform from a point of `like` to the same point of `scan`."""
     if {len(_long_axes(scan)), len(_long_axes(like))} == {2, 3}:
         raise SegscopeError(
             "A single slice cannot be registered with a volume; give two of a kind."
         )
-    # The search reads the smaller image and looks for it in the larger.
+    # The search samples the smaller image, and looks for those samples in the larger one.
     smaller, larger = sorted((like, scan), key=_size)
     axes = _axes_of(smaller)
     fixed = _pyramid(smaller, axes)
     moving = _pyramid(larger, axes)
     fixed_frame = _frame(smaller, axes)
     moving_frame = _frame(larger, axes)
-    by_headers = np.linalg.solve(moving_frame, fixed_frame)
-    by_headers[: 3 - fixed.n_axes, 3] = 0  # Two slices are fitted within their plane.
-    fit = best_fit(fixed, moving, by_headers)
+    header_transform = np.linalg.solve(moving_frame, fixed_frame)
+    header_transform[: 3 - fixed.n_axes, 3] = 0  # Two slices are fitted within their plane.
+    fit = best_fit(fixed, moving, header_transform)
     if fit is None:
         raise SegscopeError(
             f"{scan.name} could not be fitted to {like.name}: no turn and shift fits clearly "
@@ -104,16 +105,17 @@ def rigid_fit(scan: Scan, like: Scan) -> Array:
             f"{scan.name} could not be fitted to {like.name}: it is a mirror image of it; flip "
             "one of them along an axis, or correct its header."
         )
-    motion = moving_frame @ fit.motion @ np.linalg.inv(fixed_frame)
-    return np.asarray(motion if smaller is like else np.linalg.inv(motion))
+    transform = moving_frame @ fit.transform @ np.linalg.inv(fixed_frame)
+    return np.asarray(transform if smaller is like else np.linalg.inv(transform))
 
 
 def _long_axes(scan: Scan) -> list[int]:
+    """Return the spatial axes that are longer than one pixel."""
     return [axis for axis, length in enumerate(scan.grid_shape) if length > 1]
 
 
 def _size(scan: Scan) -> float:
-    """Its area or its volume."""
+    """Return the area of a 2D scan, or the volume of a 3D scan."""
     return math.prod(scan.grid_shape[axis] * scan.spacing[axis] for axis in _long_axes(scan))
 
 
@@ -122,14 +124,14 @@ def _centre(scan: Scan) -> Array:
 
 
 def _axes_of(scan: Scan) -> Array:
-    """Three right-angled axes along the grid, as columns. A single slice spans the last two."""
-    long = _long_axes(scan)
-    axes, _ = np.linalg.qr(scan.affine[:3, long], mode="complete")
-    return np.roll(axes, 3 - len(long), axis=1)
+    """Return three orthogonal axes along the grid, as columns. A 2D scan spans the last two."""
+    long_axes = _long_axes(scan)
+    axes, _ = np.linalg.qr(scan.affine[:3, long_axes], mode="complete")
+    return np.roll(axes, 3 - len(long_axes), axis=1)
 
 
 def _frame(scan: Scan, axes: Array) -> Array:
-    """From points along `axes`, measured from the scan's centre, to the world."""
+    """Return the affine to the world from coordinates along `axes`, centred on the scan."""
     frame = np.eye(4)
     frame[:3, :3] = axes
     frame[:, 3] = _centre(scan)
@@ -147,17 +149,17 @@ def _pyramid(scan: Scan, axes: Array) -> Pyramid:
 
 
 def _clipped_brightness(scan: Scan) -> Array:
-    """Of the first frame, without hot or dead pixels, and without axes of length 1."""
+    """Return the brightness of the first frame, without outliers and without axes of length 1."""
     require_memory(16 * math.prod(scan.grid_shape))
     channels, is_colour = channels_first(scan.data, scan.channel_axis)
     channels = channels[:, 0] if scan.stack_axis is not None else channels
     values = np.array(brightness(channels, is_colour), np.float32, order="C").squeeze()
-    is_known = np.isfinite(values)
-    known = values[is_known]
-    if values.ndim < 2 or not known.size or known.min() == known.max():
+    is_finite = np.isfinite(values)
+    finite = values[is_finite]
+    if values.ndim < 2 or not finite.size or finite.min() == finite.max():
         raise SegscopeError(f"{scan.name} is blank or a mere line, so it cannot be registered.")
-    sample = np.random.default_rng(0).choice(known, PERCENTILE_SAMPLES)
+    sample = np.random.default_rng(0).choice(finite, PERCENTILE_SAMPLES)
     low, high = np.percentile(sample, [CLIPPED_PERCENT, 100 - CLIPPED_PERCENT])
-    values[~is_known] = low
-    # On a flat background, what few pixels stand out are the content.
+    values[~is_finite] = low
+    # If the background is constant, the few outliers are the content, so they are not clipped.
     return values.clip(low, high, out=values) if low < high else values

@@ -1,4 +1,4 @@
-"""Bringing an image onto another's grid, by what their headers say."""
+"""Resamples an image onto the grid of another, according to their affines, with SimpleITK."""
 
 import math
 from dataclasses import replace
@@ -15,6 +15,7 @@ from napari_segscope.core.parameters import Array, Basic, Pixels
 from napari_segscope.geometry.scan import Scan, as_scan
 from napari_segscope.ndimage.label_kinds import could_be_labels
 
+# A volume is resampled in slabs of this many voxels, so that the user can cancel between them.
 _SLAB_VOXELS = 2**23
 
 
@@ -52,7 +53,7 @@ def resample(image: Moving, like: Like, *, interpolation: Interpolation = "autom
 
 
 def as_comparable_scans(image: ArrayLike, like: ArrayLike) -> tuple[Scan, Scan]:
-    """Both as scans, or an error if their affines cannot be compared."""
+    """Return both images as scans, or raise if their affines cannot be compared."""
     scan = as_scan(image)
     grid = as_scan(like)
     if scan.kind != grid.kind:
@@ -69,23 +70,26 @@ def as_comparable_scans(image: ArrayLike, like: ArrayLike) -> tuple[Scan, Scan]:
 
 
 def uses_linear_interpolation(scan: Scan, interpolation: str) -> bool:
-    """Whether values between the scan's own make sense."""
+    """Return whether to interpolate linearly. By default, labels are not interpolated."""
     if interpolation != "automatic":
         return interpolation == "linear"
     return not (scan.is_labels or (scan.channel_axis is None and could_be_labels(scan.data)))
 
 
 def resample_scan(scan: Scan, like: Scan, *, blend: bool) -> Scan:
-    """A scan on the grid of `like`, by their affines, with 0 where it does not reach.
+    """Return `scan` on the grid of `like`, with 0 where `scan` has no data.
 
-    Blended values are linear and float32. Otherwise each is that of the nearest voxel.
+    With `blend`, values are interpolated linearly and become float32. Otherwise each voxel takes
+    the value of its nearest neighbour.
     """
     sides = scan.sides
-    wanted = like.sides
-    require_memory(8 * math.prod(scan.data.shape) * (1 + math.prod(wanted) / math.prod(sides)))
+    target_shape = like.sides
+    require_memory(
+        8 * math.prod(scan.data.shape) * (1 + math.prod(target_shape) / math.prod(sides))
+    )
     mapping = np.linalg.solve(scan.affine, like.affine)
-    reached = np.ones(sides, bool) if scan.covered is None else scan.covered.reshape(sides)
-    covered = resample_volume(reached, mapping, wanted, blend=False).reshape(like.grid_shape)
+    has_data = np.ones(sides, bool) if scan.covered is None else scan.covered.reshape(sides)
+    covered = resample_volume(has_data, mapping, target_shape, blend=False).reshape(like.grid_shape)
     if not covered.any():
         raise SegscopeError(
             f"By their headers, {scan.name} and {like.name} do not overlap; register them, or "
@@ -95,27 +99,28 @@ def resample_scan(scan: Scan, like: Scan, *, blend: bool) -> Scan:
     if isinstance(scan.channel_axis, int):
         data = np.moveaxis(data, scan.channel_axis, 0)
     volumes = [
-        resample_volume(each, mapping, wanted, blend=blend)
+        resample_volume(each, mapping, target_shape, blend=blend)
         for each in np.reshape(data, (-1, *sides))
     ]
     moved = np.reshape(volumes, data.shape[: -len(scan.spacing)] + like.grid_shape)
-    if scan.channel_axis == "auto":  # viewers tell colours' range by their type
+    # RGB keeps its data type, because viewers infer the range of the colours from the type.
+    if scan.channel_axis == "auto":
         moved = np.moveaxis(moved if data.dtype.kind == "f" else moved.round(), 0, -1)
         moved = moved.astype(data.dtype)
-    own = ("name", "is_labels", "label_kind", "classes", "channel_names")
+    copied_fields = ("name", "is_labels", "label_kind", "classes", "channel_names")
     return replace(
         like.with_data(moved, 0 if isinstance(scan.channel_axis, int) else scan.channel_axis),
         covered=None if covered.all() else covered,
-        **{name: getattr(scan, name) for name in own},
+        **{name: getattr(scan, name) for name in copied_fields},
         **scan.display_fields,
     )
 
 
 def resample_volume(volume: Array, mapping: Array, shape: tuple[int, ...], *, blend: bool) -> Array:
-    """A 3D array of `shape`, whose index the 4 x 4 `mapping` takes to an index of `volume`."""
+    """Resample a 3D array to `shape`. The 4 x 4 `mapping` takes output to input indices."""
     import SimpleITK as sitk
 
-    # Unblended values are carried as their bits, so that ITK need not know their type.
+    # Without interpolation, values are passed as raw bits, so ITK need not support their type.
     values = np.asarray(volume, np.float32 if blend else None)
     image = sitk.GetImageFromArray(values if blend else values.view(f"u{values.itemsize}"))
     transform = sitk.AffineTransform(mapping[2::-1, 2::-1].ravel(), mapping[2::-1, 3])

@@ -1,4 +1,8 @@
-"""An image with its place in the world."""
+"""`Scan`: the pixels of an image together with their geometry.
+
+A `Scan` is of one of two kinds. A "scan", such as an MRI, lies in a patient's coordinates. A
+"picture", such as a micrograph or a photograph, has at most a pixel size.
+"""
 
 from __future__ import annotations
 
@@ -18,30 +22,31 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.core.result import Result
 from napari_segscope.ndimage.label_kinds import judge_kind
 
+# This affine converts the patient axes of DICOM and ITK to those of NIfTI. It is its own inverse.
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
-"""From the patient axes of DICOM and ITK to those of NIfTI, and back."""
 
 
 class StoredPlane(NamedTuple):
-    """Where a slice lies in the stack that ImageJ makes of a series' files."""
+    """The position of a DICOM slice in the stack that ImageJ makes from the series' files."""
 
     image: int
-    """The place of its image in that stack, from 0."""
+    """The index of the slice's image in that stack, from 0."""
     top: int = 0
-    """With `left`, its corner in that image, which may be a mosaic of slices."""
+    """`top` and `left` give the slice's corner in that image, which may be a mosaic of slices."""
     left: int = 0
 
 
 class PendingOutlines(NamedTuple):
-    """The outlines behind labels that were read without their image, whose size they lack."""
+    """Outlines that were read without their image, so the size of their labels is not yet known."""
 
     data: Array
-    """The pixels that stand in for them. Labels with any others no longer come from them."""
+    """Provisional labels. A `Scan` with any other array no longer depends on the outlines."""
     fill_on: Callable[[Scan], Scan]
+    """This function rasterises the outlines on the grid of an image."""
 
 
 class SeriesLink:
-    """A blank token, for which `io.dicom.links` knows the files of a series, in this process."""
+    """An opaque token that `io.dicom.links` maps to the files of a series, within this process."""
 
     def __deepcopy__(self, memo: Any) -> Self:
         return self
@@ -52,43 +57,45 @@ class Scan:
     """The pixels of a file, in the file's own voxel order, and their geometry."""
 
     data: Array = field(repr=False)
-    """Time, where there is any, is the first axis."""
+    """The pixels. In a time series, time is the first axis."""
     spacing: tuple[float, ...]
     """The step along each of the two or three spatial axes, in `unit`."""
     affine: Array = field(repr=False)
-    """4 x 4, from the index of the spatial axes to RAS mm. A 2D image uses the first two columns.
-    A picture's world has no anatomical meaning: its axes are those of the array."""
+    """The 4 x 4 matrix from spatial indices to RAS millimetres.
+
+    A 2D image uses the first two columns. For a picture, the world axes are just the array's axes.
+    """
     channel_axis: int | Literal["auto"] | None = None
-    """What to pass to a method: "auto" for RGB and RGBA."""
+    """The axis that holds the channels. It is "auto" for RGB and RGBA, whose samples come last."""
     name: str = "image"
-    """Safe in the names of outputs: it takes no text from a header."""
+    """A name that is safe to use in output files, because it takes no text from a header."""
     unit: Literal["mm"] | None = "mm"
-    """None where the file gives no physical size."""
+    """The unit of the spacing, or None if the file gives no physical size."""
     kind: Literal["scan", "picture"] = "scan"
     """A scan lies in a patient's coordinates; a picture, such as a micrograph, does not."""
     is_labels: bool = False
-    """The file says that it holds labels."""
+    """Whether the file says that it holds labels."""
     classes: Mapping[int, LabelClass] = field(default_factory=dict)
     """The names and colours that were saved with the labels."""
     nifti_geometry: Mapping[str, Any] = field(default_factory=dict, repr=False)
-    """The numbers in which a NIfTI header gave its geometry, so that labels can repeat them."""
+    """The geometry fields of a NIfTI header, kept so that saved labels can repeat them exactly."""
     label_kind: Kind | None = None
-    """Whether its labels are classes, objects, superpixels or a mask, where the file says."""
+    """Whether the labels are classes, objects, superpixels or a mask, if the file says so."""
     channel_names: tuple[str, ...] = ()
     is_placed: bool = False
-    """For a picture: its affine says where it lies among others, as a layer's does."""
+    """Whether a picture's affine gives its position among other pictures, as for a napari layer."""
     covered: Array | None = field(default=None, repr=False)
-    """After resampling: true on the part of the grid that the original reached, if not all."""
+    """After resampling, a mask of the voxels that have data. It is None if all of them do."""
     is_slice_first: bool = False
-    """Its axes are DICOM's (slice, row, column), which NIfTI and NRRD store in reverse."""
+    """Whether the axes are DICOM's (slice, row, column), which NIfTI and NRRD store in reverse."""
     file_units: tuple[str, ...] = ()
     """The unit in which a picture's file gave each step, such as "micrometer"."""
     levels: tuple[Array, ...] = field(default=(), repr=False)
     """The coarser copies of `data` in a pyramid, for display."""
     stored_planes: tuple[StoredPlane, ...] = field(default=(), repr=False)
-    """For DICOM, whose slices are sorted on reading: where each came from, volume by volume."""
+    """The original position of each DICOM slice, volume by volume. Slices are sorted on reading."""
     exif_orientation: int = 1
-    """The camera's note by which a photograph was turned upright on reading."""
+    """The EXIF orientation according to which a photograph was turned upright on reading."""
     window: tuple[float, float] | None = None
     """The values of `data` that a DICOM header asks to have shown as black and as white."""
     value_unit: str = ""
@@ -96,13 +103,13 @@ class Scan:
     frame_seconds: float | None = None
     """The time from one frame of a series to the next, where the file gives an even step."""
     series_link: SeriesLink | None = field(default=None, repr=False)
-    """For DICOM and what is made on it: the way to the headers that a DICOM SEG needs."""
+    """For a DICOM series and its labels, the link to the headers that a DICOM SEG needs."""
     outlined: PendingOutlines | None = field(default=None, repr=False)
-    """For labels from QuPath's or ImageJ's outlines: the way to fill them on an image's grid."""
+    """For labels from QuPath's or ImageJ's outlines, the outlines that they were made from."""
 
     @classmethod
     def placed(cls, data: Array, affine: ArrayLike, n_axes: int = 3, **fields: Any) -> Self:
-        """An image of `n_axes` spatial axes, whose spacing follows from its affine."""
+        """Make an image with `n_axes` spatial axes, whose spacing is computed from its affine."""
         matrix = np.array(affine, float)
         return cls(data, spacing_of(matrix)[:n_axes], matrix, **fields)
 
@@ -114,13 +121,13 @@ class Scan:
         unit: Literal["mm"] | None = None,
         **fields: Any,
     ) -> Self:
-        """An image that has a pixel size at most."""
+        """Make an image that has no position in a patient, only a pixel size."""
         affine = np.diag([*spacing, *[1.0] * (4 - len(spacing))])
         return cls(data, spacing, affine, unit=unit, kind="picture", **fields)
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """The shape without the channels, which is that of its labels."""
+        """The shape without the channel axis. Labels of the image have this shape."""
         shape = list(self.data.shape)
         if self.channel_axis is not None:
             del shape[-1 if self.channel_axis == "auto" else self.channel_axis]
@@ -138,17 +145,17 @@ class Scan:
 
     @property
     def stack_axis(self) -> int | None:
-        """What to pass to a method: 0 for a time series."""
+        """The time axis, which is 0 for a time series and None otherwise."""
         return 0 if len(self.shape) > len(self.spacing) else None
 
     @property
     def n_channels(self) -> int:
-        """How many channels a method sees; alpha is none."""
+        """The number of channels, not counting alpha."""
         return len(channels_first(np.broadcast_to(False, self.data.shape), self.channel_axis)[0])
 
     @property
     def layout(self) -> dict[str, Any]:
-        """What it tells an operation about its pixels, by the names of the parameters."""
+        """The arguments that describe this image's axes to an operation, by parameter name."""
         is_plain = self.unit is None and self.stack_axis is None and set(self.spacing) == {1}
         return {
             "spacing": None if is_plain else self.spacing,
@@ -159,7 +166,7 @@ class Scan:
 
     @property
     def display_fields(self) -> dict[str, Any]:
-        """The fields that describe its values, which stay true on any other grid."""
+        """The fields that describe the pixel values, and so stay valid on any other grid."""
         return {name: getattr(self, name) for name in ("window", "value_unit", "frame_seconds")}
 
     @property
@@ -170,11 +177,11 @@ class Scan:
 
     @property
     def needs_image(self) -> bool:
-        """Whether it is outlines that have not yet been filled on the grid of their image."""
+        """Whether this scan is outlines that are not yet rasterised on the grid of their image."""
         return self.outlined is not None and self.outlined.data is self.data
 
     def drawn_on(self, image: Scan) -> Scan:
-        """Such outlines as labels on the grid of an image. Any other scan stays as it is."""
+        """Rasterise pending outlines on the grid of an image. Return any other scan unchanged."""
         if self.outlined is None or not self.needs_image or image.data is self.data:
             return self
         return self.outlined.fill_on(image)
@@ -185,20 +192,33 @@ class Scan:
         kind: Kind | None = None,
         classes: Mapping[int, LabelClass] | None = None,
     ) -> Self:
-        """Labels on this grid."""
+        """Return a scan with this geometry that holds the given labels."""
         bare = self.with_data(labels)
         return replace(bare, is_labels=True, label_kind=kind, classes=classes or {})
 
     def with_data(self, data: Array, channel_axis: int | Literal["auto"] | None = None) -> Self:
-        """Another image on this grid."""
-        blank: Any = {"classes": {}, "label_kind": None, "channel_names": (), "covered": None}
-        blank |= {"levels": (), "window": None, "value_unit": "", "outlined": None}
-        return replace(self, data=data, channel_axis=channel_axis, is_labels=False, **blank)
+        """Return a scan with this geometry and other pixels."""
+        return replace(
+            self,
+            data=data,
+            channel_axis=channel_axis,
+            is_labels=False,
+            classes={},
+            label_kind=None,
+            channel_names=(),
+            covered=None,
+            levels=(),
+            window=None,
+            value_unit="",
+            outlined=None,
+        )
 
     def channels(self, wanted: Sequence[int | str]) -> Self:
-        """The image with only these channels, each given by its name or its number from 0."""
+        """Return the image with only these channels, each given by name or by index from 0."""
         planes, is_colour = channels_first(self.data, self.channel_axis)
-        names = self.channel_names or ("red", "green", "blue") * is_colour
+        names = self.channel_names
+        if is_colour and not names:
+            names = ("red", "green", "blue")
         numbers = {str(number): number for number in range(len(planes))}
         numbers |= {name.casefold(): number for number, name in enumerate(names)}
         for each in wanted:
@@ -206,8 +226,9 @@ class Scan:
                 known = ", ".join([*map(str, range(len(planes))), *names])
                 raise SegscopeError(f"{self.name} has no channel {each!r}; choose from {known}.")
         chosen = [numbers[str(each).casefold()] for each in wanted]
-        index = chosen if chosen[1:] else chosen[0]
-        part = self.with_data(planes[index], 0 if chosen[1:] else None)
+        has_several = len(chosen) > 1
+        index = chosen if has_several else chosen[0]
+        part = self.with_data(planes[index], 0 if has_several else None)
         levels = tuple(channels_first(each, self.channel_axis)[0][index] for each in self.levels)
         kept = tuple(names[number] for number in chosen) if names else ()
         return replace(part, channel_names=kept, covered=self.covered, levels=levels)
@@ -217,19 +238,21 @@ class Scan:
 
     @property
     def labels_suffix(self) -> str:
-        """The file type that suits its labels. Only OME-Zarr is written tile by tile."""
-        return ".nii.gz" if self.kind == "scan" else ".zarr" if is_large(self.data) else ".tif"
+        """The file suffix that suits labels of this image. Only OME-Zarr is written by tiles."""
+        if self.kind == "scan":
+            return ".nii.gz"
+        return ".zarr" if is_large(self.data) else ".tif"
 
 
 def as_scan(image: Any, channel_axis: int | Literal["auto"] | None = "auto") -> Scan:
-    """Any image or labels as a `Scan`.
+    """Convert any image or labels to a `Scan`.
 
     Parameters
     ----------
     image
         A `Scan`, a method's result, or an array, which becomes a picture of plain pixels.
     channel_axis
-        That of an array, as for any method.
+        The channel axis of an array, as for any method.
 
     Returns
     -------
@@ -248,7 +271,7 @@ def as_scan(image: Any, channel_axis: int | Literal["auto"] | None = "auto") -> 
 
 
 def kind_of(labels: Scan) -> Kind:
-    """What the file says that its labels are, or else what they look like."""
+    """Return the kind of labels that the file states, or else infer the kind from the pixels."""
     if labels.label_kind or labels.classes:
         return labels.label_kind or Kind.CLASSES
     frame = labels.data if labels.stack_axis is None else labels.data[0]
@@ -256,12 +279,17 @@ def kind_of(labels: Scan) -> Kind:
 
 
 def spacing_of(affine: Array) -> tuple[float, ...]:
-    """The three steps of an affine. Their product is a voxel's volume, also under gantry tilt."""
+    """Return the three voxel sizes of an affine.
+
+    Their product is the volume of a voxel, even if the axes are sheared by a CT gantry tilt.
+    """
     steps = np.linalg.norm(affine[:3, :3], axis=0)
     if steps.all():
         directions = affine[:3, :3] / steps
-        upright = abs(np.linalg.det(directions))
-        if upright < 1 - 1e-5:
-            leaning = np.abs(directions.T @ directions).sum(axis=0).round(4)
-            steps[np.lexsort((steps, leaning))[-1]] *= upright
-    return tuple(float(f"{step:.7g}") for step in steps)  # headers hold single precision
+        volume_ratio = abs(np.linalg.det(directions))
+        if volume_ratio < 1 - 1e-5:
+            # The most oblique axis is shortened to its perpendicular height.
+            obliqueness = np.abs(directions.T @ directions).sum(axis=0).round(4)
+            steps[np.lexsort((steps, obliqueness))[-1]] *= volume_ratio
+    # Headers hold single precision, so digits beyond the seventh are noise.
+    return tuple(float(f"{step:.7g}") for step in steps)

@@ -1,8 +1,9 @@
-"""A closed, smoothed surface around each label, which encloses the volume of its voxels.
+"""Builds a closed, smooth surface mesh around each label, which keeps the label's volume.
 
 Marching cubes (Lorensen and Cline 1987) gives a surface with steps, and Taubin's filter (1995)
-smooths them. Both shrink what is small or thin: a lone voxel keeps less than a sixth of its
-volume. So each closed shell is then moved along its normals until it has its volume back.
+smooths them. Both shrink small and thin parts: a lone voxel keeps less than a sixth of its volume.
+So each shell, which is one connected piece of surface, is then moved along its normals until it
+encloses the original volume.
 """
 
 from typing import NamedTuple
@@ -19,35 +20,37 @@ from napari_segscope.ndimage.label_boxes import label_boxes
 
 # These are Taubin's two factors, which shrink and then inflate, for his pass band of 0.1.
 _TAUBIN_FACTORS = (0.6307, -0.6732)
-# After this many passes a ball's normals are off by 5.3 degrees, from 21. Sixty would reach 5.0.
+# After this many passes, the error in the normals of a ball has fallen from 21 to 5.3 degrees.
+# Sixty passes would only reach 5.0.
 _SMOOTHING_PASSES = 20
-# Smoothing moves no vertex further, in voxels. At a half, the sides of a thin part would meet.
-_LONGEST_SMOOTHING_MOVE = 0.35
+# Smoothing moves a vertex by at most this many voxels. At 0.5, the two sides of a thin part would
+# meet.
+_MAX_SMOOTHING_MOVE = 0.35
 # One step towards the right volume is at most this long, in voxels, so that it cannot overshoot.
-_LONGEST_INFLATING_STEP = 0.2
-# The smallest shells, such as that of a lone voxel, need the most steps, and far fewer than this.
-_MOST_INFLATING_STEPS = 20
+_MAX_INFLATING_MOVE = 0.2
+# Inflation stops after this many steps. Even the shell of a lone voxel needs far fewer.
+_MAX_INFLATING_STEPS = 20
 # A shell is left alone once its volume is off by less than this fraction.
 _VOLUME_TOLERANCE = 1e-4
 
 
 class Mesh(NamedTuple):
-    """Triangles, whose corners run anticlockwise as seen from outside."""
+    """A triangle mesh. The corners of each triangle run anticlockwise, as seen from outside."""
 
     vertices: Array
-    """(N, 3) coordinates."""
+    """The (N, 3) coordinates."""
     faces: Array
-    """(M, 3) rows of `vertices`."""
+    """The (M, 3) indices into `vertices`."""
 
     def transformed(self, affine: Array) -> "Mesh":
-        """The mesh under a 4 x 4 affine. It still faces outwards if that mirrors it."""
+        """Apply a 4 x 4 affine. The triangles still face outwards if the affine is a reflection."""
         vertices = self.vertices @ affine[:3, :3].T + affine[:3, 3]
         is_mirrored = np.linalg.det(affine[:3, :3]) < 0
         return Mesh(vertices, self.faces[:, ::-1] if is_mirrored else self.faces)
 
 
 def label_surfaces(labels: Array) -> dict[int, Mesh]:
-    """The surface of each label of a 3D array, in the array's indices."""
+    """Return the surface of each label of a 3D array, in voxel indices."""
     if labels.ndim != 3:
         raise SegscopeError("A surface needs 3D labels, and these are one plane.")
     boxes = label_boxes(labels)
@@ -64,7 +67,7 @@ def label_surfaces(labels: Array) -> dict[int, Mesh]:
 
 
 def _surface(inside: Array) -> Mesh:
-    """The surface of a mask that is false all along its border."""
+    """Return the surface of a mask whose border voxels are all false."""
     # Lewiner's method, the default, leaves edges with four faces where voxels meet diagonally.
     vertices, faces, _, _ = marching_cubes(
         inside, 0.5, method="lorensen", gradient_direction="ascent"
@@ -79,7 +82,7 @@ def _surface(inside: Array) -> Mesh:
 
 
 def _voxels_within(vertices: Array, shells: Array, inside: Array) -> Array:
-    """How many voxels each shell encloses. The count is negative for the shell of a cavity.
+    """Count the voxels that each shell encloses. The count is negative for a cavity.
 
     Each vertex is the middle of one face of a voxel. A run of voxels along the first axis lies
     between two of them, and its length is the difference of their coordinates.
@@ -91,6 +94,7 @@ def _voxels_within(vertices: Array, shells: Array, inside: Array) -> Array:
 
 
 def _smoothed(vertices: Array, neighbours: sparse.csr_array) -> Array:
+    """Apply Taubin's filter, with a limit on how far each vertex may move."""
     averaging = sparse.diags_array(1 / neighbours.sum(axis=1)) @ neighbours
     smoothed = vertices.copy()
     for factor in _TAUBIN_FACTORS * _SMOOTHING_PASSES:
@@ -98,26 +102,28 @@ def _smoothed(vertices: Array, neighbours: sparse.csr_array) -> Array:
         smoothed += factor * (averaging @ smoothed - smoothed)
     moves = smoothed - vertices
     lengths = np.linalg.norm(moves, axis=1, keepdims=True)
-    limited = moves * _LONGEST_SMOOTHING_MOVE / np.maximum(lengths, _LONGEST_SMOOTHING_MOVE)
+    limited = moves * _MAX_SMOOTHING_MOVE / np.maximum(lengths, _MAX_SMOOTHING_MOVE)
     return np.asarray(vertices + limited)
 
 
 def _inflated(mesh: Mesh, shells: Array, volumes: Array) -> Mesh:
-    """The mesh with each shell moved along its normals to its volume, by Newton's method."""
+    """Move each shell along its normals until it has its target volume, by Newton's method."""
     vertices = mesh.vertices.copy()
     faces_at_vertex = sparse.csr_array(
         (np.ones(mesh.faces.size), (mesh.faces.ravel(), np.arange(mesh.faces.size) // 3))
     )
-    for _ in range(_MOST_INFLATING_STEPS):
+    for _ in range(_MAX_INFLATING_STEPS):
         progress.checkpoint()
         first, second, third = vertices[mesh.faces.T]
         # This is how fast the volume grows as each vertex moves, and it points along the normal.
         gradients = faces_at_vertex @ np.cross(second - first, third - first) / 6
-        lacking = volumes - np.bincount(shells, np.einsum("ij,ij->i", vertices, gradients)) / 3
-        if (np.abs(lacking) <= _VOLUME_TOLERANCE * np.abs(volumes)).all():
+        missing_volumes = (
+            volumes - np.bincount(shells, np.einsum("ij,ij->i", vertices, gradients)) / 3
+        )
+        if (np.abs(missing_volumes) <= _VOLUME_TOLERANCE * np.abs(volumes)).all():
             break
         areas = np.linalg.norm(gradients, axis=1).clip(min=np.finfo(float).eps)
-        steps = lacking / np.bincount(shells, areas)
-        steps = steps.clip(-_LONGEST_INFLATING_STEP, _LONGEST_INFLATING_STEP)
+        steps = missing_volumes / np.bincount(shells, areas)
+        steps = steps.clip(-_MAX_INFLATING_MOVE, _MAX_INFLATING_MOVE)
         vertices += gradients * (steps[shells] / areas)[:, None]
     return Mesh(vertices, mesh.faces)

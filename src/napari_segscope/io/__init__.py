@@ -1,4 +1,4 @@
-"""Scans, labels, tables and recipes, to and from files."""
+"""Reads and writes scans, labels, tables, models and recipes."""
 
 import lazy_loader
 

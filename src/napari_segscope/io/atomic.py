@@ -1,4 +1,4 @@
-"""Writing that either succeeds or leaves the earlier file whole."""
+"""Atomic writing: a save either succeeds completely, or leaves the earlier file intact."""
 
 import errno
 import os
@@ -12,12 +12,15 @@ from pathlib import Path
 
 from napari_segscope.core.errors import SegscopeError
 
-_HIDDEN = ".segscope-"
+# A draft is written in a hidden folder, whose name is this prefix and a random token.
+_HIDDEN_PREFIX = ".segscope-"
 _TOKEN_BYTES = 5
-_EARLIER = ".earlier"
+# A folder that is being replaced waits under this suffix until the new one is in place.
+_BACKUP_SUFFIX = ".earlier"
 # A draft that nobody has written to for a day was left by a process that was killed.
 _ABANDONED_SECONDS = 24 * 3600
-# Windows renames nothing that is open. A virus scanner or another reader lets go within a moment.
+# Windows cannot rename an open file. A virus scanner or another reader usually closes the file
+# within a moment, so a rename is tried after each of these delays.
 _RENAME_WAITS_SECONDS = (0, 0.01, 0.05, 0.15, 0.3)
 
 
@@ -31,7 +34,7 @@ def atomic_path(path: str | Path) -> Iterator[Path]:
     Parameters
     ----------
     path
-        Where it is to end up.
+        The final path of the file or folder.
 
     Returns
     -------
@@ -59,14 +62,14 @@ def atomic_path(path: str | Path) -> Iterator[Path]:
 
 @contextmanager
 def _hidden_folder_in(parent: Path) -> Iterator[Path]:
-    """A plain folder, so that what is made in it gets the permissions of `parent`.
+    """Make a temporary hidden folder whose files inherit the permissions of `parent`.
 
-    On Windows, a folder from `tempfile` gives its files an access list that shuts everyone else
-    out, and `tempfile` retries for ever where it may not write.
+    `tempfile` is not used. On Windows, its folders give their files an access list that excludes
+    all other users, and it retries for ever where it has no permission to write.
     """
     parent.mkdir(parents=True, exist_ok=True)
     _discard_abandoned(parent)
-    hidden = parent / f"{_HIDDEN}{secrets.token_hex(_TOKEN_BYTES)}"
+    hidden = parent / f"{_HIDDEN_PREFIX}{secrets.token_hex(_TOKEN_BYTES)}"
     hidden.mkdir()
     try:
         yield hidden
@@ -76,18 +79,21 @@ def _hidden_folder_in(parent: Path) -> Iterator[Path]:
 
 @lru_cache(maxsize=256)
 def _discard_abandoned(parent: Path) -> None:
-    """Done once for a folder, since listing a large one at every save would be slow."""
+    """Delete the drafts that killed processes left in a folder.
+
+    The cache makes this run once per folder, since listing a large folder at every save is slow.
+    """
     deadline = time.time() - _ABANDONED_SECONDS
-    for hidden in parent.glob(_HIDDEN + "[0-9a-f][0-9a-f]" * _TOKEN_BYTES):
-        # Another process may be discarding it too.
+    for hidden in parent.glob(_HIDDEN_PREFIX + "[0-9a-f][0-9a-f]" * _TOKEN_BYTES):
+        # Another process may be deleting the same draft.
         with suppress(OSError):
             if all(each.stat().st_mtime < deadline for each in (hidden, *hidden.rglob("*"))):
                 _discard(hidden)
 
 
 def _discard(hidden: Path) -> None:
-    """Delete drafts. A folder that was set aside, and never replaced, goes back first."""
-    for earlier in hidden.glob(f"*{_EARLIER}/*"):
+    """Delete a folder of drafts. First restore any folder that was set aside but not replaced."""
+    for earlier in hidden.glob(f"*{_BACKUP_SUFFIX}/*"):
         target = hidden.with_name(earlier.name)
         if not target.exists():
             _rename(earlier, target)
@@ -95,6 +101,7 @@ def _discard(hidden: Path) -> None:
 
 
 def _move_file(draft: Path, target: Path) -> None:
+    """Flush a draft to the disk, and rename it to `target` with the permissions of the old file."""
     with draft.open("rb+") as file:
         os.fsync(file.fileno())
     if target.is_file():
@@ -105,9 +112,9 @@ def _move_file(draft: Path, target: Path) -> None:
 
 
 def _move_folder(draft: Path, target: Path) -> None:
-    """No system swaps two folders in one step, so the earlier one is set aside first."""
+    """Replace a folder. No system can swap two folders atomically, so the old one moves first."""
     if target.is_dir():
-        aside = draft.with_name(draft.name + _EARLIER)
+        aside = draft.with_name(draft.name + _BACKUP_SUFFIX)
         aside.mkdir()
         _rename(target, aside / target.name)
     _rename(draft, target)
@@ -119,7 +126,8 @@ def _rename(source: Path, target: Path) -> None:
         try:
             source.replace(target)
         except OSError as error:
-            # The draft could be made in this folder, so it is not the folder that refuses.
+            # The folder is writable, since the draft was made in it. So a refusal means that the
+            # file is open elsewhere.
             if error.errno not in (errno.EACCES, errno.EBUSY):
                 raise
         else:
@@ -131,6 +139,9 @@ def _rename(source: Path, target: Path) -> None:
 
 
 def atomic_copy(source: Path, target: Path) -> None:
-    """Copy a file or a folder, whole or not at all."""
+    """Copy a file or a folder, either completely or not at all."""
     with atomic_path(target) as draft:
-        (shutil.copytree if source.is_dir() else shutil.copyfile)(source, draft)
+        if source.is_dir():
+            shutil.copytree(source, draft)
+        else:
+            shutil.copyfile(source, draft)

@@ -1,7 +1,8 @@
-"""Safety copies of edited labels, in the user's data folder.
+"""Keeps safety copies of edited labels in the user's data folder.
 
-Each session keeps its copies in a folder of its own and holds a lock for as long as it runs. The
-system frees the lock however the process ends, so a folder with a free lock was left behind.
+Each napari session keeps its copies in a folder of its own, and holds a lock while it runs. The
+operating system releases the lock however the process ends. So a folder that is not locked belongs
+to a session that has ended, and its copies can be recovered.
 """
 
 import shutil
@@ -26,13 +27,13 @@ VERSION = 2
 
 
 def autosave_folder() -> Path:
-    """Where the sessions' folders are."""
+    """Return the folder that holds the folders of all sessions."""
     return platformdirs.user_data_path("napari-segscope", appauthor=False) / "autosave"
 
 
 @dataclass(frozen=True, eq=False)
 class LayerCopy:
-    """One layer: arrays by name, and a description of plain data that includes its `name`."""
+    """A copy of one layer: named arrays, and a JSON description that includes its `name`."""
 
     arrays: dict[str, Array]
     description: dict[str, Any]
@@ -40,19 +41,19 @@ class LayerCopy:
 
 @dataclass(frozen=True)
 class RecoverableCopies:
-    """The copies that a session which has ended made of one image's labels."""
+    """The copies of one image's labels that an ended session left behind."""
 
     folder: Path
     saved: datetime
     names: tuple[str, ...]
-    """The names of its layers."""
+    """The names of the copied layers."""
     files: tuple[Path, ...]
     image_mark: str | None
-    """The fingerprint of their image."""
+    """The fingerprint of the image that the labels belong to."""
 
 
 class AutosaveStore:
-    """One session's copies. Nothing is put on disk before the first."""
+    """The copies of the running session. Its folder is made when the first copy is saved."""
 
     def __init__(self, root: Path | None = None) -> None:
         self.root = root or autosave_folder()
@@ -69,39 +70,42 @@ class AutosaveStore:
         (self.folder / f"{key}.npz").unlink(missing_ok=True)
 
     def close(self) -> None:
-        """End the session, which makes its copies a leftover."""
+        """End the session, so that another session can recover its copies."""
         self._lock.release()
 
     def leftovers(self) -> list[RecoverableCopies]:
-        """What ended sessions have left, newest first."""
+        """Return the copies that ended sessions have left, newest first."""
         found: list[RecoverableCopies] = []
         for folder in self.root.glob("*/"):
-            with suppress(SegscopeError), _claimed(folder):
+            with suppress(SegscopeError), _locked(folder):
                 found += _by_image(folder)
                 if not _copies_in(folder):
                     shutil.rmtree(folder, ignore_errors=True)
         return sorted(found, key=lambda each: each.saved, reverse=True)
 
     def adopt(self, leftover: RecoverableCopies) -> tuple[dict[str, LayerCopy], list[str]]:
-        """Take over a leftover's copies. Returns them by key, and why any had to stay behind."""
+        """Move recoverable copies into this session.
+
+        Returns the copies by key, and an error message for each file that could not be read.
+        """
         copies = {}
-        faults = []
-        with _claimed(leftover.folder):
+        errors = []
+        with _locked(leftover.folder):
             self._open()
             for path in filter(Path.exists, leftover.files):
                 try:
-                    with _reading(path) as (description, file):
+                    with _open_copy(path) as (description, file):
                         arrays = {name: file[name] for name in file if name != "description"}
                 except SegscopeError as error:
-                    faults.append(str(error))
+                    errors.append(str(error))
                 else:
                     copies[path.stem] = LayerCopy(arrays, description)
                     path.rename(self.folder / path.name)
-        return copies, faults
+        return copies, errors
 
     def discard(self, leftover: RecoverableCopies) -> None:
-        """Delete a leftover for good."""
-        with _claimed(leftover.folder):
+        """Delete recoverable copies permanently."""
+        with _locked(leftover.folder):
             for path in leftover.files:
                 path.unlink(missing_ok=True)
             if not _copies_in(leftover.folder):
@@ -119,7 +123,8 @@ def _lock_of(folder: Path) -> FileLock:
 
 
 @contextmanager
-def _claimed(folder: Path) -> Iterator[None]:
+def _locked(folder: Path) -> Iterator[None]:
+    """Lock another session's folder, or raise if that session is still running."""
     try:
         with _lock_of(folder):
             yield
@@ -134,7 +139,7 @@ def _copies_in(folder: Path) -> list[Path]:
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[tuple[dict[str, Any], Any]]:
+def _open_copy(path: Path) -> Iterator[tuple[dict[str, Any], Any]]:
     with opened_npz(path, VERSION) as (description, file):
         description = migrations.autosave(description)
         del description["version"]
@@ -143,13 +148,14 @@ def _reading(path: Path) -> Iterator[tuple[dict[str, Any], Any]]:
 
 def _name_and_image(path: Path) -> tuple[str, str | None]:
     try:
-        with _reading(path) as (description, _):
+        with _open_copy(path) as (description, _):
             return str(description["name"]), description.get("record", {}).get("image_mark")
     except SegscopeError:
         return "an unreadable layer", None
 
 
 def _by_image(folder: Path) -> Iterator[RecoverableCopies]:
+    """Group the copies in a session's folder by the image that they belong to."""
     groups: dict[str | None, dict[Path, str]] = defaultdict(dict)
     for path in _copies_in(folder):
         name, image_mark = _name_and_image(path)

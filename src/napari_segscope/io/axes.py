@@ -1,4 +1,4 @@
-"""From a file's axes to those of a `Scan`: time, channels, space, and last a colour's samples."""
+"""Reorders the axes of a file to those of a `Scan`: time, channels, space, then RGB samples."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,16 +13,22 @@ _ORDER = "TCZYXS"
 
 @dataclass(frozen=True)
 class Axes:
-    """A letter of TCZYXS for each axis of a file. S is red, green, blue and perhaps alpha."""
+    """The meaning of a file's axes, as letters of TCZYXS. S is the RGB or RGBA samples."""
 
     stored: str
+    """A letter for each axis of the file, or "-" for an axis of length 1 that is dropped."""
     kept: str
-    """Those of the `Scan`, in its order. A lone time point, channel or slice loses its axis."""
+    """The letters of the axes of the `Scan`, in their order."""
 
     @classmethod
     def of(cls, letters: str, shape: tuple[int, ...], path: Path, always: str = "YX") -> Self:
-        """Any other letter is an axis without a name: depth, or of two the first is time."""
-        stored = [a if n > 1 or a in always else "-" for a, n in zip(letters, shape, strict=True)]
+        """Interpret a file's axis letters. Axes of length 1 are dropped unless listed in `always`.
+
+        An axis with an unknown letter is taken as Z. If there are two, the first is taken as T.
+        """
+        stored = []
+        for letter, length in zip(letters, shape, strict=True):
+            stored.append(letter if length > 1 or letter in always else "-")
         free = [letter for letter in "ZT" if letter not in stored]
         for axis in reversed(range(len(stored))):
             if stored[axis] not in f"{_ORDER}-" and free:
@@ -43,12 +49,16 @@ class Axes:
 
     @property
     def channel_axis(self) -> int | Literal["auto"] | None:
-        """That of the `Scan`."""
-        return "auto" if "S" in self.kept else self.kept.index("C") if "C" in self.kept else None
+        """The `channel_axis` of the `Scan`."""
+        if "S" in self.kept:
+            return "auto"
+        return self.kept.index("C") if "C" in self.kept else None
 
     def arranged(self, data: Array) -> Array:
-        """A view of the file's array on the kept axes."""
+        """Return a view of the file's array with the kept axes, in their order."""
         present = self.stored.replace("-", "")
         if present != self.stored:
             data = data[tuple(0 if letter == "-" else slice(None) for letter in self.stored)]
-        return data if present == self.kept else data.transpose([*map(present.index, self.kept)])
+        if present == self.kept:
+            return data
+        return data.transpose([present.index(letter) for letter in self.kept])

@@ -1,4 +1,4 @@
-"""What the Brain Imaging Data Structure (BIDS) says through names, folders and tables."""
+"""Reads subjects, sessions and times from a Brain Imaging Data Structure (BIDS) data set."""
 
 import csv
 import re
@@ -43,7 +43,7 @@ class BidsName:
 
 
 def parse_name(stem: str) -> BidsName:
-    """The parts of a name without its extension. One that starts with no subject has none."""
+    """Parse a name without its extension. A name that starts with no subject has no entities."""
     words = stem.split("_")
     if not _SUBJECT.fullmatch(words[0]):
         return BidsName({}, stem)
@@ -53,7 +53,7 @@ def parse_name(stem: str) -> BidsName:
 
 
 def name_of_file(path: Path) -> BidsName:
-    """A file's name, with the subject and the session of its folders where it lacks them."""
+    """Parse a file's name, and take any missing subject or session from its folders."""
     name = parse_name(formats.stem_of(path))
     folder = subject_folder(path)
     if folder is None:
@@ -66,42 +66,42 @@ def name_of_file(path: Path) -> BidsName:
 
 
 def name_of(source: Source) -> BidsName:
-    """As `name_of_file`. A private source tells only what its own name does."""
+    """Parse a source's name like `name_of_file`. The folders of a private source are not used."""
     return parse_name(source.name) if source.is_private else name_of_file(source.path)
 
 
 def subject_folder(path: Path) -> Path | None:
-    """The folder such as `sub-01` that a file lies in, if any."""
+    """Return the folder such as `sub-01` that a file lies in, if there is one."""
     folders = path.parents[:_SUBJECT_DEPTH]
     return next((each for each in folders if _SUBJECT.fullmatch(each.name)), None)
 
 
 def root_of(path: Path) -> Path:
-    """The folder of a file's data set: that of the subjects, or else its own."""
+    """Return the folder that holds a file's subject folder, or else the file's own folder."""
     return (subject_folder(path) or path).parent
 
 
 def is_dataset(folder: Path) -> bool:
-    """Whether a folder describes itself as a data set, or holds the folders of subjects."""
+    """Return whether a folder has a data set description, or holds subject folders."""
     return (folder / DESCRIPTION).is_file() or any(map(Path.is_dir, folder.glob("sub-*")))
 
 
 def session_time(path: Path) -> datetime | None:
-    """When a file's session began, by `sessions.tsv` or else by `scans.tsv`, if either says."""
+    """Return when a file's session began, according to `sessions.tsv` or else `scans.tsv`."""
     session = name_of_file(path).session
     sessions, scans = map(_rows, _tables_of(path))
-    own = [row for row in sessions if row.get("session_id") in (f"ses-{session}", session)]
-    return min(_times(own), default=None) or min(_times(scans), default=None)
+    session_rows = [row for row in sessions if row.get("session_id") in (f"ses-{session}", session)]
+    return min(_times(session_rows), default=None) or min(_times(scans), default=None)
 
 
 def is_meant_to_have_time(path: Path) -> bool:
-    """Whether a table of a file's session mentions times, even in a form that cannot be read."""
+    """Return whether the tables of a file's session mention times, even in an unreadable form."""
     tables = filter(Path.is_file, _tables_of(path))
     return any(re.search(r"acq.?time", _text(table), re.IGNORECASE) for table in tables)
 
 
 def _tables_of(path: Path) -> tuple[Path, Path]:
-    """Where its subject's `sessions.tsv` and its session's `scans.tsv` would be."""
+    """Return the expected paths of a file's `sessions.tsv` and `scans.tsv`."""
     name = name_of_file(path)
     subject = f"sub-{name.subject}"
     session = f"ses-{name.session}"
@@ -110,7 +110,7 @@ def _tables_of(path: Path) -> tuple[Path, Path]:
 
 
 def _text(path: Path) -> str:
-    """A table that is absent or unreadable says nothing, and the sessions go by their names."""
+    """Return the text of a table, or "" if the table is absent or unreadable."""
     with suppress(SegscopeError):
         return read_text(path)
     return ""
@@ -119,7 +119,10 @@ def _text(path: Path) -> str:
 def _rows(path: Path) -> list[dict[str, str]]:
     lines = csv.reader(_text(path).strip().splitlines(), delimiter="\t")
     cells = [[cell.strip() for cell in line] for line in lines]
-    return [dict(zip(map(str.casefold, cells[0]), row, strict=False)) for row in cells[1:]]
+    if not cells:
+        return []
+    headings = [heading.casefold() for heading in cells[0]]
+    return [dict(zip(headings, row, strict=False)) for row in cells[1:]]
 
 
 def _times(rows: list[dict[str, str]]) -> Iterator[datetime]:

@@ -1,4 +1,4 @@
-"""Class names and colours, in a label description file of ITK-SNAP beside the labels."""
+"""Stores class names and colours beside the labels, in ITK-SNAP's label description format."""
 
 import re
 from collections.abc import Mapping
@@ -14,19 +14,20 @@ _HEADER = """# ITK-SNAP label descriptions
 0 0 0 0 0 0 0 "Clear Label"
 """
 _ROW = re.compile(r'(-?\d+)\s+(\d+)\s+(\d+)\s+(\d+)\s[^"]*"(.*)"')
-# ITK-SNAP refuses a whole file over one row that it cannot parse. Such a row is kept in a comment
-# with this opening, after a row that stands in for it if its id allows one.
-_EXACT = "# segscope: "
+# ITK-SNAP rejects a whole file if it cannot parse one row, such as a name with a quote or a large
+# id. Such a row is stored in a comment with this prefix. If ITK-SNAP supports the id, a simplified
+# row is written as well.
+_EXACT_ROW_PREFIX = "# segscope: "
 _ITK_SNAP_IDS = range(2**16)
 
 
 def classes_path(labels_path: Path) -> Path:
-    """Where the classes of a labels file are kept: `a.nii.gz.label` for `a.nii.gz`."""
+    """Return the path of a labels file's classes: `a.nii.gz.label` for `a.nii.gz`."""
     return labels_path.with_name(f"{labels_path.name}.label")
 
 
 def normalize_classes(classes: Mapping[int, str | LabelClass]) -> dict[int, LabelClass]:
-    """The classes by rising label, without the ground, each with a colour and a one-line name."""
+    """Sort the classes, drop the background, and give each a colour and a one-line name."""
     complete = {}
     for label, given in sorted(classes.items()):
         name, colour = LabelClass(given) if isinstance(given, str) else given
@@ -37,19 +38,19 @@ def normalize_classes(classes: Mapping[int, str | LabelClass]) -> dict[int, Labe
 
 
 def classes_text(classes: Mapping[int, LabelClass]) -> str:
-    """The content of the description file for `normalize_classes` classes."""
+    """Return the text of the description file, for the result of `normalize_classes`."""
     rows = []
     for label, described in classes.items():
-        stand_in = _for_itk_snap(label, described)
-        if stand_in is not None:
-            rows.append(_row(label, stand_in))
-        if stand_in != described:
-            rows.append(_EXACT + _row(label, described))
+        simplified = _for_itk_snap(label, described)
+        if simplified is not None:
+            rows.append(_row(label, simplified))
+        if simplified != described:
+            rows.append(_EXACT_ROW_PREFIX + _row(label, described))
     return _HEADER + "".join(rows)
 
 
 def is_described(labels_path: Path, classes: Mapping[int, LabelClass]) -> bool:
-    """Whether the file beside these labels holds just these classes, and suits ITK-SNAP."""
+    """Return whether the file beside the labels holds exactly these classes, valid for ITK-SNAP."""
     if classes != described_classes(labels_path):
         return False
     rows, _ = _read_rows(classes_path(labels_path))
@@ -57,17 +58,17 @@ def is_described(labels_path: Path, classes: Mapping[int, LabelClass]) -> bool:
 
 
 def read_classes(labels_path: Path) -> dict[int, LabelClass]:
-    """The named classes that were saved beside a labels file, if any."""
+    """Return the named classes that were saved beside a labels file."""
     return {label: each for label, each in described_classes(labels_path).items() if each.name}
 
 
 def read_colours(labels_path: Path) -> dict[int, LabelClass]:
-    """The labels that have a colour of their own beside a labels file, but no name."""
+    """Return the labels that were saved with a colour but without a name."""
     return {label: each for label, each in described_classes(labels_path).items() if not each.name}
 
 
 def described_classes(labels_path: Path) -> dict[int, LabelClass]:
-    """All that was saved beside a labels file: the named classes, and the colours alone."""
+    """Return all the classes that were saved beside a labels file, with or without a name."""
     path = classes_path(labels_path)
     return read_label_descriptions(path) if path.exists() else {}
 
@@ -87,17 +88,17 @@ def read_label_descriptions(path: str | Path) -> dict[int, LabelClass]:
     """
     classes, exact = _read_rows(Path(path).expanduser())
     for label, described in exact.items():
-        stand_in = _for_itk_snap(label, described)
-        if stand_in is None:
+        simplified = _for_itk_snap(label, described)
+        if simplified is None:
             classes[label] = described
-        # A row that somebody has renamed or removed since outranks its comment.
-        elif label in classes and classes[label].name == stand_in.name:
+        # The comment is ignored if somebody has since renamed or removed the simplified row.
+        elif label in classes and classes[label].name == simplified.name:
             classes[label] = classes[label]._replace(name=described.name)
     return {label: described for label, described in classes.items() if label}
 
 
 def _for_itk_snap(label: int, described: LabelClass) -> LabelClass | None:
-    """The class as ITK-SNAP can take it, with a name and no quote; None if it lacks the id."""
+    """Return the class with a name that ITK-SNAP accepts, or None if its id is out of range."""
     if label not in _ITK_SNAP_IDS:
         return None
     return described._replace(name=described.name.replace('"', "'") or f"Label {label}")
@@ -109,12 +110,12 @@ def _row(label: int, described: LabelClass) -> str:
 
 
 def _read_rows(path: Path) -> tuple[dict[int, LabelClass], dict[int, LabelClass]]:
-    """The rows that ITK-SNAP reads, and the exact ones that are kept in comments."""
+    """Return the rows that ITK-SNAP reads, and the exact rows that are stored in comments."""
     plain: dict[int, LabelClass] = {}
     exact: dict[int, LabelClass] = {}
     for number, line in enumerate(map(str.strip, read_text(path).splitlines()), 1):
-        classes = exact if line.startswith(_EXACT) else plain
-        text = line.removeprefix(_EXACT)
+        classes = exact if line.startswith(_EXACT_ROW_PREFIX) else plain
+        text = line.removeprefix(_EXACT_ROW_PREFIX)
         if not text or text.startswith("#"):
             continue
         row = _ROW.match(text)

@@ -1,4 +1,4 @@
-"""What Annotate needs to go on from saved labels or scribbles, in a small file beside them."""
+"""Stores, in a small file beside saved labels, what Annotate needs to continue editing them."""
 
 import zlib
 from contextlib import suppress
@@ -18,31 +18,32 @@ VERSION = 1
 
 @dataclass(frozen=True, eq=False)
 class SavedCorrections:
-    """Where a person has corrected the labels that follow some scribbles, and to what."""
+    """The pixels that a person corrected in labels that were computed from scribbles."""
 
     checksum: int | None
-    """The `checksum_of` the labels or scribbles that it is saved with, if scribbles play a part."""
+    """The `checksum_of` the saved labels or scribbles. It is None if there are no scribbles."""
     marks: dict[str, Any]
-    """Plain data that ties the layers to each other and to their image."""
+    """JSON data that links the layers to each other and to their image."""
     corrected: Array
-    """Flat indices."""
+    """The flat indices of the corrected pixels."""
     values: Array
+    """The label that the person gave to each corrected pixel."""
     object_classes: ObjectClasses | None = None
-    """These go by pixels and measurements, and so stay true if another program edits the labels."""
+    """Classes refer to pixels and measurements, so they survive edits in another program."""
 
     @classmethod
     def of_objects(cls, object_classes: ObjectClasses) -> Self:
-        """Those of labels that follow no scribbles."""
+        """Make a record that holds only object classes, for labels without scribbles."""
         return cls(None, {}, np.empty(0, np.intp), np.empty(0, int), object_classes)
 
 
 def corrections_path(labels_path: Path) -> Path:
-    """Where they are kept: `a.tif.corrections` for `a.tif`."""
+    """Return the path of a labels file's corrections: `a.tif.corrections` for `a.tif`."""
     return labels_path.with_name(f"{labels_path.name}.corrections")
 
 
 def write_corrections(path: Path, saved: SavedCorrections) -> None:
-    """Write the file itself."""
+    """Write corrections to `path`, which is the corrections file and not the labels file."""
     description = {"version": VERSION, "of": saved.checksum, "marks": saved.marks}
     if saved.object_classes is not None:
         description["object_classes"] = saved.object_classes.model_dump()
@@ -50,7 +51,7 @@ def write_corrections(path: Path, saved: SavedCorrections) -> None:
 
 
 def read_corrections(labels_path: Path, labels: Array) -> SavedCorrections | None:
-    """Those saved with these very labels; None if there are none, or the labels have changed."""
+    """Return the corrections of these labels, or None if there are none or the labels changed."""
     path = corrections_path(labels_path)
     if not path.is_file():
         return None
@@ -62,7 +63,7 @@ def read_corrections(labels_path: Path, labels: Array) -> SavedCorrections | Non
 
 
 def read_object_classes(labels_path: Path) -> ObjectClasses | None:
-    """The examples and the threshold that were saved with objects, if any were."""
+    """Return the class examples and the threshold that were saved with objects, if any."""
     path = corrections_path(labels_path)
     if not path.is_file():
         return None
@@ -73,7 +74,7 @@ def read_object_classes(labels_path: Path) -> ObjectClasses | None:
 
 
 def replace_object_classes(labels_path: Path, classes: ObjectClasses) -> None:
-    """Save other examples or another threshold beside labels, and leave the rest of that file."""
+    """Replace the object classes that are saved beside labels, and keep the corrections."""
     path = corrections_path(labels_path)
     with opened_npz(path, VERSION) as (description, file):
         saved = SavedCorrections(
@@ -83,9 +84,9 @@ def replace_object_classes(labels_path: Path, classes: ObjectClasses) -> None:
 
 
 def object_classes_in(folder: Path) -> ObjectClasses | None:
-    """The last that were saved in a folder, with each image's clicks as its own file has them.
+    """Return the most recently saved object classes of a folder, with the examples of all images.
 
-    Damaged files are passed over.
+    Each image's examples come from that image's own file. Damaged files are skipped.
     """
     files = sorted(folder.glob("*.corrections"), key=lambda path: -path.stat().st_mtime_ns)
     saved = []
@@ -100,5 +101,5 @@ def object_classes_in(folder: Path) -> ObjectClasses | None:
 
 
 def checksum_of(labels: Array) -> int:
-    """A checksum that is the same in any integer type and memory order."""
+    """Return a checksum of labels that does not depend on their type or memory order."""
     return zlib.crc32(np.ascontiguousarray(labels, np.uint32).data)

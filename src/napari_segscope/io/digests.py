@@ -1,4 +1,8 @@
-"""Digests, which tell content apart, and stamps, which tell that a file need not be read again."""
+"""Computes digests and stamps of files.
+
+A digest is a hash of the content. A stamp is a cheap hash of the file system's metadata, which
+shows that a file is unchanged and need not be read again.
+"""
 
 import hashlib
 from collections.abc import Iterable, Iterator
@@ -6,17 +10,17 @@ from pathlib import Path
 
 from napari_segscope.core import progress
 
-# Finder and Explorer leave these in any folder that is looked at.
-_OF_FILE_MANAGERS = ".DS_Store", "Thumbs.db", "desktop.ini"
+# Finder and Explorer leave these files in any folder that is opened.
+_FILE_MANAGER_FILES = ".DS_Store", "Thumbs.db", "desktop.ini"
 
 
 def digest_of_text(*parts: str) -> str:
-    """A digest of some texts."""
+    """Return a digest of some texts."""
     return hashlib.sha256(ascii(parts).encode()).hexdigest()
 
 
 def digest_of_files(paths: Iterable[Path]) -> str:
-    """A digest of the contents of files, and of all files in folders. Absent ones add nothing."""
+    """Return a digest of the contents of files and folders. Missing paths are ignored."""
     digests = []
     for file in _files_in(paths):
         with file.open("rb") as stream:
@@ -25,7 +29,7 @@ def digest_of_files(paths: Iterable[Path]) -> str:
 
 
 def stamp_of_files(paths: Iterable[Path]) -> str:
-    """A text that changes whenever one of the files is written, renamed or exchanged.
+    """Return a text that changes whenever one of the files is written, renamed or replaced.
 
     Size and modification time alone would miss two files of one archive that swap their names.
     """
@@ -38,5 +42,5 @@ def _files_in(paths: Iterable[Path]) -> Iterator[Path]:
     for path in paths:
         for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
             progress.checkpoint()
-            if file.is_file() and file.name not in _OF_FILE_MANAGERS:
+            if file.is_file() and file.name not in _FILE_MANAGER_FILES:
                 yield file

@@ -1,4 +1,4 @@
-"""What can be wrong with a file, as sentences."""
+"""Checks files, and turns the errors of reading them into messages for the user."""
 
 import errno
 import math
@@ -14,17 +14,17 @@ from napari_segscope.core.errors import SegscopeError, require_memory, shape_tex
 from napari_segscope.core.progress import Cancelled
 from napari_segscope.geometry.scan import Scan
 
+# No zlib or gzip stream expands to more than this many times its size.
 BEST_DEFLATE_RATIO = 1032
-"""No zlib or gzip stream unpacks to more than this many times its size."""
 
+# Parsers raise these built-in errors on purpose, for a damaged file. Any other may be a bug.
 _PARSING_ERRORS = (ValueError, EOFError, OSError)
-"""What parsers raise on purpose, besides errors of their own. Any other may be a bug."""
 _UNSUPPORTED = re.compile(r"not (yet )?(supported|implemented)|unsupported|requires the", re.I)
 
 
 @contextmanager
 def explain_errors(path: Path) -> Iterator[None]:
-    """Turn whatever reading a file raises into one sentence, which blames it only with reason."""
+    """Turn any error from reading `path` into a `SegscopeError` with a one-sentence message."""
     try:
         yield
     except (SegscopeError, Cancelled):
@@ -34,7 +34,8 @@ def explain_errors(path: Path) -> Iterator[None]:
 
 
 def _explained(path: Path, error: Exception) -> SegscopeError:
-    said = " ".join(str(error).replace(str(path), path.name).split()).rstrip(".")
+    """Choose the message for an error. The file is blamed only if it is likely to be at fault."""
+    message = " ".join(str(error).replace(str(path), path.name).split()).rstrip(".")
     match error:
         case ImportError():
             return library_error(path, error)
@@ -43,24 +44,25 @@ def _explained(path: Path, error: Exception) -> SegscopeError:
             cause = f"needs {missing}, which is missing; put it in the same folder"
         case PermissionError():
             cause = "may not be read; check its permissions, and that no other program holds it"
-        case OSError() if error.errno not in (None, errno.EINVAL):  # that of a seek out of range
+        # A seek out of range gives EINVAL, which points to a damaged file and not to the disk.
+        case OSError() if error.errno not in (None, errno.EINVAL):
             cause = f"could not be read ({error.strerror}); check the disk and try again"
         case MemoryError():
             cause = "claims more data than memory holds; check the file, or save it as OME-Zarr"
-        case _ if isinstance(error, NotImplementedError) or _UNSUPPORTED.search(said):
-            return unsupported_error(path, f"a feature that its reader lacks ({said})")
+        case _ if isinstance(error, NotImplementedError) or _UNSUPPORTED.search(message):
+            return unsupported_error(path, f"a feature that its reader lacks ({message})")
         case _ if isinstance(error, _PARSING_ERRORS) or type(error).__module__ != "builtins":
             return damaged_error(path)
         case _:
             cause = (
                 f"could not be read, perhaps through no fault of its own ({type(error).__name__}: "
-                f"{said}); if another program opens it, please report this"
+                f"{message}); if another program opens it, please report this"
             )
     return SegscopeError(f"{path.name} {cause}.")
 
 
 def library_error(path: Path, error: Exception) -> SegscopeError:
-    """The error for a library that fails to import."""
+    """Return the error for a library that fails to import."""
     return SegscopeError(
         f"A library that reads {path.name} could not be loaded ({error}); the file is not at "
         "fault, so install that library again."
@@ -68,20 +70,20 @@ def library_error(path: Path, error: Exception) -> SegscopeError:
 
 
 def unsupported_error(
-    path: Path, feature: str, cure: str = "save it in another form"
+    path: Path, feature: str, advice: str = "save it in another form"
 ) -> SegscopeError:
-    """The error for a sound file that cannot be read."""
-    return SegscopeError(f"{path.name} has {feature}, which is not supported; {cure}.")
+    """Return the error for a valid file with a feature that cannot be read."""
+    return SegscopeError(f"{path.name} has {feature}, which is not supported; {advice}.")
 
 
 def require_present(path: Path) -> None:
-    """Refuse a path that leads nowhere."""
+    """Raise if the path does not exist."""
     if not path.exists():
         raise SegscopeError(f"There is no file or folder {path}; check the name.")
 
 
 def read_text(path: Path) -> str:
-    """The content of a file that a person may have typed."""
+    """Read a UTF-8 text file, which may start with a byte order mark."""
     with explain_errors(path):
         try:
             return path.read_text("utf-8-sig")
@@ -90,7 +92,7 @@ def read_text(path: Path) -> str:
 
 
 def damaged_error(path: Path) -> SegscopeError:
-    """The error for a file that its parser gives up on."""
+    """Return the error for a file that cannot be parsed."""
     return SegscopeError(
         f"{path.name} is truncated or damaged, or is not what its name says; "
         "copy or export it again."
@@ -100,7 +102,7 @@ def damaged_error(path: Path) -> SegscopeError:
 def require_plausible_size(
     path: Path, shape: tuple[int, ...], item_size: float, capacity: float = math.inf
 ) -> None:
-    """Refuse a header that claims more than memory, or the file's `capacity` in bytes, holds."""
+    """Refuse a header that claims more data than fit in memory, or in `capacity` bytes."""
     claimed = math.prod(map(int, shape)) * item_size
     if claimed > capacity:
         raise SegscopeError(
@@ -114,7 +116,7 @@ def require_plausible_size(
 
 
 def validate_scan(scan: Scan) -> Scan:
-    """A scan in this machine's byte order, if it is one that can be shown and segmented."""
+    """Return the scan in native byte order, or raise if it cannot be shown and segmented."""
     if scan.data.dtype.kind not in "buif":
         raise SegscopeError(
             f"{scan.name} holds {scan.data.dtype.name} values; save it as real numbers."

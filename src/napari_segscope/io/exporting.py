@@ -1,7 +1,7 @@
-"""Labels for a PACS, a 3D program, QuPath or ImageJ: DICOM SEG, STL and outlines.
+"""Exports labels for a PACS, a 3D program, QuPath or ImageJ, as DICOM SEG, STL or outlines.
 
-None of these files is a place to go on working in. So they have no sidecars, and Review and Batch,
-which save through `label_store`, can never write one.
+These files are not meant for further editing in Segscope, so they have no sidecar files. Review and
+Batch save through `label_store`, and so can never write one.
 """
 
 from collections.abc import Mapping
@@ -67,7 +67,10 @@ def _require_no_folder(path: Path) -> None:
 
 
 def _only_volume(labels: Array, like: Scan, path: Path) -> tuple[int, Array]:
-    """The one time point that labels mark, and its labels. If all are alike, it is the first."""
+    """Return the index and the labels of the only time point that has any.
+
+    If all the time points have the same labels, the first is returned.
+    """
     if labels.ndim == len(like.spacing):
         return 0, labels
     marked = [index for index, volume in enumerate(labels) if volume.any()] or [0]
@@ -115,6 +118,7 @@ def _save_seg(path: Path, labels: Scan, classes: Mapping[int, LabelClass], volum
 
 
 def _series_of(labels: Scan, path: Path) -> LinkedSeries:
+    """Return the DICOM series that the labels lie on, or raise if a SEG cannot refer to one."""
     series = linked_series(labels.series_link)
     if series is None:
         raise SegscopeError(

@@ -1,4 +1,4 @@
-"""The images in a file or a Zarr store."""
+"""The sources for files and Zarr stores, which pass each format on to its reader."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,11 +17,11 @@ from napari_segscope.io.source import Source
 
 @dataclass(frozen=True)
 class FileSource(Source):
-    """Any source but a DICOM series."""
+    """One image of a file or a Zarr store. DICOM and outlines have their own sources."""
 
     @property
     def part(self) -> str:
-        """Which image of its file it is, unless the first."""
+        """The number of the image within its file, or "" for the first."""
         return str(self.number) if self.number and self.path.is_file() else ""
 
     def read_layers(self) -> list[Scan]:
@@ -40,14 +40,15 @@ class FileSource(Source):
             raise import_reader("dicom.grouping", self.path).no_image(self.path)
         reader = import_reader(formats.module_for(suffix), self.path)
         with explain_errors(self.path):
-            which = [self.number or 0] if suffix in formats.WITH_SEVERAL_IMAGES else []
-            layers: list[Scan] = reader.read(self.path, *which)
-        if len(layers) == 1 and (classes := read_classes(self.path)):
+            image_number = [self.number or 0] if suffix in formats.WITH_SEVERAL_IMAGES else []
+            layers: list[Scan] = reader.read(self.path, *image_number)
+        classes = read_classes(self.path) if len(layers) == 1 else {}
+        if classes:
             layers = [replace(layers[0], classes=classes, is_labels=True)]
         return self.named(layers)
 
     def attached(self) -> list[Source]:
-        """The labels that are stored with an OME-Zarr image."""
+        """Return the labels that are stored with an OME-Zarr image."""
         with explain_errors(self.path):
             inner = zarr_store.labels_of(self.path) if self.path.is_dir() else []
         return [FileSource(f"{self.name}_{each.name}", each, (), None, each.name) for each in inner]
@@ -55,25 +56,26 @@ class FileSource(Source):
 
 @dataclass(frozen=True)
 class OutlineSource(Source):
-    """QuPath's or ImageJ's outlines. They are labels, and never an image."""
+    """A file of QuPath's or ImageJ's outlines. It always holds labels, and never an image."""
 
     def read_layers(self) -> list[Scan]:
-        """Its detections, their nuclei and its annotations, as far as it has them."""
-        with self._naming_no_files():
+        """Read the file's detections, their nuclei and its annotations, where it has them."""
+        with self._hiding_private_names():
             layers: list[Scan] = import_reader("outlines.reading", self.path).read_layers(
                 self.path, self.name
             )
         return layers
 
     def read(self, layer: str | None = None, like: Scan | None = None) -> Scan:
-        """The first of those or the one that is named, alone or on the grid of its image."""
+        """Read the named layer, or else the first. With `like`, fill it on that image's grid."""
         reading = import_reader("outlines.reading", self.path)
-        with self._naming_no_files():
+        with self._hiding_private_names():
             scan: Scan = reading.read_layer(self.path, self.name, layer, like)
         return scan
 
     @contextmanager
-    def _naming_no_files(self) -> Iterator[None]:
+    def _hiding_private_names(self) -> Iterator[None]:
+        """Remove the names of private files from any error that the block raises."""
         try:
             yield
         except SegscopeError as error:
@@ -81,39 +83,42 @@ class OutlineSource(Source):
 
 
 def file_sources(path: Path) -> list[Source]:
-    """A source for each image of a file or store, without its `files`. No pixel is read."""
+    """Return a source for each image of a file or store, without `files`. No pixel is read."""
     if formats.outline_format(path):
         return [OutlineSource(formats.stem_of(path), path, ())]
     whole = FileSource(_name(path), path, ())
     with explain_errors(path):
         if path.is_dir() and formats.is_zarr(path):
             inner = zarr_store.images_under(path)
-            if len(inner) == 1:
-                return [replace(whole, path=inner[0])]
+            if len(inner) <= 1:
+                return [replace(whole, path=inner[0]) if inner else whole]
             return [
                 FileSource(_name(each, path), each, (), number, each.relative_to(path).as_posix())
                 for number, each in enumerate(inner)
-            ] or [whole]
+            ]
         suffix = formats.suffix_of(path)
         titles = []
         if suffix in formats.WITH_SEVERAL_IMAGES:
             titles = import_reader(formats.module_for(suffix), path).titles(path)
+    if len(titles) <= 1:
+        return [whole]
     return [
         FileSource(f"{whole.name}_{number}", path, (), number, title)
-        for number, title in enumerate(titles if len(titles) > 1 else ())
-    ] or [whole]
+        for number, title in enumerate(titles)
+    ]
 
 
 def import_reader(module: str, path: Path) -> ModuleType:
-    """Readers are slow to import, so each waits for its first file."""
+    """Import a module of `io`. Readers are slow to import, so each waits for its first file."""
     try:
         return import_module(f"{__package__}.{module}")
-    except Exception as error:  # a broken binary raises more than ImportError
+    # A broken binary library can raise other errors than ImportError.
+    except Exception as error:
         raise library_error(path, error) from error
 
 
 def _name(path: Path, store: Path | None = None) -> str:
-    """That of a file; or of a store and the way into it, as `plate_A_1_0`."""
+    """Return a file's name, or a store's name with the path inside it, such as `plate_A_1_0`."""
     store = next((each for each in path.parents if formats.suffix_of(each) in formats.ZARR), store)
     if store is None or formats.suffix_of(path):
         return formats.stem_of(path)

@@ -1,4 +1,4 @@
-"""The file types, by suffix. This module imports no reader, so menus and help stay quick."""
+"""Recognises file types. This module imports no reader, so that menus and help stay quick."""
 
 import gzip
 import re
@@ -20,40 +20,40 @@ DICOM = (".dcm", ".dicom", ".ima")
 TIFF = (".tif", ".tiff", ".btf", ".tf8", ".svs", ".ndpi", ".scn", ".bif", ".qptiff")
 PHOTO = (".png", ".jpg", ".jpeg")
 ZARR = (".zarr",)
+# These formats are read through bioio, which the user installs.
 MICROSCOPES = (".czi", ".nd2", ".lif")
-"""These are read through bioio, which the user installs."""
 
+# These are all the image suffixes. DICOM is also recognised by its content, and may be a folder.
 READABLE = (*NIBABEL, *ITK, *DICOM, *TIFF, *PHOTO, *ZARR, *MICROSCOPES)
-"""DICOM is also known by its content, whatever the name, and may be a folder."""
+# A file of these types may hold several images. Its reader has `titles`, and reads by number.
 WITH_SEVERAL_IMAGES = (*TIFF, *MICROSCOPES)
-"""Their modules have `titles`, and read an image by its number."""
+# Review and Batch save labels in these formats, which lose nothing when they are read again.
 WRITABLE = (".nii.gz", ".nii", ".nrrd", ".tif", ".tiff", ".png", *ZARR)
-"""Labels that Review and Batch may write, and that open again just as they were."""
 SEG = ".dcm"
 STL = ".stl"
 GEOJSON = ".geojson"
 ROI_SET = ".zip"
+# These files may hold outlines. For the last three suffixes, only the content can tell.
 OUTLINES = (GEOJSON, ".geojson.gz", ".geojson.zip", ".roi", ROI_SET, ".json", ".json.gz")
-"""A file with one of the last three endings holds outlines only if its content says so."""
 GEOJSON_IN_ZIP = (GEOJSON, ".json")
 WRITABLE_OUTLINES = (GEOJSON, ".geojson.gz", ROI_SET)
+# Labels are written in these formats only when the user asks for such a file.
 EXPORT_ONLY = (SEG, STL, *WRITABLE_OUTLINES)
-"""Labels that are written only when a person asks for that file."""
+# The user is told this whenever a DICOM SEG is saved.
 SEG_IDENTITY_NOTICE = "carries the patient's and the study's identity"
-"""What is said of a SEG wherever one is saved."""
+# A save dialog lists each of these types as a separate filter.
 TYPE_NAMES = {
     SEG: "DICOM SEG, with patient and study identity",
     STL: "STL surface",
     GEOJSON: "GeoJSON for QuPath",
     ROI_SET: "ImageJ ROIs",
 }
-"""The types that a save dialog lists by themselves."""
+# Before labels replace another program's file, that file is copied to a name with this suffix.
 ORIGINAL = ".original"
-"""Ends the name of the copy of another program's file that labels were saved over."""
 DICOM_PREAMBLE = bytes(128) + b"DICM"
 ZARR_METADATA = ("zarr.json", ".zgroup", ".zarray")
 
-# A name may have dots of its own, as in `scan.v2`, so not all that follows one is a file type.
+# This pattern matches what looks like a file type. A name such as `scan.v2` has none.
 _ENDING = re.compile(
     r"\.([a-z]{2,4}|dicom|nifti|geojson|parquet|pickle|h5|hdf5|n5|jp2|j2k|mp4|bz2|7z|3mf|3ds|x3d)$"
 )
@@ -65,23 +65,23 @@ _DATA_FILE = re.compile(r"^(?:data ?file:|ElementDataFile *=) *+(?!LOCAL|LIST)([
 
 
 def suffix_of(path: PurePath) -> str:
-    """The known suffix that a name ends with, in lower case; empty if there is none."""
+    """Return the known image suffix that a name ends with, in lower case, or ""."""
     return next((suffix for suffix in READABLE if path.name.lower().endswith(suffix)), "")
 
 
 def ending_of(path: PurePath) -> str:
-    """The file type that a name asks for, known or not, in lower case; empty if there is none."""
+    """Return the file type that a name asks for, even an unknown one, in lower case, or ""."""
     unknown = _ENDING.search(path.name.lower())
     return suffix_of(path) or outline_suffix_of(path) or (unknown[0] if unknown else "")
 
 
 def outline_suffix_of(path: PurePath) -> str:
-    """As `suffix_of`, among the endings that a file of outlines may have."""
+    """Return the outline suffix that a name ends with, in lower case, or ""."""
     return next((suffix for suffix in OUTLINES if path.name.lower().endswith(suffix)), "")
 
 
 def outline_format(file: Path) -> Literal["geojson", "imagej"] | None:
-    """Whose outlines a file holds, if any: by its name or, where that is common, by its content."""
+    """Return the format of a file's outlines, if any. An ambiguous suffix is settled by content."""
     suffix = outline_suffix_of(file)
     if not suffix or file.is_dir():
         return None
@@ -92,24 +92,27 @@ def outline_format(file: Path) -> Literal["geojson", "imagej"] | None:
     try:
         if suffix == ROI_SET:
             return _zipped_outline_format(file)
-        with gzip.open(file) if suffix.endswith(".gz") else file.open("rb") as stream:
-            return "geojson" if _GEOJSON_TYPE.search(stream.read(_GEOJSON_OPENING_BYTES)) else None
+        opener = gzip.open if suffix.endswith(".gz") else open
+        with opener(file, "rb") as stream:
+            opening = stream.read(_GEOJSON_OPENING_BYTES)
+        return "geojson" if _GEOJSON_TYPE.search(opening) else None
     except (OSError, EOFError, zlib.error, zipfile.BadZipFile):
-        # A damaged set of ROIs gets an error of its own, and is not passed over as a stray file.
+        # A damaged ROI set is still reported as one, so that it gives an error and is not skipped.
         return "imagej" if _ROI_SET_NAME.search(file.name) else None
 
 
 def _zipped_outline_format(file: Path) -> Literal["geojson", "imagej"] | None:
     with zipfile.ZipFile(file) as archive:
         n_files = len(zip_members(archive, ("",)))
-        # An archive of a whole project, with its images, is not the outlines of any one of them.
+        # Every file must be an outline file. An archive of a whole project, with images, is not
+        # accepted.
         if len(zip_members(archive, (".roi",))) == n_files:
             return "imagej"
         return "geojson" if n_files == len(zip_members(archive, (GEOJSON,))) == 1 else None
 
 
 def zip_members(archive: zipfile.ZipFile, endings: tuple[str, ...]) -> list[str]:
-    """The files of an archive with these endings, without the hidden ones that macOS adds."""
+    """Return an archive's files with these endings, except the hidden ones that macOS adds."""
     return [
         name
         for name in archive.namelist()
@@ -129,25 +132,30 @@ def require_label_ending(
 
 
 def stem_of(path: PurePath) -> str:
-    """A name without its extensions: `t1.v2` for `t1.v2.nii.gz`, `cells` for `cells.ome.tif`."""
-    stem = path.name[: len(path.name) - len(suffix_of(path) or outline_suffix_of(path))]
-    return (stem[:-4] if stem.lower().endswith(".ome") else stem) or "image"
+    """Strip a name's extensions: `t1.v2` for `t1.v2.nii.gz`, and `cells` for `cells.ome.tif`."""
+    suffix = suffix_of(path) or outline_suffix_of(path)
+    stem = path.name[: len(path.name) - len(suffix)]
+    if stem.lower().endswith(".ome"):
+        stem = stem[: -len(".ome")]
+    return stem or "image"
 
 
 def has_dicom_mark(file: Path) -> bool:
-    """Whether it opens as DICOM does."""
+    """Return whether the file starts with DICOM's preamble."""
     with file.open("rb") as stream:
         return stream.read(len(DICOM_PREAMBLE))[128:] == b"DICM"
 
 
 def may_be_dicom(file: Path) -> bool:
-    """Whether its name leaves that open. Some scanners use `.img`, as Analyze does."""
+    """Return whether the file's name allows DICOM. Both Analyze and some scanners use `.img`."""
     suffix = suffix_of(file)
-    return has_dicom_mark(file) if suffix == ".img" and file.is_file() else suffix in ("", *DICOM)
+    if suffix == ".img" and file.is_file():
+        return has_dicom_mark(file)
+    return suffix in ("", *DICOM)
 
 
 def is_dicom_file(file: Path) -> bool:
-    """Whether a file is DICOM by its name or, where that names no other format, by its content."""
+    """Return whether a file is DICOM by its name or, if that is ambiguous, by its content."""
     try:
         return file.is_file() and (
             suffix_of(file) in DICOM or (may_be_dicom(file) and has_dicom_mark(file))
@@ -157,38 +165,40 @@ def is_dicom_file(file: Path) -> bool:
 
 
 def is_zarr(path: Path) -> bool:
-    """Whether it is a Zarr store, or a group or an array inside one."""
+    """Return whether the path is a Zarr store, or a group or an array inside one."""
     return suffix_of(path) in ZARR or any((path / name).is_file() for name in ZARR_METADATA)
 
 
 def natural_order(paths: Iterable[Path]) -> list[Path]:
-    """Sorted as people count: `z2` before `z10`."""
+    """Sort paths with their numbers in numerical order: `z2` before `z10`."""
     return sorted(paths, key=lambda path: natural_key(str(path)))
 
 
 def natural_key(text: str) -> list[str | int]:
-    """What to sort texts by, so that the numbers in them count as numbers."""
+    """Return a sort key under which the numbers in a text compare as numbers."""
     parts = re.split(r"([0-9]+)", text)
     return [int(part) if index % 2 else part for index, part in enumerate(parts)]
 
 
 def parts_of(path: Path) -> dict[str, Path]:
-    """The files of an image by their suffix in lower case: itself, or Analyze's that exist."""
+    """Return an image's files by lower-case suffix. Only an Analyze image has several."""
     suffix = suffix_of(path)
     if suffix not in ANALYZE:
         return {suffix: path}
     stem = path.name[: -len(suffix)]
-    packing = suffix[4:]
-    return {
-        part: file
-        for part in (f".hdr{packing}", f".img{packing}", ".mat")
-        for spelling in (part.title(), part.upper(), part)
-        if (file := path.with_name(stem + spelling)).is_file()
-    } | {suffix: path}
+    compression = ".gz" if suffix.endswith(".gz") else ""
+    parts = {}
+    for part in (f".hdr{compression}", f".img{compression}", ".mat"):
+        for spelling in (part.title(), part.upper(), part):
+            file = path.with_name(stem + spelling)
+            if file.is_file():
+                parts[part] = file
+    parts[suffix] = path
+    return parts
 
 
 def detached_data(header: Path) -> list[Path]:
-    """The data file that a NRRD or MetaImage header names; none for any other file."""
+    """Return the data files that a NRRD or MetaImage header names. Other files have none."""
     if suffix_of(header) not in (".nhdr", ".mhd"):
         return []
     return [
@@ -197,7 +207,14 @@ def detached_data(header: Path) -> list[Path]:
 
 
 def module_for(suffix: str) -> str:
-    """The module with the `read`, and perhaps the `write_labels`, of any suffix but DICOM's."""
-    modules: dict[tuple[str, ...], str] = {NIBABEL: "nifti", NRRD: "nrrd", METAIMAGE: "metaimage"}
-    modules |= {TIFF: "tiff", PHOTO: "photos", ZARR: "ome_zarr", MICROSCOPES: "microscopes"}
+    """Return the name of the module that reads and writes a suffix. DICOM is not covered."""
+    modules: dict[tuple[str, ...], str] = {
+        NIBABEL: "nifti",
+        NRRD: "nrrd",
+        METAIMAGE: "metaimage",
+        TIFF: "tiff",
+        PHOTO: "photos",
+        ZARR: "ome_zarr",
+        MICROSCOPES: "microscopes",
+    }
     return next(name for group, name in modules.items() if suffix in group)

@@ -1,4 +1,4 @@
-"""Pictures that are the numbered planes of one stack."""
+"""Reads a sequence of numbered 2D image files as one stack."""
 
 import re
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from napari_segscope.io.units import pixel_size
 
 
 def as_stack(sources: Sequence[Source], name: str) -> Scan | None:
-    """Planes of one shape whose names differ only in a running number, in that order."""
+    """Stack planes of one shape whose names differ only in a running number, or return None."""
     by_path = {each.path: each for each in sources}
     paths = formats.natural_order(by_path)
     planes = list[Scan]()
@@ -31,14 +31,20 @@ def as_stack(sources: Sequence[Source], name: str) -> Scan | None:
             require_memory(2 * len(paths) * first.data.nbytes, "open fewer of the files")
     data = np.stack([each.data for each in planes], 1 if first.channel_axis == 0 else 0)
     size = pixel_size([None, *first.spacing], [first.unit] * 3)
-    own = ("channel_axis", "channel_names", "is_labels", "label_kind", "classes")
-    return Scan.picture(data, name=name, **size, **{key: getattr(first, key) for key in own})
+    copied_fields = ("channel_axis", "channel_names", "is_labels", "label_kind", "classes")
+    return Scan.picture(
+        data, name=name, **size, **{key: getattr(first, key) for key in copied_fields}
+    )
 
 
 def _are_numbered_pictures(paths: list[Path]) -> bool:
+    """Return whether the names differ in exactly one number, which rises by one each time."""
     patterns = {re.sub("[0-9]+", "#", path.name.casefold()) for path in paths}
     if len(patterns) != 1 or formats.suffix_of(paths[0]) not in (*formats.TIFF, *formats.PHOTO):
         return False
-    numbers = zip(*(map(int, re.findall("[0-9]+", path.name)) for path in paths), strict=True)
-    steps = [set(np.diff(each).tolist()) for each in numbers if len(set(each)) > 1]
+    numbers_by_file = [[int(each) for each in re.findall("[0-9]+", path.name)] for path in paths]
+    steps = []
+    for numbers in zip(*numbers_by_file, strict=True):
+        if len(set(numbers)) > 1:
+            steps.append(set(np.diff(numbers).tolist()))
     return steps == [{1}]

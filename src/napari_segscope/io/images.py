@@ -1,4 +1,4 @@
-"""Saving an image that was worked out, such as a registered scan."""
+"""Saves a computed image, such as a registered scan, as NIfTI."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def write_image(
         A `Scan`, or an array on the grid of `like`, such as a result's `corrected`, `field` or
         `fractions`. Channels, classes or frames come first, and are saved along the fourth axis.
     like
-        The image whose grid it lies on, or a result of that image. Only its geometry is copied.
+        The image that gives the grid, or a result of that image. Only its geometry is copied.
     """
     if formats.suffix_of(Path(path)) not in formats.NIFTI:
         raise SegscopeError(f"An image cannot be saved as {Path(path).name}; end it in .nii.gz.")
@@ -53,7 +53,8 @@ def write_image(
             f"The image is {shape_text(data.shape)}, with frames as well as channels or classes; "
             "save one channel or class at a time."
         )
-    if data.dtype in (bool, np.float16):  # which NIfTI lacks
+    # NIfTI has neither a boolean type nor a 16-bit float.
+    if data.dtype in (bool, np.float16):
         data = data.astype(np.float32)
     with atomic_path(path) as draft:
         nifti.write_image(draft, data, grid)

@@ -1,7 +1,7 @@
-"""What a file or an array is where nothing says so: an image, a mask, a reference or labels.
+"""Infers what a file holds when its header does not say: an image, a mask, a reference or labels.
 
-Every such judgement is made here, from one list of words and from the pixels, so that the reader,
-Batch, Review, Start and Annotate agree.
+The inference uses the words in the file's name, and its pixels. It is all done here, so that the
+reader, Batch, Review, Start and Annotate agree. The thresholds were chosen by hand.
 """
 
 import re
@@ -25,7 +25,7 @@ from napari_segscope.ndimage.label_kinds import (
 
 
 class Role(Enum):
-    """What a word in a name says that a file is for."""
+    """The purpose of a file, as a word in its name suggests."""
 
     IMAGE = auto()
     MASK = auto()
@@ -34,14 +34,14 @@ class Role(Enum):
     SCRIBBLES = auto()
     SUPERPIXELS = auto()
     DRAWN_REGION = auto()
-    """Something that is marked out, but the word also names crops and templates."""
+    """The word suggests a drawn region, but is also used for crops and templates."""
     EXTENT = auto()
-    """Where to work, if the file is a mask. The word is as usual for an image."""
+    """In a mask's name, the word says where to work. Images often have such names too."""
     FINDING = auto()
-    """What a method or a person found, which must not limit another method."""
+    """The word suggests a result, which must not be used as the mask of another method."""
 
 
-# These patterns are whole words, which are sure enough to head a column of a list of inputs.
+# These words are unambiguous, so they are also accepted as column headings in a list of inputs.
 _WORDS = {
     Role.IMAGE: "images?",
     Role.MASK: "(brain)?masks?",
@@ -50,7 +50,7 @@ _WORDS = {
     Role.SCRIBBLES: "scribbles",
     Role.SUPERPIXELS: "superpixels",
 }
-# These count only in the names of files, folders and layers.
+# These words count only in the names of files, folders and layers.
 _FURTHER_WORDS = {
     Role.IMAGE: "img",
     Role.LABELS: "labelmaps?|[ad]?seg|aparc",
@@ -62,61 +62,63 @@ _FURTHER_WORDS = {
 COMPANION_ROLES = (Role.MASK, Role.LABELS, Role.REFERENCE, Role.SCRIBBLES, Role.SUPERPIXELS)
 _DRAWN_ROLES = (Role.MASK, Role.LABELS, Role.REFERENCE, Role.DRAWN_REGION)
 
-# Ids that count up to no more than this are labels, whatever the file is called.
+# Consecutive values up to this number are taken as labels, whatever the file is called.
 _FEW_CLASSES = 32
-# Ids still count up after half of the objects have been deleted.
-_MOST_IDS_PER_LABEL = 2
-# An image with more grey levels than this can be seen to be shaded.
+# The highest id may be this many times the number of labels, since objects may have been deleted.
+_MAX_IDS_PER_LABEL = 2
+# Smooth shading can be detected only in an image with more grey levels than this.
 _FEW_SHADES = 8
-# The rim of a soft mask takes less than this share of the image.
-_MOST_RIM = 0.1
+# The soft edge of an anti-aliased mask covers less than this fraction of the image.
+_MAX_SOFT_EDGE_FRACTION = 0.1
+# A large image is judged by this many pixels in its middle.
 _SAMPLE_PIXELS = 2**22
-# A mask to work in covers this share of its image. A brain fills a tenth of a head scan, and a
-# lesion or a defect far less.
-_LEAST_MASK_SHARE = 0.04
-# The largest piece of a mask to work in holds this share of it.
-_ONE_PIECE_SHARE = 0.95
+# A working mask covers at least this fraction of its image. A brain fills a tenth of a head scan,
+# and a lesion or a defect far less.
+_MIN_MASK_FRACTION = 0.04
+# The largest connected component of a working mask holds at least this fraction of the mask.
+_MIN_LARGEST_COMPONENT_FRACTION = 0.95
+# A brain mask has a volume within this range, in millilitres.
 _BRAIN_ML = 800, 2300
-# More than this share of a coarse sample of a brain lies under its surface.
-_LEAST_SOLID_SHARE = 0.55
+# At least this fraction of a subsampled brain mask survives one erosion.
+_MIN_INTERIOR_FRACTION = 0.55
 
 
 def word_pattern(words: str) -> re.Pattern[str]:
-    """Matches these words where no other letter touches them."""
+    """Return a pattern that matches these words where no other letter touches them."""
     return re.compile(rf"(?<![^\W\d_])(?:{words})(?![^\W\d_])", re.IGNORECASE)
 
 
 def words_for(*roles: Role) -> str:
-    """The pattern of all the words for these roles."""
+    """Return a regular expression for all the words of these roles."""
     patterns = (table.get(role) for role in roles for table in (_WORDS, _FURTHER_WORDS))
     return "|".join(filter(None, patterns))
 
 
 def is_named_as(name: str, *roles: Role) -> bool:
-    """Whether a name has a word for one of the roles. A capital starts a word, as in `labelsTr`."""
+    """Return whether a name has a word for any role. A capital starts a word, as in `labelsTr`."""
     spaced = re.sub("(?<=[a-z])(?=[A-Z])", " ", name)
     return bool(word_pattern(words_for(*roles)).search(spaced))
 
 
+# These words in a name give the contrast of an MR scan.
 CONTRAST_WORDS = word_pattern(r"(t1w?|t2w?|pdw?|flair)(?!\d)")
-"""The words by which a name tells the contrast of an MR scan."""
 
 
 def contrast_named(name: str) -> str:
-    """The contrast that a name tells: "T1", "T2", "PD", "FLAIR" or none. `T2_FLAIR` is a FLAIR."""
+    """Return the contrast in a name: "T1", "T2", "PD", "FLAIR" or "". `T2_FLAIR` is a FLAIR."""
     words = CONTRAST_WORDS.findall(name)
     return words[-1].upper().removesuffix("W") if words else ""
 
 
 def role_of_heading(heading: str) -> Role | None:
-    """The role that the letters of a column's heading name, if any."""
+    """Return the role that a column heading names, if any. The heading holds only letters."""
     return next((role for role, words in _WORDS.items() if re.fullmatch(words, heading)), None)
 
 
 def as_labels_if_they_are(scan: Scan, folder: str = "") -> Scan:
-    """A scan that looks like labels as whole numbers with their kind; any other as it is.
+    """Mark a scan as labels if it looks like labels, and convert it to integers.
 
-    Masks are often named like their images, and told apart only by the name of their `folder`.
+    Masks are often named like their images, and differ only in the name of their `folder`.
     """
     if not looks_like_labels(scan, folder):
         return replace(scan, is_labels=False)
@@ -126,14 +128,14 @@ def as_labels_if_they_are(scan: Scan, folder: str = "") -> Scan:
 
 
 def is_label_image(scan: Scan) -> bool:
-    """Whether a file that is named after an image holds labels, and so is no image itself."""
-    if _is_plain(scan) and could_be_labels(scan.data) and not _is_shaded(scan):
+    """Return whether a file that is named after an image holds labels, and not another image."""
+    if _is_grey_array(scan) and could_be_labels(scan.data) and not _is_shaded(scan):
         return True
     return looks_like_labels(scan)
 
 
 def may_be_labels_of(earlier: Scan, like: Scan, folder: str) -> bool:
-    """Whether a file that the user wants to save over holds labels, and not an image."""
+    """Return whether a file that the user wants to overwrite holds labels, and not an image."""
     if not earlier.is_labels and _is_shaded(earlier):
         return False
     if looks_like_labels(earlier):
@@ -142,32 +144,37 @@ def may_be_labels_of(earlier: Scan, like: Scan, folder: str) -> bool:
         return False
     if like.is_labels or earlier.shape != like.shape:
         return True
-    # A drawn image looks just like labels, but it is `like` itself.
+    # A synthetic image may look just like labels, but must not be overwritten with its own labels.
     image = like if like.channel_axis is None else like.channels([0])
     return not (earlier.data == image.data).all()
 
 
 def is_working_mask(name: str, sample: Array, head_ml: float | None) -> bool:
-    """Whether labels say where to work, and cannot be taken for an answer.
+    """Return whether labels are a mask that says where to work, and cannot be a result.
 
     `sample` is an even sample of their pixels. `head_ml` is the volume of their whole grid if they
     lie on the scan of a head, where a brain is known by its shape even under the name of labels.
     """
     if is_named_as(name, Role.FINDING, Role.REFERENCE) or not _is_one_region(sample):
         return False
-    is_answer = is_named_as(name, Role.LABELS, Role.SCRIBBLES)
-    if is_named_as(name, Role.MASK, Role.EXTENT) and not is_answer:
+    is_result = is_named_as(name, Role.LABELS, Role.SCRIBBLES)
+    if is_named_as(name, Role.MASK, Role.EXTENT) and not is_result:
         return True
     return head_ml is not None and _is_brain(sample != 0, head_ml)
 
 
-def _is_plain(scan: Scan) -> bool:
+def _is_grey_array(scan: Scan) -> bool:
+    """Return whether a scan is in memory and has a single channel."""
     return isinstance(scan.data, np.ndarray) and scan.channel_axis is None
 
 
 def looks_like_labels(scan: Scan, folder: str = "") -> bool:
-    """Whole numbers in flat regions, which count up from 0 or 1 or come under a telling name."""
-    if not _is_plain(scan):
+    """Return whether a scan has the header or the pixels of labels.
+
+    Labels are whole numbers in flat regions. They either count up from 0 or 1, or their file or
+    folder has a name that suggests labels.
+    """
+    if not _is_grey_array(scan):
         return scan.is_labels
     is_among_labels = is_named_as(folder, Role.MASK, Role.LABELS, Role.REFERENCE)
     may_be_soft = is_among_labels and scan.data.dtype == np.uint8
@@ -177,8 +184,9 @@ def looks_like_labels(scan: Scan, folder: str = "") -> bool:
         return False
     if scan.is_labels and scan.data.dtype.kind in "bui":
         return True
-    ids = np.unique(rounded_if_ids(without_nan(np.unique(scan.data)))).astype(float)
-    # A header still says "labels" after they were interpolated.
+    values = without_nan(np.unique(scan.data))
+    ids = np.unique(rounded_if_ids(values)).astype(float)
+    # A header may still say "labels" after the values were interpolated.
     if (ids != ids.round()).any():
         return False
     if scan.is_labels:
@@ -189,10 +197,10 @@ def looks_like_labels(scan: Scan, folder: str = "") -> bool:
 
 
 def _could_be_a_labelling(scan: Scan, folder: str) -> bool:
-    """A looser test, since most programs do not mark their labels.
+    """Apply a looser test than `looks_like_labels`, since most programs do not mark their labels.
 
-    It is a mask, perhaps with a soft rim, or its whole numbers count up from 0 or 1. Flat regions
-    of any other values are a drawing, unless the file or the folder has a telling name.
+    A binary mask passes, even with a soft edge. So do whole numbers that count up from 0 or 1. Flat
+    regions of other values pass only if the name of the file or folder suggests labels.
     """
     if scan.channel_axis is not None:
         return False
@@ -207,16 +215,19 @@ def _could_be_a_labelling(scan: Scan, folder: str) -> bool:
         return part.shape == scan.shape or is_named
     if len(ids) == 2 and ids[0] == 0:
         return True
-    if is_soft_mask(ids, counts) and counts[1:-1].sum() < _MOST_RIM * part.size:
+    if is_soft_mask(ids, counts) and counts[1:-1].sum() < _MAX_SOFT_EDGE_FRACTION * part.size:
         return True
     if not has_flat_regions(part):
         return bool(ids[-1] <= min(len(ids), _FEW_CLASSES))
-    counts_up = ids[-1] <= _MOST_IDS_PER_LABEL * len(ids)
+    counts_up = ids[-1] <= _MAX_IDS_PER_LABEL * len(ids)
     return bool(counts_up or (ids[0] <= 0 and is_named))
 
 
 def _is_shaded(scan: Scan) -> bool:
-    """Whether neighbours pass from one value to the next, as in a dim image with flat patches."""
+    """Return whether neighbouring pixels mostly step from one grey level to the next.
+
+    A dim image does so even where it has flat patches, and labels do not.
+    """
     part = _middle(scan)
     ids, ranks = np.unique(part, return_inverse=True)
     if len(ids) <= _FEW_SHADES:
@@ -232,20 +243,26 @@ def _middle(scan: Scan) -> Array:
 
 
 def _is_one_region(sample: Array) -> bool:
-    """Whether it is one large piece of one value. A reference called a mask marks small things."""
+    """Return whether a mask is one large component of a single value.
+
+    A reference that is merely called a mask usually marks many small objects.
+    """
     from scipy.ndimage import label
 
-    if np.count_nonzero(sample) < _LEAST_MASK_SHARE * sample.size:
+    if np.count_nonzero(sample) < _MIN_MASK_FRACTION * sample.size:
         return False
     if len(np.unique(sample[sample != 0])) > 1:
         return False
     sizes = np.bincount(label(sample)[0].ravel())[1:]
-    return bool(sizes.max() >= _ONE_PIECE_SHARE * sizes.sum())
+    return bool(sizes.max() >= _MIN_LARGEST_COMPONENT_FRACTION * sizes.sum())
 
 
 def _is_brain(inside: Array, grid_ml: float) -> bool:
-    """Whether it is as large and as solid as one. A head is larger, and a tissue is thin."""
+    """Return whether a mask is as large and solid as a brain.
+
+    A head is larger, a tissue thinner.
+    """
     from scipy.ndimage import binary_erosion
 
-    is_solid = binary_erosion(inside, border_value=1).sum() >= _LEAST_SOLID_SHARE * inside.sum()
+    is_solid = binary_erosion(inside, border_value=1).sum() >= _MIN_INTERIOR_FRACTION * inside.sum()
     return bool(is_solid and _BRAIN_ML[0] <= grid_ml * inside.mean() <= _BRAIN_ML[1])

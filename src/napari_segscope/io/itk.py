@@ -1,4 +1,4 @@
-"""ITK's conventions: an index that starts with the column, in a world of LPS millimetres."""
+"""Converts to and from ITK's conventions: column-first indices, and LPS millimetres."""
 
 import locale
 import sys
@@ -14,12 +14,13 @@ from napari_segscope.geometry.scan import LPS_TO_RAS, Scan
 from napari_segscope.io.axes import Axes
 from napari_segscope.io.errors import damaged_error
 
+# Two axes count as perpendicular if the cosine of their angle is below this value.
 _SHEAR_TOLERANCE = 5e-5
 
 
 @contextmanager
 def opening(path: Path) -> Iterator[None]:
-    """Let ITK find any path. It passes on UTF-8, which Windows takes for the local code page."""
+    """Let ITK open a non-ASCII path. ITK uses UTF-8, which Windows reads as the local code page."""
     if sys.platform != "win32" or str(path).isascii():
         yield
         return
@@ -33,7 +34,7 @@ def opening(path: Path) -> Iterator[None]:
 
 @contextmanager
 def parsing(path: Path) -> Iterator[None]:
-    """ITK has one type of error for everything."""
+    """Report a failure of ITK as a damaged file. ITK raises RuntimeError whatever the cause."""
     try:
         with opening(path):
             yield
@@ -42,7 +43,7 @@ def parsing(path: Path) -> Iterator[None]:
 
 
 def as_scan(data: Array, axes: Axes, to_lps: Array, is_picture: bool) -> Scan:
-    """A volume with the axes (x, y, z), or a picture with (z, y, x), from ITK's index."""
+    """Make a volume with the axes (x, y, z), or a picture with (z, y, x), from ITK's data."""
     n_axes = len(axes.space)
     data = axes.arranged(data)
     if is_picture:
@@ -53,13 +54,13 @@ def as_scan(data: Array, axes: Axes, to_lps: Array, is_picture: bool) -> Scan:
 
 
 def reversed_world(affine: Array, n_axes: int) -> Array:
-    """From ITK's (x, y, z) to a picture's (z, y, x), for index and world alike, and back."""
+    """Reverse the order of an affine's index and world axes, between (x, y, z) and (z, y, x)."""
     order = _reversal(n_axes)
     return affine[order][:, order]
 
 
 def columns_first(data: Array, like: Scan) -> tuple[Array, Scan]:
-    """An array and its grid, in the order in which ITK reads a picture or a DICOM series."""
+    """Transpose a picture or a DICOM series, and its grid, to the order in which ITK reads it."""
     if like.kind == "scan" and not like.is_slice_first:
         return data, like
     n_axes = len(like.spacing)
@@ -73,7 +74,7 @@ def columns_first(data: Array, like: Scan) -> tuple[Array, Scan]:
 
 
 def without_shear(affine: Array) -> Array:
-    """The grid that ITK gives a series with gantry tilt: the same steps, at right angles."""
+    """Return the affine that ITK gives a tilted CT series: the same steps, at right angles."""
     steps = np.linalg.norm(affine[:3, :3], axis=0)
     directions, triangle = np.linalg.qr(affine[:3, :3])
     upright = affine.copy()
@@ -82,7 +83,7 @@ def without_shear(affine: Array) -> Array:
 
 
 def is_sheared(affine: Array) -> bool:
-    """Whether its axes are too far from right angles for ITK."""
+    """Return whether an affine's axes are too far from right angles for ITK."""
     directions = affine[:3, :3] / np.linalg.norm(affine[:3, :3], axis=0)
     return not np.allclose(directions.T @ directions, np.eye(3), atol=_SHEAR_TOLERANCE)
 

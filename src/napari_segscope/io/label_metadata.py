@@ -1,4 +1,4 @@
-"""What TIFF and PNG have no field for: that these are labels, their kind and their grid."""
+"""Encodes what TIFF and PNG have no field for: that a file holds labels, their kind and grid."""
 
 import json
 
@@ -8,15 +8,15 @@ from napari_segscope.geometry.scan import Scan
 
 
 def encode_label_metadata(labels: Array, like: Scan) -> str:
-    """The text to store with labels."""
+    """Return the JSON text to store with labels."""
     grid = {"shape": labels.shape, "affine": like.affine.tolist(), "n_axes": len(like.spacing)}
     names = ("unit", "kind", "label_kind", "file_units", "is_slice_first")
     return json.dumps(grid | {name: getattr(like, name) for name in names})
 
 
-def labels_from_metadata(data: Array, stamp: str) -> Scan | None:
-    """The labels on their grid; None if another program has resized them and kept the stamp."""
-    saved = json.loads(stamp)
+def labels_from_metadata(data: Array, metadata: str) -> Scan | None:
+    """Return the labels on their stored grid, or None if another program has resized them."""
+    saved = json.loads(metadata)
     shape = saved.pop("shape")
     if [n for n in shape if n > 1] != [*data.squeeze().shape]:
         return None

@@ -1,7 +1,8 @@
-"""The one way in which labels reach the disk: with their sidecars, and keeping earlier versions.
+"""Writes labels to the disk with their sidecar files, and keeps earlier versions.
 
-A labels file has up to two sidecars: `NAME.label` with its classes, and `NAME.corrections`. All
-are written in full before any is moved into place, so a full disk leaves the earlier ones whole.
+A labels file has up to two sidecars: `NAME.label` with its classes, and `NAME.corrections`. All the
+files are written in full before any is moved into place, so a full disk leaves the earlier files
+intact.
 """
 
 import shutil
@@ -11,7 +12,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from importlib import import_module
-from itertools import count
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -30,27 +30,27 @@ from napari_segscope.io.label_values import as_labels
 
 T = TypeVar("T")
 
-# This subfolder of a study's labels holds what people made or judged, once it is replaced.
+# Labels that a person made or reviewed are copied to this subfolder before they are replaced.
 KEPT = "kept"
 
 _queue = ThreadPoolExecutor(1, thread_name_prefix="segscope-labels")
 
 
 class Draft(NamedTuple):
-    """Labels that are written in full, and not yet in their place."""
+    """A labels file that is written in full, but not yet moved into place."""
 
     path: Path
     classes_path: Path
-    """The file that their classes will come from. It does not exist if they have none."""
+    """The file that will hold the classes. It does not exist if there are no classes."""
 
 
 def enqueue(write: Callable[[], T]) -> Future[T]:
-    """Write in the background, after all the writes so far. Nothing cancels a write."""
+    """Run a write in the background, after all earlier writes. A write cannot be cancelled."""
     return _queue.submit(write)
 
 
 def wait_for_queue() -> None:
-    """Return once all the writes so far are over, however they ended."""
+    """Wait until all the queued writes have finished or failed."""
     enqueue(lambda: None).result()
 
 
@@ -64,9 +64,10 @@ def save(path: Path, labels: Scan, corrections: SavedCorrections | None = None) 
 def staged_save(
     path: Path, labels: Scan, corrections: SavedCorrections | None = None
 ) -> Iterator[Draft]:
-    """As `save`. The block runs just before the earlier file is replaced, and may keep or refuse.
+    """Save like `save`, but run the `with` block just before the earlier file is replaced.
 
-    A class without a name is a label that only has a colour of its own.
+    The block may copy the earlier file, or raise to cancel the save. A class without a name only
+    gives its label a colour.
     """
     suffix = require_format(path, labels)
     # OME-Zarr is written block by block, so labels larger than memory stay where they are.
@@ -77,14 +78,13 @@ def staged_save(
     stale = []
     with ExitStack() as drafts:
         classes_draft = classes_path(path)
-        # A description that says the same stays as its author wrote it.
+        # An existing description with the same content is left as its author wrote it.
         if classes and not is_described(path, classes):
             classes_draft = drafts.enter_context(atomic_path(classes_path(path)))
             classes_draft.write_text(classes_text(classes), "utf-8")
         if corrections is not None:
-            write_corrections(
-                drafts.enter_context(atomic_path(corrections_path(path))), corrections
-            )
+            corrections_draft = drafts.enter_context(atomic_path(corrections_path(path)))
+            write_corrections(corrections_draft, corrections)
         draft = drafts.enter_context(atomic_path(path))
         writer.write_labels(draft, pixels, replace(labels, classes=named))
         if not classes:
@@ -98,7 +98,7 @@ def staged_save(
 
 
 def save_classes(path: Path, classes: Mapping[int, LabelClass]) -> None:
-    """Give the labels at `path` other classes, and leave their file as it is."""
+    """Replace the classes of the labels at `path`, without rewriting the labels file."""
     if not classes:
         classes_path(path).unlink(missing_ok=True)
         return
@@ -107,7 +107,7 @@ def save_classes(path: Path, classes: Mapping[int, LabelClass]) -> None:
 
 
 def require_format(path: Path, like: Scan) -> str:
-    """The suffix of a file that can hold labels on this grid, or else an error."""
+    """Return the suffix of `path`, or raise if that format cannot hold labels on this grid."""
     formats.require_label_ending(path, formats.WRITABLE)
     suffix = formats.suffix_of(path)
     if suffix in formats.ZARR and not _fits_zarr(like):
@@ -119,12 +119,12 @@ def require_format(path: Path, like: Scan) -> str:
 
 
 def digest_with_classes(path: Path | Draft) -> str:
-    """A digest of a labels file together with its classes."""
+    """Return a digest of a labels file together with its classes."""
     return digest_of_files(path if isinstance(path, Draft) else [path, classes_path(path)])
 
 
 def copy(path: Path, target: Path) -> None:
-    """Copy labels with their sidecars. If there are none, there are none at `target` either."""
+    """Copy labels with their sidecars. Any file that the source lacks is removed at `target`."""
     for source, destination in zip(_with_sidecars(path), _with_sidecars(target), strict=True):
         if source.exists():
             atomic_copy(source, destination)
@@ -146,17 +146,19 @@ def keep(path: Path, folder: Path, name: str) -> Path:
 
 
 def save_as_kept(folder: Path, name: str, labels: Scan) -> Path:
-    """Write labels that have no other place to `kept/`, and return their file."""
+    """Write labels that have no other place to `kept/`, and return the new file."""
     path = _kept_path(folder, name, uuid.uuid4().hex, labels.labels_suffix)
     save(path, labels)
     return path
 
 
 def keep_original(path: Path) -> None:
-    """Copy another program's file to `NAME.original` beside it, and say so."""
-    numbers = ("" if number == 1 else f".{number}" for number in count(1))
-    names = (path.with_name(f"{path.name}{number}{formats.ORIGINAL}") for number in numbers)
-    original = next(each for each in names if not each.exists())
+    """Copy another program's file to `NAME.original` beside it, and tell the user."""
+    original = path.with_name(f"{path.name}{formats.ORIGINAL}")
+    number = 1
+    while original.exists():
+        number += 1
+        original = path.with_name(f"{path.name}.{number}{formats.ORIGINAL}")
     atomic_copy(path, original)
     note(f"{path.name} came from another program, and is kept as {original.name}.")
 
@@ -177,10 +179,12 @@ def _with_sidecars(path: Path) -> tuple[Path, ...]:
 
 
 def _outdates_corrections(draft: Path, path: Path) -> bool:
+    """Return whether saved corrections belong to labels that differ from the draft."""
     return corrections_path(path).exists() and digest_of_files([draft]) != digest_of_files([path])
 
 
 def _fits_zarr(like: Scan) -> bool:
+    """Return whether OME-Zarr, which stores no rotation, can hold this geometry."""
     n_axes = len(like.spacing)
     directions = like.affine[:n_axes, :n_axes] / like.spacing
     return like.kind == "picture" and np.allclose(directions, np.eye(n_axes), atol=1e-5)

@@ -1,4 +1,4 @@
-"""Labels as the integers in which files store them."""
+"""Converts labels to the integer type in which files store them."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,9 +9,9 @@ from napari_segscope.core.parameters import Array
 
 
 def as_labels(values: ArrayLike) -> Array:
-    """Whole numbers in the smallest integer type that holds them."""
+    """Return labels in the smallest integer type that holds them. Raise if they are not whole."""
     array = np.asarray(values)
-    if array.ndim not in (2, 3, 4) or array.size == 0 or not _whole(array):
+    if array.ndim not in (2, 3, 4) or array.size == 0 or not _are_whole_numbers(array):
         raise SegscopeError(
             "Labels must be a 2D or 3D array of whole numbers, or a series of them."
         )
@@ -23,7 +23,7 @@ def as_labels(values: ArrayLike) -> Array:
     return array.astype(dtype, copy=False)
 
 
-def _whole(array: Array) -> bool:
+def _are_whole_numbers(array: Array) -> bool:
     if array.dtype.kind != "f":
         return array.dtype.kind in "bui"
     return bool((np.abs(array) < np.float64(2**63)).all()) and are_nearly_whole(array)

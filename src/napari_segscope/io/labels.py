@@ -1,4 +1,4 @@
-"""Saving labels at a path that a user has chosen, on the grid of their image."""
+"""Saves labels at a path that the user has chosen, without ever overwriting an image."""
 
 from __future__ import annotations
 
@@ -70,8 +70,8 @@ def write_labels(
     path = Path(path).expanduser()
     # OME-Zarr and outlines are written block by block, so labels larger than memory stay lazy.
     is_blockwise = formats.ending_of(path) in (*formats.ZARR, *formats.WRITABLE_OUTLINES)
-    stays = formats.suffix_of(path) in formats.ZARR or (is_blockwise and is_large(labels))
-    array: Array = labels if stays else as_labels(labels)  # type: ignore[assignment]
+    stays_lazy = formats.suffix_of(path) in formats.ZARR or (is_blockwise and is_large(labels))
+    array: Array = labels if stays_lazy else as_labels(labels)  # type: ignore[assignment]
     like = like or Scan.picture(array, (1.0,) * min(array.ndim, 3), is_labels=True)
     replace_labels(path, array, like, classes, label_kind(kind))
 
@@ -85,39 +85,41 @@ def replace_labels(
     colours: Mapping[int, LabelClass] | None = None,
     corrections: SavedCorrections | None = None,
 ) -> None:
-    """`write_labels` for an array, with what else a layer has: unnamed colours and corrections."""
+    """Save an array like `write_labels`, with a layer's unnamed colours and corrections."""
     formats.require_label_ending(path)
     if labels.shape != like.grid_shape:
         require_shape("labels", labels.shape, like.shape)
     kind = kind or like.label_kind
     if formats.ending_of(path) in formats.EXPORT_ONLY:
-        named = _inherited(like, kind) if classes is None else classes
+        named = _inherited_classes(like, kind) if classes is None else classes
         export_labels(path, labels, like, normalize_classes({**(colours or {}), **named}), kind)
         return
     label_store.require_format(path, like)
     earlier = _earlier_labels(path, like)
     if classes is None:
         colours = read_colours(path) if colours is None else colours
-        classes = _inherited(like, kind) or _inherited(earlier, kind)
+        classes = _inherited_classes(like, kind) or _inherited_classes(earlier, kind)
         if earlier is None and not classes:
             classes = read_classes(path)
     described = normalize_classes({**(colours or {}), **classes})
     with label_store.staged_save(path, like.with_labels(labels, kind, described), corrections):
-        # No test of the pixels can tell every drawn image from labels.
+        # No test of the pixels can tell every synthetic image from labels, so a copy is kept.
         if earlier is not None and not earlier.is_labels:
             label_store.keep_original(path)
 
 
-def _inherited(labels: Scan | None, kind: Kind | None) -> Mapping[int, LabelClass]:
-    """The names of other labels, unless one set numbers objects and the other names classes."""
+def _inherited_classes(labels: Scan | None, kind: Kind | None) -> Mapping[int, LabelClass]:
+    """Return the classes of other labels, unless only one of the two sets holds objects."""
     if labels is None:
         return {}
-    differ = kind and (kind in NUMBERING_KINDS) != (labels.label_kind in NUMBERING_KINDS)
-    return {} if labels.label_kind and differ else labels.classes
+    if not kind or not labels.label_kind:
+        return labels.classes
+    is_same_family = (kind in NUMBERING_KINDS) == (labels.label_kind in NUMBERING_KINDS)
+    return labels.classes if is_same_family else {}
 
 
 def _earlier_labels(path: Path, like: Scan) -> Scan | None:
-    """The labels at `path`, or None if nothing is there. Anything else there is an error."""
+    """Return the labels at `path`, or None if nothing is there. Raise if it holds anything else."""
     read_classes(path)  # Descriptions that cannot be read must not be written over.
     if not path.exists() or _is_empty(path):
         return None
@@ -127,14 +129,14 @@ def _earlier_labels(path: Path, like: Scan) -> Scan | None:
             found = sources_in(path) if is_alone else []
             layers = found[0].read_layers() if len(found) == 1 else []
     except SegscopeError as error:
-        raise _refusal(path, "cannot be read as labels") from error
+        raise _not_replaced_error(path, "cannot be read as labels") from error
     if len(layers) != 1:
-        raise _refusal(path, "holds several images, overlapping segments or other files")
+        raise _not_replaced_error(path, "holds several images, overlapping segments or other files")
     earlier = layers[0]
     with suppress(SegscopeError):
         earlier = one_channel(earlier)
     if not inference.may_be_labels_of(earlier, like, path.absolute().parent.name):
-        raise _refusal(path, "holds an image")
+        raise _not_replaced_error(path, "holds an image")
     return earlier
 
 
@@ -142,7 +144,7 @@ def _is_empty(path: Path) -> bool:
     return not any(path.iterdir()) if path.is_dir() else path.stat().st_size == 0
 
 
-def _refusal(path: Path, reason: str) -> SegscopeError:
+def _not_replaced_error(path: Path, reason: str) -> SegscopeError:
     return SegscopeError(
         f"{path.name} exists and {reason}, so it was not replaced; save under another name."
     )

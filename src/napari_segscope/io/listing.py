@@ -1,4 +1,4 @@
-"""A table that lists inputs with their masks and references, for where names cannot tell."""
+"""Reads a CSV table that pairs inputs with their masks and references, when names cannot."""
 
 import csv
 import re
@@ -20,36 +20,38 @@ _COLUMNS = {Role.IMAGE: "input", Role.MASK: "mask", Role.LABELS: "truth", Role.R
 _OWN_COLUMNS = {"input": "input", "scan": "input", "channel": "channel"}
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _SEPARATORS = ",;\t|"
-_NOTHING = ("", "-", "na", "n/a", "#n/a", "nan", "none", "null")
+# A cell with one of these texts counts as empty.
+_EMPTY_CELLS = ("", "-", "na", "n/a", "#n/a", "nan", "none", "null")
 
 
 @dataclass(frozen=True)
 class ListingRow:
-    """One row."""
+    """One row of the table: an input, and the files that go with it."""
 
     input: Path
     companions: dict[str, Path]
-    """By role: "mask", "truth" or the name of another of the method's arrays."""
+    """The other files by role: "mask", "truth", or the name of another input of the method."""
     channels: tuple[Path, ...]
     is_reference: bool = field(default=False, compare=False)
-    """The heading of its "truth" calls that a reference, and not labels or a segmentation."""
+    """Whether the heading of the "truth" column says reference, and not labels or segmentation."""
 
 
 def is_listing(path: Path) -> bool:
-    """Whether its name is that of a table."""
+    """Return whether the path has the suffix of a table."""
     return path.suffix.lower() in SUFFIXES and not path.is_dir()
 
 
 def read_listing(path: Path, other_roles: Collection[str] = ()) -> list[ListingRow]:
-    """The rows of a table, with paths that start at its folder. Other columns are passed over."""
+    """Read the rows of a table. Paths are relative to its folder, and other columns are ignored."""
     require_present(path)
-    rows = _from_the_headings(path)
+    rows = _rows_from_headings(path)
     _, headings = next(rows)
     others = {_with_digits(role): role for role in other_roles}
     roles = [_column_of(heading) or others.get(_with_digits(heading)) for heading in headings]
     is_reference = any(role_of_heading(_letters(each)) is Role.REFERENCE for each in headings)
-    if twice := [role for role in roles if role not in (None, "channel") and roles.count(role) > 1]:
-        raise SegscopeError(f"{path.name} has several columns for the {twice[0]}; keep one.")
+    repeated = [role for role in roles if role not in (None, "channel") and roles.count(role) > 1]
+    if repeated:
+        raise SegscopeError(f"{path.name} has several columns for the {repeated[0]}; keep one.")
     listed: dict[Path, ListingRow] = {}
     for line, cells in rows:
         where = f"Line {line} of {path.name}"
@@ -59,8 +61,9 @@ def read_listing(path: Path, other_roles: Collection[str] = ()) -> list[ListingR
             raise SegscopeError(f"{where} has more cells than headings; put each path in quotes.")
         files = []
         for heading, role, cell in zip(headings, roles, cells, strict=False):
-            if role and cell.casefold() not in _NOTHING:
-                files.append((role, path.parent / Path(cell.replace("\\", "/")).expanduser()))
+            if role and cell.casefold() not in _EMPTY_CELLS:
+                listed_path = Path(cell.replace("\\", "/")).expanduser()
+                files.append((role, path.parent / listed_path))
             elif not role and formats.suffix_of(Path(cell)):
                 known = dict.fromkeys([*other_roles, *_COLUMNS.values(), "channel"])
                 raise SegscopeError(
@@ -77,23 +80,29 @@ def read_listing(path: Path, other_roles: Collection[str] = ()) -> list[ListingR
     return list(listed.values())
 
 
-def _from_the_headings(path: Path) -> Iterator[tuple[int, list[str]]]:
-    """Each row with its line number, from the one that has most of the headings."""
+def _rows_from_headings(path: Path) -> Iterator[tuple[int, list[str]]]:
+    """Return the rows with their line numbers, starting at the row of headings.
+
+    Every separator is tried. The row of headings is the one that has the most known headings, since
+    a title line above it may also be a known word, such as "Images".
+    """
     with explain_errors(path):
         text = str(from_path(path, cp_isolation=_ENCODINGS, threshold=1).best() or "")
         tables = [list(_rows(text, separator)) for separator in _SEPARATORS]
-    starts = [
-        (sum(map(bool, roles)), -line, len(cells), table, index)
-        for table in tables
-        for index, (line, cells) in enumerate(table)
-        if "input" in (roles := [_column_of(cell) for cell in cells])
-    ]
+    starts = []
+    for table in tables:
+        for index, (line, cells) in enumerate(table):
+            roles = [_column_of(cell) for cell in cells]
+            if "input" in roles:
+                n_known = len(roles) - roles.count(None)
+                rank = (n_known, -line, len(cells))
+                starts.append((rank, table, index))
     if not starts:
         raise SegscopeError(
             f"{path.name} has no column called input; start it with a line such as "
             "input,mask,truth."
         )
-    *_, table, index = max(starts, key=lambda start: start[:3])  # a title may be "Images" too
+    _, table, index = max(starts, key=lambda start: start[0])
     return iter(table[index:])
 
 
@@ -104,18 +113,18 @@ def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
 
 
 def _column_of(heading: str) -> str | None:
+    """Return the standard name of the column that has this heading, if it is a known one."""
     letters = _letters(heading)
     role = role_of_heading(letters)
     return _COLUMNS[role] if role in _COLUMNS else _OWN_COLUMNS.get(letters)
 
 
 def _with_digits(heading: str) -> str:
-    """As `_letters`, where `t1` and `t2` are two headings."""
+    """Normalise a heading like `_letters`, but keep its digits, so that `t1` and `t2` differ."""
     return _letters(heading) + re.sub(r"\D", "", heading)
 
 
 def _letters(heading: str) -> str:
-    """`Mask file`, `masks` and `mask_path` are one heading, as are `channel 2` and `channel`."""
-    return re.sub(
-        r"s?(path|file(name)?)?s?$", "", re.sub("[^a-z]", "", heading.casefold()), count=1
-    )
+    """Normalise a heading, so that `Mask file`, `masks` and `mask_path` all become `mask`."""
+    letters = re.sub("[^a-z]", "", heading.casefold())
+    return re.sub(r"s?(path|file(name)?)?s?$", "", letters, count=1)

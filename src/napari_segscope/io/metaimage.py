@@ -1,4 +1,4 @@
-"""MetaImage, through SimpleITK."""
+"""Reads MetaImage files, with SimpleITK."""
 
 import math
 import re
@@ -15,10 +15,10 @@ from napari_segscope.io.errors import BEST_DEFLATE_RATIO, require_plausible_size
 from napari_segscope.io.formats import detached_data, suffix_of
 
 _HEADER_BYTES = 2**16
+# Values may be stored as text, in which one digit stands for at most this many bytes.
 _BEST_TEXT_RATIO = 8
-"""Values may be stored as text, where one digit stands for up to so many bytes."""
-_PACKED = re.compile(rb"^CompressedData *= *[T1]", re.I | re.M)
-_SIZED = re.compile(rb"^Element(Spacing|Size) *=", re.M)
+_COMPRESSED_FIELD = re.compile(rb"^CompressedData *= *[T1]", re.I | re.M)
+_SPACING_FIELD = re.compile(rb"^Element(Spacing|Size) *=", re.M)
 
 
 def read(path: Path) -> list[Scan]:
@@ -26,8 +26,11 @@ def read(path: Path) -> list[Scan]:
     with path.open("rb") as file:
         header = file.read(_HEADER_BYTES)
     n_bytes = sum(each.stat().st_size for each in (path, *detached_data(path)))
-    capacity: float = n_bytes * (BEST_DEFLATE_RATIO if _PACKED.search(header) else _BEST_TEXT_RATIO)
-    if suffix_of(path) == ".mhd" and not detached_data(path):  # a file for each slice
+    capacity: float = n_bytes * (
+        BEST_DEFLATE_RATIO if _COMPRESSED_FIELD.search(header) else _BEST_TEXT_RATIO
+    )
+    # The header lists a file for each slice, so the size of the data is not known.
+    if suffix_of(path) == ".mhd" and not detached_data(path):
         capacity = math.inf
     reader = sitk.ImageFileReader()
     reader.SetImageIO("MetaImageIO")
@@ -50,4 +53,4 @@ def read(path: Path) -> list[Scan]:
     affine[:n_axes, :n_axes] = matrix[:n_axes, :n_axes]
     affine[:n_axes, 3] = image.GetOrigin()[:n_axes]
     scan = itk.as_scan(data, Axes.of(letters, data.shape, path, "ZYX"), affine, n_axes == 2)
-    return [scan if _SIZED.search(header) else replace(scan, unit=None)]
+    return [scan if _SPACING_FIELD.search(header) else replace(scan, unit=None)]

@@ -1,4 +1,4 @@
-"""The files of Zeiss, Nikon and Leica microscopes, through bioio if that is installed."""
+"""Reads the files of Zeiss, Nikon and Leica microscopes, with bioio if that is installed."""
 
 from dataclasses import replace
 from importlib import import_module
@@ -18,12 +18,12 @@ from napari_segscope.io.units import pixel_size
 
 
 def titles(path: Path) -> list[str]:
-    """What the file calls each of its scenes."""
+    """Return the name of each scene in the file."""
     return [str(scene) for scene in _opened(path).scenes]
 
 
 def read(path: Path, number: int = 0) -> list[Scan]:
-    """Read a scene, as (time, channel, z, y, x) or those of them that it has."""
+    """Read one scene as (time, channel, z, y, x), without the axes that it lacks."""
     image = _opened(path)
     image.set_scene(number)
     if formats.suffix_of(path) == ".czi":
@@ -44,7 +44,7 @@ def read(path: Path, number: int = 0) -> list[Scan]:
 
 
 def _note_unlisted_scenes(path: Path, image: Any) -> None:
-    """Where a CZI file does not describe its scenes, bioio reads the first as if it were all."""
+    """Warn if a CZI file has scenes that it does not describe. bioio then reads only the first."""
     claimed = int(image.metadata.findtext("./Metadata/Information/Image/SizeS") or 1)
     if claimed > len(image.scenes):
         note(f"{path.name} tells of {claimed} scenes, but bioio finds {len(image.scenes)} in it.")

@@ -1,4 +1,4 @@
-"""What earlier releases stored, turned into today's formats as it is loaded.
+"""Converts what earlier releases stored to the current formats, as it is loaded.
 
 Each function takes and gives plain data. No other module knows of an earlier format, and no file
 is rewritten for the sake of its format alone.
@@ -30,7 +30,7 @@ _IMPLIED_BY_RECIPE_1: dict[str, Plain] = {"tissue": {"atlas": False}}
 
 
 def recipe_step(content: Plain) -> Plain:
-    """A recipe of format 1, which is one method, as a step of format 2."""
+    """Convert a recipe of format 1, which is one method, to a step of format 2."""
     implied = _IMPLIED_BY_RECIPE_1.get(str(content.get("method")), {})
     parameters = content.get("parameters", {})
     if not isinstance(parameters, dict):
@@ -39,7 +39,7 @@ def recipe_step(content: Plain) -> Plain:
 
 
 def recipe_spellings(text: str) -> list[str]:
-    """Today's text of a recipe, and then any earlier one whose digest a batch record may hold."""
+    """Return a recipe's text, followed by any older text whose digest a batch record may hold."""
     step, *further_steps = tomllib.loads(text)["steps"]
     implied = _IMPLIED_BY_RECIPE_1.get(step["method"], {})
     parameters = step["parameters"]
@@ -50,16 +50,16 @@ def recipe_spellings(text: str) -> list[str]:
 
 
 def autosave(description: Plain) -> Plain:
-    """Format 1 kept some of a layer's metadata, where format 2 has its record."""
+    """Convert an autosave of format 1, which kept raw layer metadata, to format 2."""
     if description["version"] != 1:
         return description
     metadata = description.pop("metadata")
     marks = {key.removeprefix("segscope_"): value for key, value in metadata.items()}
     view = marks.get("geometry")
     if view:
-        # Each scan was shown straight, as the first one is now.
-        own = Scan.placed(np.broadcast_to(0, view["shape"]), view["affine"], len(view["shape"]))
-        view["to_patient"] = ScanView.of(own).to_patient.tolist()
+        # Format 1 showed every scan without rotation, as the first scan of a viewer is shown now.
+        scan = Scan.placed(np.broadcast_to(0, view["shape"]), view["affine"], len(view["shape"]))
+        view["to_patient"] = ScanView.of(scan).to_patient.tolist()
     edits = {key: marks.get(key) for key in ("pair", "up_to", "background")}
     edits["is_scribbles"] = "background" in marks
     record = {"kind": None, "image_mark": marks.get("made_for"), "view": view, "edits": edits}
@@ -67,7 +67,7 @@ def autosave(description: Plain) -> Plain:
 
 
 def batch_record(record: Plain, folder: Path) -> Plain:
-    """A record of format 1, in a batch's `folder`, as one of format 2.
+    """Convert a record of format 1, from the batch in `folder`, to format 2.
 
     The first release gave no version, had its class names only in its rows, and measured only what
     it wrote. Its input is known only as a part of the job's digest, so `content` stays empty.
@@ -85,7 +85,7 @@ def batch_record(record: Plain, folder: Path) -> Plain:
 
 
 def verdict(stored: Plain, image: str) -> Plain:
-    """A verdict of format 1 as one of format 2. It is taken to be on the `image` of its record."""
+    """Convert a verdict of format 1 to format 2, assuming that it was given on `image`."""
     if stored.get("format", 1) != 1:
         return stored
     return stored | {"format": 2, "image": image, "stamp": "", "class_names": None}

@@ -1,4 +1,4 @@
-"""Models of either kind as files."""
+"""Saves and loads trained models: pixel classifiers and object models."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""NIfTI, Analyze, MINC and MGZ, through nibabel."""
+"""Reads NIfTI, Analyze, MINC and MGZ, and writes NIfTI, with nibabel."""
 
 import errno
 from collections.abc import Iterator
@@ -21,26 +21,29 @@ from napari_segscope.io.errors import BEST_DEFLATE_RATIO, require_plausible_size
 from napari_segscope.io.formats import ANALYZE, parts_of, suffix_of
 from napari_segscope.io.migrations import ROWS_FIRST_NIFTI_PICTURE
 
+# These header fields define the geometry. They are copied unchanged from an image to its labels.
 _GEOMETRY_FIELDS = (
     *("qform_code", "quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z"),
     *("sform_code", "srow_x", "srow_y", "srow_z", "pixdim", "xyzt_units"),
 )
+# The keys are NIfTI's codes for metres and microns. Any other unit is taken as millimetres.
 _MM_PER_UNIT = {1: 1000.0, 3: 0.001}
-"""By NIfTI's codes for metres and microns. A scan that names no unit is in millimetres."""
 # Bits 3 to 5 of `xyzt_units` name the unit of the fourth axis. Its other codes are not of time.
 _TIME_BITS = 0b111000
 _SECONDS_PER_UNIT = {8: 1.0, 16: 1e-3, 24: 1e-6}
 # This intent name marks a picture, such as a radiograph or a micrograph. It has no place in a
 # patient, and is stored with its columns first.
-_PICTURE = b"segscope radio"
-# This one marks a scan whose file gave no size.
-_NO_SIZE = b"segscope unsized"
+_PICTURE_INTENT = b"segscope radio"
+# This intent name marks a scan whose original file gave no voxel size.
+_NO_SIZE_INTENT = b"segscope unsized"
+# With these intent codes, the fourth axis holds channels or colours, and not time.
 _VECTOR_INTENTS = (1004, 1005, 1006, 1007, 1010)
 _COLOUR_INTENTS = (2003, 2004)
-_KIND = "segscope "
-"""Opens the description of labels, before their kind."""
+# The description field of saved labels holds this prefix and their kind.
+_KIND_PREFIX = "segscope "
+# Values that are stored in steps of at most this size do not all lie near whole numbers by chance.
+# If they do, they are scaled labels.
 _FINE_STEP = 0.05
-"""Values stored in steps this fine do not all lie next to whole numbers by chance."""
 
 
 def read(path: Path) -> list[Scan]:
@@ -59,8 +62,8 @@ def read(path: Path) -> list[Scan]:
         intent = int(image.header["intent_code"])
     components = "S" if intent in _COLOUR_INTENTS and data.shape[-1] in (3, 4) else "C"
     is_vector = data.ndim == 4 and intent in (*_VECTOR_INTENTS, *_COLOUR_INTENTS)
-    letters = "ZYX"[-data.ndim :] + (components if is_vector else f"T{components}??")
-    letters = letters[: data.ndim]
+    further_letters = components if is_vector else f"T{components}??"
+    letters = ("ZYX"[-data.ndim :] + further_letters)[: data.ndim]
     if data.dtype.names:
         data = structured_to_unstructured(data)
         letters = f"{letters}S"
@@ -69,7 +72,7 @@ def read(path: Path) -> list[Scan]:
     data = axes.arranged(data)
     if fields and data.ndim > n_axes + (axes.channel_axis is not None):
         fields["frame_seconds"] = _frame_seconds(image.header)
-    if fields and image.header["intent_name"] == _PICTURE:
+    if fields and image.header["intent_name"] == _PICTURE_INTENT:
         data = data.swapaxes(-1, -n_axes)
         affine = itk.reversed_world(LPS_TO_RAS @ affine, n_axes)
     return [Scan.placed(data, affine, n_axes, channel_axis=axes.channel_axis, **fields)]
@@ -77,7 +80,9 @@ def read(path: Path) -> list[Scan]:
 
 def write_labels(path: Path, labels: Array, like: Scan) -> None:
     """Write labels, with their kind."""
-    _write(path, labels, like, "label", f"{_KIND}{like.label_kind}" if like.label_kind else "")
+    _write(
+        path, labels, like, "label", f"{_KIND_PREFIX}{like.label_kind}" if like.label_kind else ""
+    )
 
 
 def write_image(path: Path, image: Array, like: Scan) -> None:
@@ -87,9 +92,9 @@ def write_image(path: Path, image: Array, like: Scan) -> None:
 
 def _write(path: Path, data: Array, like: Scan, intent: str, description: str) -> None:
     """Write a new header that holds the geometry of `like` and nothing else of it."""
-    mark = b"" if like.unit else _NO_SIZE
+    intent_name = b"" if like.unit else _NO_SIZE_INTENT
     if like.kind == "picture":
-        mark = _PICTURE
+        intent_name = _PICTURE_INTENT
     data, like = itk.columns_first(data, like)
     if data.ndim > len(like.spacing):
         data = np.moveaxis(data if data.ndim == 4 else data[..., None], 0, -1)
@@ -102,7 +107,7 @@ def _write(path: Path, data: Array, like: Scan, intent: str, description: str) -
     # ITK cannot use a sheared sform, and refuses the file unless it has a qform to fall back on.
     if not like.nifti_geometry or (itk.is_sheared(like.affine) and not header["qform_code"]):
         header.set_qform(itk.without_shear(like.affine), "aligned")
-    header.set_intent(intent, name=mark.decode())
+    header.set_intent(intent, name=intent_name.decode())
     header["descrip"] = description
     # By its name alone, nibabel would write `a.Nii` as `a.nii`.
     image_type(data, None, header).to_file_map(image_type.make_file_map({"image": str(path)}))
@@ -110,11 +115,15 @@ def _write(path: Path, data: Array, like: Scan, intent: str, description: str) -
 
 @contextmanager
 def _in_lower_case(path: Path) -> Iterator[Path]:
-    """The path with its suffix in lower case, by links if need be: nibabel respells any other."""
+    """Yield the path with a lower-case suffix, through temporary links if necessary.
+
+    nibabel changes the case of any other suffix, and then does not find the file.
+    """
     suffix = suffix_of(path)
     parts = parts_of(path)
     stem = path.name[: -len(suffix)]
-    if suffix in ANALYZE and (header := f".hdr{suffix[4:]}") not in parts:
+    header = ".hdr.gz" if suffix.endswith(".gz") else ".hdr"
+    if suffix in ANALYZE and header not in parts:
         raise FileNotFoundError(errno.ENOENT, "No header", stem + header)
     plain = {path.with_name(stem + part): file for part, file in parts.items()}
     if all(name.exists() and name.samefile(file) for name, file in plain.items()):
@@ -127,7 +136,7 @@ def _in_lower_case(path: Path) -> Iterator[Path]:
 
 
 def _voxels(image: Any, path: Path) -> Array:
-    """The scaled values, with the spatial axes first."""
+    """Return the scaled voxel values, with the spatial axes first."""
     item_size = image.get_data_dtype().itemsize
     holder = image.file_map["image"]
     if isinstance(image, nib.Minc1Image):
@@ -139,12 +148,16 @@ def _voxels(image: Any, path: Path) -> Array:
     require_plausible_size(path, image.shape, item_size, file.stat().st_size * ratio)
     with ImageOpener(str(file)) as holder.fileobj:
         data = np.asarray(image.from_file_map(image.file_map, mmap=False).dataobj)
-        holder.fileobj.read()  # gzip compares its checksum only at the end
+        # gzip verifies its checksum only when the stream is read to its end.
+        holder.fileobj.read()
     return _restored_labels(data, abs(getattr(image.dataobj, "slope", 1)))
 
 
 def _restored_labels(data: Array, step: float) -> Array:
-    """SPM and nibabel stretch labels over the range of an integer type, so 1 reads as 0.9999."""
+    """Round labels that were stored with a scale factor, and leave any other values unchanged.
+
+    SPM and nibabel stretch labels over the range of an integer type, so that 1 reads as 0.9999.
+    """
     if step > _FINE_STEP:
         return data
     whole = data.round()
@@ -152,24 +165,28 @@ def _restored_labels(data: Array, step: float) -> Array:
 
 
 def _frame_seconds(header: Any) -> float | None:
-    """A step without a unit is not trusted, since most programs write 1 there by default."""
+    """Return the time between frames in seconds, or None.
+
+    A step without a unit is ignored, since most programs write 1 there by default.
+    """
     unit = _SECONDS_PER_UNIT.get(int(header["xyzt_units"]) & _TIME_BITS, 0.0)
     seconds = float(header["pixdim"][4]) * unit
     return float(f"{seconds:.7g}") if 0 < seconds < np.inf else None
 
 
 def _nifti_fields(header: Any) -> dict[str, Any]:
+    """Return the fields of a `Scan` that a NIfTI header gives."""
     description = header["descrip"].item().decode("latin-1")
     fields: dict[str, Any] = {
         "is_labels": header.get_intent()[0] == "label",
-        "label_kind": label_kind(description.partition(_KIND)[2]),
+        "label_kind": label_kind(description.partition(_KIND_PREFIX)[2]),
     }
-    mark = header["intent_name"].item()
-    is_picture = mark in (_PICTURE, ROWS_FIRST_NIFTI_PICTURE)
+    intent_name = header["intent_name"].item()
+    is_picture = intent_name in (_PICTURE_INTENT, ROWS_FIRST_NIFTI_PICTURE)
     if is_picture:
         fields["kind"] = "picture"
     else:
         fields["nifti_geometry"] = {name: header[name].tolist() for name in _GEOMETRY_FIELDS}
-    if is_picture or mark == _NO_SIZE:
+    if is_picture or intent_name == _NO_SIZE_INTENT:
         fields["unit"] = "mm" if header["xyzt_units"] else None
     return fields

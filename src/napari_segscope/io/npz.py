@@ -1,4 +1,4 @@
-"""Arrays with a description of plain data, in an npz file that tells its version."""
+"""Stores arrays together with a versioned JSON description, in an npz file."""
 
 import json
 import zipfile
@@ -24,13 +24,14 @@ def write_npz(path: Path, description: Mapping[str, Any], arrays: Mapping[str, A
 
 @contextmanager
 def opened_npz(path: Path, newest: int) -> Iterator[tuple[dict[str, Any], Any]]:
-    """The description and the arrays in an npz file whose format is at most the `newest`."""
+    """Yield an npz file's description and arrays. Raise if its version is above `newest`."""
     try:
         with path.open("rb") as stream, np.lib.npyio.NpzFile(stream) as file:
             description = json.loads(file["description"].item())
-            if known := description["version"] <= newest:
+            is_supported = description["version"] <= newest
+            if is_supported:
                 yield description, file
     except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise SegscopeError(f"{path} is damaged, so it was left where it is.") from error
-    if not known:
+    if not is_supported:
         raise SegscopeError(f"{path} comes from a newer napari-segscope; update to restore it.")

@@ -1,4 +1,8 @@
-"""NRRD, read by pynrrd. SimpleITK writes it, since pynrrd keeps no name that is not ASCII."""
+"""Reads NRRD with pynrrd, and writes it with SimpleITK.
+
+pynrrd cannot write names that are not ASCII. A picture is stored as ITK stores one, with its
+columns first.
+"""
 
 import math
 from dataclasses import replace
@@ -22,21 +26,22 @@ from napari_segscope.io.units import MILLIMETRES, unit_named
 
 Header = dict[str, Any]
 
-_KIND = "segscope_labels_of"
-_UNIT = "segscope_unit"
-_LABEL_KIND = "segscope_label_kind"
-"""Header fields of our own. A picture is stored as ITK stores one, with its columns first."""
+# Segscope adds these three fields to the header of labels.
+_KIND_FIELD = "segscope_labels_of"
+_UNIT_FIELD = "segscope_unit"
+_LABEL_KIND_FIELD = "segscope_label_kind"
+# These spaces are patient spaces, in millimetres by default. The signs convert each to LPS.
 _TO_LPS = {
     **dict.fromkeys(("left-posterior-superior", "lps", "lpst"), (1, 1, 1)),
     **dict.fromkeys(("right-anterior-superior", "ras", "rast"), (-1, -1, 1)),
     **dict.fromkeys(("left-anterior-superior", "las", "last"), (1, -1, 1)),
     "scanner-xyz": (1, 1, 1),
 }
-"""The spaces of a patient, which are in millimetres unless the file names another unit."""
 _SPATIAL_KINDS = ("domain", "space", "???", "none")
 _COLOUR_KINDS = ("rgb-color", "rgba-color", "3-color", "4-color")
+# With any of these fields, 3D Slicer marks a "list" axis as time.
 _SEQUENCE_FIELDS = ("axis 0 index type", "axis 3 index type", "MultiVolume.NumberOfFrames")
-"""By these, Slicer says that a list is a series in time."""
+# Data in these encodings expands to at most this many times its size.
 _BEST_RATIO = dict.fromkeys(("gz", "gzip"), BEST_DEFLATE_RATIO) | {"bz2": 2**26, "bzip2": 2**26}
 
 
@@ -49,52 +54,58 @@ def read(path: Path) -> list[Scan]:
     axes = Axes.of(letters, data.shape, path, "ZYX")
     if len(axes.space) < 2:
         raise unsupported_error(path, "fewer than two axes in space", "give a 2D or 3D image")
-    affine, is_sized = _geometry(header, [letters.index(a) for a in reversed(axes.space)])
-    is_picture = len(axes.space) == 2 or header.get(_KIND) == "picture"
+    spatial_axes = [letters.index(letter) for letter in reversed(axes.space)]
+    affine, is_sized = _geometry(header, spatial_axes)
+    is_picture = len(axes.space) == 2 or header.get(_KIND_FIELD) == "picture"
     scan = replace(
         itk.as_scan(data, axes, affine, is_picture),
         unit="mm" if is_sized else None,
-        is_labels=_KIND in header,
-        label_kind=label_kind(header.get(_LABEL_KIND)),
+        is_labels=_KIND_FIELD in header,
+        label_kind=label_kind(header.get(_LABEL_KIND_FIELD)),
     )
-    if not (segments := slicer.segments_in(header)):
+    segments = slicer.segments_in(header)
+    if not segments:
         return [scan]
     volumes = scan.data[None] if scan.channel_axis is None else scan.data
     return pack_layers(slicer.layers_of(volumes, segments), scan)
 
 
 def _header(file: BinaryIO) -> Header:
-    """Given bytes, pynrrd would drop the µ of a unit and the accents of a name."""
+    """Parse the header as UTF-8. From bytes, pynrrd would drop the µ of a unit and all accents."""
     lines = []
     while line := file.readline().decode("utf-8", "replace").rstrip():
         lines.append(line)
-        if line.partition(":")[2].split()[:1] == ["LIST"]:  # the names of data files follow
+        # The remaining lines are the names of data files, and no fields.
+        if line.partition(":")[2].split()[:1] == ["LIST"]:
             break
     return dict(nrrd.read_header(lines or [""]))
 
 
 def _values(header: Header, file: BinaryIO, path: Path) -> Array:
+    """Read the voxel values, in the order of the header's axes."""
     shape = tuple(header.get("sizes", ()))
     encoding = header.get("encoding")
-    is_spread = bool({"data file", "datafile"} & set(header)) and not detached_data(path)
+    has_several_files = bool({"data file", "datafile"} & set(header)) and not detached_data(path)
     n_bytes = sum(each.stat().st_size for each in (path, *detached_data(path)))
-    capacity = math.inf if is_spread else n_bytes * _BEST_RATIO.get(str(encoding), 1)
+    capacity = math.inf if has_several_files else n_bytes * _BEST_RATIO.get(str(encoding), 1)
     require_plausible_size(path, shape, 1, capacity)
-    if is_spread or encoding == "hex":  # which pynrrd lacks
+    # pynrrd can read neither several data files nor the hex encoding.
+    if has_several_files or encoding == "hex":
         with itk.parsing(path):
             image = sitk.ReadImage(str(path), imageIO="NrrdImageIO")
         return sitk.GetArrayFromImage(image).reshape(shape[::-1]).T
-    # From a file, pynrrd takes a last line break for pixels.
+    # When pynrrd reads raw data from a real file, it mistakes a final line break for pixels.
     rest = BytesIO(file.read()) if encoding == "raw" else file
     return np.asarray(nrrd.read_data(header, rest, str(path)))
 
 
 def _letters(header: Header, dtype: np.dtype[Any]) -> str:
-    """What each axis is, as `Axes` spells it."""
+    """Return the letter of each axis, as `Axes` expects them."""
     sizes = header["sizes"]
     kinds = [kind.lower() for kind in header.get("kinds", ["???"] * len(sizes))]
     steps = _directions(header) if "space directions" in header else None
-    is_bytes = dtype == np.uint8  # ITK stores RGB as a vector of them
+    # ITK stores RGB as a vector of bytes.
+    is_bytes = dtype == np.uint8
     spatial = iter("XYZT")
     letters = ""
     for axis, (kind, size) in enumerate(zip(kinds, sizes, strict=True)):
@@ -117,7 +128,7 @@ def _directions(header: Header) -> list[Array | None]:
 
 
 def _geometry(header: Header, spatial: list[int]) -> tuple[Array, bool]:
-    """From the index along the `spatial` axes to LPS, and whether that is in millimetres."""
+    """Return the affine from the `spatial` axes to LPS, and whether its unit is millimetres."""
     n_axes = len(spatial)
     affine = np.eye(4)
     space = header.get("space", "").lower().removesuffix("-time")
@@ -128,22 +139,25 @@ def _geometry(header: Header, spatial: list[int]) -> tuple[Array, bool]:
         affine[: len(columns), :n_axes] = columns
         origin = np.nan_to_num(header.get("space origin", [0] * 3))
         affine[: len(columns), 3] = origin[: len(columns)]
-        if n_axes == 2 and len(columns) == 3:  # a plane in a volume's space keeps its pixel size
+        # Of a 2D image in a 3D space, only the pixel size is kept.
+        if n_axes == 2 and len(columns) == 3:
             affine = np.diag([*np.linalg.norm(columns, axis=0), 1, 1])
-        spellings = header.get("space units", [])[:n_axes]
+        unit_names = header.get("space units", [])[:n_axes]
     else:
         spacings = np.take(header.get("spacings", np.full(len(header["sizes"]), np.nan)), spatial)
         is_given = bool(np.isfinite(spacings).all())
         affine[range(n_axes), range(n_axes)] = spacings if is_given else 1
-        spellings = [unit for axis, unit in enumerate(header.get("units", [])) if axis in spatial]
-        spellings = spellings or header.get("space units", [])[:n_axes]
-    affine[:3] *= np.c_[list(_TO_LPS.get(space, (1, 1, 1)))] if n_axes == 3 else 1
-    if not any(spellings):
-        return affine, is_given and header.get(_UNIT, "mm" * (space in _TO_LPS)) == "mm"
-    units = [unit_named(spelling) for spelling in spellings]
+        unit_names = [unit for axis, unit in enumerate(header.get("units", [])) if axis in spatial]
+        unit_names = unit_names or header.get("space units", [])[:n_axes]
+    if n_axes == 3:
+        affine[:3] *= np.array(_TO_LPS.get(space, (1, 1, 1)))[:, None]
+    if not any(unit_names):
+        default_unit = "mm" if space in _TO_LPS else ""
+        return affine, is_given and header.get(_UNIT_FIELD, default_unit) == "mm"
+    units = [unit_named(unit_name) for unit_name in unit_names]
     if not (is_given and len(units) == n_axes and all(units)):
         return affine, False
-    affine[:n_axes] *= np.c_[[MILLIMETRES[str(unit)] for unit in units]]
+    affine[:n_axes] *= np.array([MILLIMETRES[str(unit)] for unit in units])[:, None]
     return affine, True
 
 
@@ -173,8 +187,9 @@ def write_labels(path: Path, labels: Array, like: Scan) -> None:
     image.SetSpacing(steps.tolist())
     image.SetDirection((matrix / steps).ravel().tolist())
     image.SetOrigin(origin.tolist())
-    header: dict[str, str] = {_KIND: like.kind, _UNIT: like.unit or "none"}
-    header |= {_LABEL_KIND: like.label_kind.value} if like.label_kind else {}
+    header: dict[str, str] = {_KIND_FIELD: like.kind, _UNIT_FIELD: like.unit or "none"}
+    if like.label_kind:
+        header[_LABEL_KIND_FIELD] = like.label_kind.value
     if is_segmentation or like.classes:
         header |= slicer.segment_fields(labels, like.classes)
     for key, value in header.items():

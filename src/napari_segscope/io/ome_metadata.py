@@ -1,4 +1,4 @@
-"""The axes and geometry of an OME-Zarr image, in any version of its `multiscales` metadata."""
+"""Reads the axes and geometry of an OME-Zarr image, from any version of its metadata."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,7 +13,7 @@ _LETTER_OF_TYPE = {"time": "T", "channel": "C"}
 
 
 class Layout(NamedTuple):
-    """The arrays of an image, and by the letter of each axis the geometry of the finest."""
+    """The paths of an image's levels, and the geometry of the finest level by axis letter."""
 
     levels: list[str]
     letters: str
@@ -53,7 +53,7 @@ def pyramid_layout(path: Path, pyramid: dict[str, Any]) -> Layout:
 
 
 def array_layout(path: Path) -> Layout:
-    """A bare array has the axes that it names, else the last of time, channels and space."""
+    """Return the layout of an array without OME metadata, from its axis names or its shape."""
     array = zarr_store.open_array(path)
     named = "".join(map(_letter, zarr_store.axis_names(path)))
     if {"Y", "X"} <= set(named):
@@ -68,10 +68,11 @@ def array_layout(path: Path) -> Layout:
 
 
 def _axes_of_output(transform: dict[str, Any], systems: list[Any]) -> list[Any]:
-    """The axes of the coordinate system into which a level's transform leads."""
+    """Return the axes of the coordinate system that a level's transform maps into."""
     output = transform.get("output")
     name = output.get("name") if isinstance(output, dict) else output
-    return list(next((each for each in systems if each["name"] == name), systems[0])["axes"])
+    system = next((each for each in systems if each["name"] == name), systems[0])
+    return list(system["axes"])
 
 
 def _scales_and_translations(path: Path, transforms: list[Any]) -> Iterator[dict[str, Any]]:
@@ -88,7 +89,7 @@ def _scales_and_translations(path: Path, transforms: list[Any]) -> Iterator[dict
 
 
 def _letters(axes: list[Any]) -> str:
-    """Axes of space that have other names than z, y and x are told by their order."""
+    """Return a letter for each axis. Spatial axes with unusual names are identified by order."""
     spatial = [axis["name"] for axis in axes if axis.get("type") == "space"]
     is_named = {name.lower() for name in spatial} <= set("zyx")
     by_place = {} if is_named else dict(zip(reversed(spatial), "XYZ", strict=False))

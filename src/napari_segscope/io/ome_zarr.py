@@ -1,4 +1,4 @@
-"""OME-Zarr, through zarr. Nothing is read until it is needed, and labels go tile by tile."""
+"""Reads and writes OME-Zarr. Images are read lazily, and labels are written tile by tile."""
 
 from dataclasses import replace
 from functools import partial
@@ -23,19 +23,20 @@ from napari_segscope.io.label_values import as_labels
 from napari_segscope.io.ome_metadata import array_layout, pyramid_layout
 from napari_segscope.io.units import MILLIMETRES, pixel_size
 
+# Labels are written in this version of OME-Zarr, which every viewer reads.
 VERSION = "0.4"
-"""Of the files written: the one that every viewer reads."""
 
+# A chunk of saved labels has at most this many pixels, where the tiles allow it.
 _CHUNK_PIXELS = 2**21
 _LABEL_KIND = "segscope_label_kind"
 _LEVEL = "scale{}/labels"
 _COARSE_CHUNK = 1024, 1024
+# The format has no standard property for a label's name, so each of these is tried.
 _NAME_KEYS = ("name", "label-name", "class", "description")
-"""The format leaves it to each program which property names a label."""
 
 
 def read(path: Path) -> list[Scan]:
-    """One image or array of a store, as dask arrays."""
+    """Read one image or array of a store lazily, as dask arrays."""
     attributes = zarr_store.attributes(path)
     pyramids = attributes.get("multiscales")
     if zarr_store.is_array(path):
@@ -54,7 +55,9 @@ def read(path: Path) -> list[Scan]:
     if not axes.space.endswith("YX"):
         raise unsupported_error(path, f"the axes {letters}", "give a 2D or 3D image")
     data, *coarser = map(axes.arranged, stored)
-    size = pixel_size([steps.get(a) for a in axes.space], [units.get(a) for a in axes.space])
+    size = pixel_size(
+        [steps.get(letter) for letter in axes.space], [units.get(letter) for letter in axes.space]
+    )
     channels = (attributes.get("omero") or {}).get("channels", []) if "C" in axes.kept else []
     names = tuple(str(each.get("label") or n) for n, each in enumerate(channels))
     scan = Scan.picture(
@@ -72,18 +75,20 @@ def read(path: Path) -> list[Scan]:
 
 
 def _classes(described: dict[str, Any]) -> dict[int, LabelClass]:
+    """Return the names and colours in the "image-label" metadata."""
     colours = {
         each["label-value"]: tuple(each["rgba"][:3])
         for each in described.get("colors") or ()
         if each.get("rgba")
     }
-    names = {
-        each["label-value"]: next((str(each[key]) for key in _NAME_KEYS if each.get(key)), "")
-        for each in described.get("properties") or ()
-    }
+    names = {}
+    for each in described.get("properties") or ():
+        name = next((str(each[key]) for key in _NAME_KEYS if each.get(key)), "")
+        names[each["label-value"]] = name
+    named_labels = {label for label, name in names.items() if name}
     return {
         int(label): LabelClass(names.get(label) or f"Label {label}", colours.get(label))
-        for label in sorted({*colours, *filter(names.get, names)})
+        for label in sorted(colours.keys() | named_labels)
         if label
     }
 
@@ -112,7 +117,7 @@ def _read_tile(path: Path, level: str, box: Box) -> Array:
 def write_labels(path: Path, labels: Array, like: Scan) -> None:
     """Write labels with the pixel size and origin of `like`. The format holds no rotation.
 
-    Those of a slide get coarser levels too, without which no viewer could show all of them.
+    The labels of a slide get coarser levels too, without which no viewer could show them whole.
     """
     if not lazy.is_lazy(labels) or labels.dtype.kind not in "ui":
         labels = as_labels(labels)
@@ -147,31 +152,34 @@ def _new_level(
         chunk_key_encoding={"name": "v2", "separator": "/"},
         compressors=[{"id": "zstd", "level": 0}],
         fill_value=0,
-        # The writers leave empty chunks out, far more quickly than zarr would find them.
+        # The callers skip empty chunks themselves, which is far quicker than zarr's own test.
         config={"write_empty_chunks": True},
     )
 
 
 def _halve_chunk(finer: Any, coarser: Any, chunk: Box) -> None:
+    """Fill one chunk of a coarser level with every second pixel of the finer level."""
     part = finer[tuple(slice(2 * side.start, 2 * side.stop) for side in chunk)][::2, ::2]
     if part.any():
         coarser[chunk] = part
 
 
 def _pyramid(like: Scan, ndim: int, steps: list[int]) -> dict[str, Any]:
-    """The entry of `multiscales`, in the units of the file that `like` came from."""
+    """Return the entry of `multiscales`, in the units of the file that `like` came from."""
     n_space = len(like.spacing)
     n_time = ndim - n_space
     units = like.file_units or [like.unit and "millimeter"] * n_space
     factors = np.array([MILLIMETRES[str(unit)] if like.unit else 1.0 for unit in units])
     origin = like.affine[:n_space, 3] if like.kind == "picture" else np.zeros(n_space)
-    space = [
-        {"name": name, "type": "space"} | ({"unit": unit} if unit else {})
-        for name, unit in zip("zyx"[-n_space:], units, strict=True)
-    ]
+    space = []
+    for name, unit in zip("zyx"[-n_space:], units, strict=True):
+        axis = {"name": name, "type": "space"}
+        if unit:
+            axis["unit"] = unit
+        space.append(axis)
     datasets = []
     for number, step in enumerate(steps):
-        # A coarser level holds every so many pixels from the first on, so the origin is the same.
+        # A coarser level is subsampled starting at the first pixel, so its origin is the same.
         transforms = [
             {"type": "scale", "scale": [1.0] * n_time + (like.spacing / factors * step).tolist()},
             {"type": "translation", "translation": [0.0] * n_time + (origin / factors).tolist()},
@@ -186,33 +194,45 @@ def _pyramid(like: Scan, ndim: int, steps: list[int]) -> dict[str, Any]:
 
 
 def _description(like: Scan) -> dict[str, Any]:
-    """What makes a viewer show the file as labels, in the colours of their classes."""
+    """Return the "image-label" metadata, which makes viewers show labels in their colours."""
     classes = like.classes.items()
     lists = {
-        "colors": [{"label-value": k, "rgba": [*c.colour, 255]} for k, c in classes if c.colour],
-        "properties": [{"label-value": k, "name": c.name} for k, c in classes],
+        "colors": [
+            {"label-value": label, "rgba": [*described.colour, 255]}
+            for label, described in classes
+            if described.colour
+        ],
+        "properties": [
+            {"label-value": label, "name": described.name} for label, described in classes
+        ],
     }
     return {"version": VERSION} | {key: entries for key, entries in lists.items() if entries}
 
 
 def _tile_and_chunk(labels: Array) -> tuple[list[int], tuple[int, ...]]:
-    """What one task writes, and a chunk that divides it, so that no two tasks share a file."""
+    """Return the shape that one task writes, and a chunk shape that divides it.
+
+    No two tasks then write to the same chunk file.
+    """
     tile = list(lazy.chunk_shape(labels) if lazy.is_lazy(labels) else labels.shape)
     chunk = tile.copy()
     while np.prod(chunk) > _CHUNK_PIXELS:
-        free = [
-            a for a, n in enumerate(chunk) if n > 32 and (n % 2 == 0 or tile[a] == labels.shape[a])
+        # An odd length can be halved only if the tile spans the whole axis.
+        divisible = [
+            axis
+            for axis, length in enumerate(chunk)
+            if length > 32 and (length % 2 == 0 or tile[axis] == labels.shape[axis])
         ]
-        if not free:
+        if not divisible:
             break
-        axis = max(free, key=chunk.__getitem__)
-        chunk[axis] = (chunk[axis] + 1) // 2
+        longest = max(divisible, key=lambda axis: chunk[axis])
+        chunk[longest] = (chunk[longest] + 1) // 2
     return tile, tuple(chunk)
 
 
 def _write_tile(labels: Array, stored: Any, box: Box) -> None:
     tile = lazy.read_box(labels, box)
-    # Given several chunks at once, zarr goes on writing the others after one has failed.
+    # Chunks are written one by one, since zarr would continue a larger write after one chunk fails.
     for chunk in lazy.tiles_of(box, stored.chunks):
         part = tile[relative(chunk, box)]
         if part.any():

@@ -1,4 +1,4 @@
-"""Reading any supported file, alone or onto the grid of another."""
+"""Reads any supported file, either alone or onto the grid of another image."""
 
 from __future__ import annotations
 
@@ -20,7 +20,8 @@ from napari_segscope.io.source import Source
 
 __all__ = ["LabelClass", "Scan", "read", "read_aligned", "read_all"]
 
-_MOST_LISTED = 30
+# An error message lists at most this many series.
+_MAX_LISTED = 30
 
 
 def read(
@@ -53,7 +54,8 @@ def read(
     Scan
         The pixels in the file's own voxel order, with their geometry.
     """
-    found = sources_in(path := Path(path).expanduser(), keep_names)
+    path = Path(path).expanduser()
+    found = sources_in(path, keep_names)
     if isinstance(found[0], OutlineSource):
         return found[0].read(None if series is None else str(series), like)
     if series is None and len(found) > 1 and formats.suffix_of(path) in formats.WITH_SEVERAL_IMAGES:
@@ -62,10 +64,12 @@ def read(
     if series is None or len(found) > 1:
         return _chosen(found, series).read()
     (only,) = found
-    if fitting := _fitting([only, *only.attached()], series):
-        return fitting[0].read()
+    matches = _matching([only, *only.attached()], series)
+    if matches:
+        return matches[0].read()
     layers = only.read_layers()
-    if segment := segment_named(layers, str(series)):
+    segment = segment_named(layers, str(series))
+    if segment:
         return segment
     is_plain = only.number is None and not layers[0].classes and not only.attached()
     return single_layer(layers) if is_plain else _chosen([only, *only.attached()], series).read()
@@ -92,12 +96,12 @@ def read_all(path: str | Path, *, keep_names: bool = False) -> list[Scan]:
 
 
 def with_attached(source: Source) -> list[Scan]:
-    """The layers of a source, and those of the labels that are stored with it."""
+    """Read the layers of a source, and of the labels that are stored with it."""
     return [scan for each in (source, *source.attached()) for scan in each.read_layers()]
 
 
 def sources_in(path: Path, keep_names: bool = False) -> list[Source]:
-    """The images of a file or a store, or the series of a DICOM folder: one at least."""
+    """Return the images of a file or store, or the series of a DICOM folder. Raise if none."""
     require_present(path)
     may_be_dicom = path.is_dir() or formats.may_be_dicom(path)
     if formats.is_zarr(path) or formats.outline_format(path) or not may_be_dicom:
@@ -110,7 +114,7 @@ def sources_in(path: Path, keep_names: bool = False) -> list[Source]:
 
 
 def whole_sources_in(path: Path) -> list[Source]:
-    """As `sources_in`, except that a DICOM slice stands for the whole of its series."""
+    """Return sources like `sources_in`, except that a DICOM slice gives its whole series."""
     if formats.is_dicom_file(path):
         series: Source | None = import_reader("dicom.grouping", Path("DICOM")).series_around(path)
         if series is not None:
@@ -118,18 +122,22 @@ def whole_sources_in(path: Path) -> list[Source]:
     return sources_in(path)
 
 
-def _fitting(found: list[Source], wanted: int | str | None) -> list[Source]:
+def _matching(found: list[Source], wanted: int | str | None) -> list[Source]:
+    """Return the sources whose number, description or name is `wanted`."""
     key = str(wanted).casefold()
     return [each for each in found if wanted is None or key in map(str.casefold, each.keys)]
 
 
 def _chosen(found: list[Source], wanted: int | str | None) -> Source:
-    fitting = _fitting(found, wanted)
-    if len(fitting) == 1:
-        return fitting[0]
-    problem = f"are {len(fitting)} series" if fitting else f"is no series {wanted!r}"
-    titles = [each.title for each in fitting or found]
-    listed = "; ".join(titles[:_MOST_LISTED]) + "; and others" * (len(titles) > _MOST_LISTED)
+    """Return the one source that matches `wanted`, or raise an error that lists the choices."""
+    matches = _matching(found, wanted)
+    if len(matches) == 1:
+        return matches[0]
+    problem = f"are {len(matches)} series" if matches else f"is no series {wanted!r}"
+    titles = [each.title for each in matches or found]
+    listed = "; ".join(titles[:_MAX_LISTED])
+    if len(titles) > _MAX_LISTED:
+        listed += "; and others"
     raise SegscopeError(
         f"There {problem} here; choose by number, description or name from {listed}."
     )

@@ -1,4 +1,4 @@
-"""Recipes as small TOML files."""
+"""Saves and loads recipes as TOML files."""
 
 import os
 import re
@@ -23,10 +23,12 @@ from napari_segscope.pipeline.step import Step
 __all__ = ["Recipe", "Step", "read_recipe", "write_recipe"]
 
 FORMAT = 3
-# A recipe without the keys of format 3 is written as before, since batches know it by its text.
+# A recipe that needs no key of format 3 is written as format 2, because a batch recognises its
+# recipe by the text.
 _PLAIN_FORMAT = 2
 
-_NONE = "none"  # TOML has no null
+# TOML has no null, so None is written as this word.
+_NONE = "none"
 _NON_ZERO = "non-zero"
 _SHARED_KEYS = ("mask", "channel")
 _STEP_KEYS = ("method", *_SHARED_KEYS, "labels_as", "name", "uses", "aside", "parameters")
@@ -53,8 +55,10 @@ def write_recipe(
 
 
 def _file_of(recipe: Path, copy: bool, stored: Stored, value: Any) -> str:
+    """Return the relative path of a model, after saving it beside the recipe if necessary."""
     digest = stored.digest(value)
-    with suppress(ValueError):  # its file is gone or damaged, or on another drive
+    # ValueError means that the model's file is gone, damaged, or on another drive.
+    with suppress(ValueError):
         if not copy and value.path and stored.digest(stored.load(value.path)) == digest:
             return Path(os.path.relpath(value.path, recipe.parent)).as_posix()
     name = f"{recipe.stem}_{digest[-8:]}{stored.suffix}"
@@ -68,30 +72,36 @@ def _digest_of(stored: Stored, value: Any) -> str:
 
 
 def recipe_text(recipe: Recipe, name_of: Callable[[Stored, Any], str] = _digest_of) -> str:
-    """A recipe's file. For records and reports, a model stands as its digest and not as a path."""
+    """Return a recipe as TOML. By default, a model is written as its digest and not as a path."""
 
     def settings(step: Step) -> dict[str, Any]:
         marks = {name: step.entry.parameters[name].stored for name in step.settings}
         kept = {name: name_of(mark, step.settings[name]) for name, mark in marks.items() if mark}
         return step.settings | kept
 
-    # One at a time, since tomli-w would put a list of short tables on one line.
-    steps = (tomli_w.dumps(_table(step, settings(step))) for step in recipe.steps)
-    tables = (
-        re.sub(r"\n\[(?=parameters|uses)", "\n[steps.", f"[[steps]]\n{text}") for text in steps
-    )
+    # Each step is dumped separately, since tomli-w would put a list of short tables on one line.
+    tables = []
+    for step in recipe.steps:
+        text = "[[steps]]\n" + tomli_w.dumps(_table(step, settings(step)))
+        tables.append(re.sub(r"\n\[(?=parameters|uses)", "\n[steps.", text))
     has_names = any(step.name or step.uses or step.aside for step in recipe.steps)
     return "\n".join([f"format = {FORMAT if has_names else _PLAIN_FORMAT}\n", *tables])
 
 
 def _table(step: Step, settings: dict[str, Any]) -> dict[str, Any]:
     table: dict[str, Any] = {"method": step.method}
-    table |= {"mask": _NON_ZERO} if step.non_zero_mask else {}
-    table |= {} if step.channel is None else {"channel": step.channel}
-    table |= {"labels_as": step.labels_as} if step.labels_as else {}
-    table |= {"name": step.name} if step.name else {}
-    table |= {"aside": True} if step.aside else {}
-    table |= {"uses": dict(step.uses)} if step.uses else {}
+    if step.non_zero_mask:
+        table["mask"] = _NON_ZERO
+    if step.channel is not None:
+        table["channel"] = step.channel
+    if step.labels_as:
+        table["labels_as"] = step.labels_as
+    if step.name:
+        table["name"] = step.name
+    if step.aside:
+        table["aside"] = True
+    if step.uses:
+        table["uses"] = dict(step.uses)
     return table | {"parameters": {name: _encode(value) for name, value in settings.items()}}
 
 
@@ -170,7 +180,8 @@ def read_recipe(path: str | os.PathLike[str]) -> Recipe:
     Recipe
         Its steps, checked against the catalog.
     """
-    require_present(path := Path(path).expanduser())
+    path = Path(path).expanduser()
+    require_present(path)
     text = read_text(path)
     try:
         return _parse(tomllib.loads(text), path.resolve().parent)
@@ -181,14 +192,18 @@ def read_recipe(path: str | os.PathLike[str]) -> Recipe:
 
 
 def _encode(value: Any) -> Any:
-    if isinstance(value, dict):  # TOML's keys are text
+    # The keys of a TOML table must be text.
+    if isinstance(value, dict):
         return {str(key): each for key, each in value.items()}
     return _NONE if value is None else value
 
 
 def _decode(entry: catalog.Operation, name: str, value: Any, folder: Path) -> Any:
+    """Convert a stored value to a setting: a model's name to a path, and "none" to None."""
     parameter = entry.parameters.get(name)
     if parameter and parameter.stored and isinstance(value, str):
         return folder / Path(value).expanduser()
-    is_none = value == _NONE and parameter is not None and parameter.is_setting
-    return None if is_none and parameter and _NONE not in parameter.words else value
+    if parameter is None or not parameter.is_setting or value != _NONE:
+        return value
+    # Some settings have "none" as one of their choices.
+    return value if _NONE in parameter.words else None

@@ -1,4 +1,4 @@
-"""Listing the scans among files and folders, without reading pixels."""
+"""Lists the scans among files and folders, without reading their pixels."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -15,7 +15,7 @@ from napari_segscope.io.source import Source, files_under
 def find_scans(
     paths: str | Path | Iterable[str | Path], *, keep_names: bool = False, outlines: bool = False
 ) -> list[Source]:
-    """Every scan and picture in these files and, at any depth, folders.
+    """Find every image in these files, and at any depth of these folders.
 
     A DICOM series, a header with its data and each image of a TIFF or OME-Zarr are one item each.
     Hidden and stray files in a folder are passed over. A file that is broken or missing, or was
@@ -59,7 +59,7 @@ def find_scans(
 
 
 def is_readable(path: Path) -> bool:
-    """Whether it exists, and its name or its first bytes are those of a known format."""
+    """Return whether the path exists, and has the name or first bytes of a known format."""
     return path.exists() and bool(
         formats.suffix_of(path) or formats.is_zarr(path) or is_dicom_file(path)
     )
@@ -70,7 +70,8 @@ def _is_other_image(file: Path) -> bool:
 
 
 def _series(files: Iterable[Path], keep_names: bool, *, by_folder: bool) -> list[Source]:
-    if not (dicom := list(filter(is_dicom_file, files))):
+    dicom = list(filter(is_dicom_file, files))
+    if not dicom:
         return []
     return list(
         import_reader("dicom.grouping", Path("DICOM")).group_series(dicom, by_folder, keep_names)
@@ -78,15 +79,23 @@ def _series(files: Iterable[Path], keep_names: bool, *, by_folder: bool) -> list
 
 
 def _named(files: list[Path], keep_names: bool) -> list[Source]:
-    """A wildcard also names the copies and reports beside a series; those are no error."""
+    """Return the sources for files that the user named one by one.
+
+    A shell wildcard also names the copies and reports beside a DICOM series. Those are skipped.
+    """
     series = _series(files, keep_names, by_folder=False)
     used = {file for each in series for file in each.files}
     folders = {file.parent for file in used}
-    rest = [f for f in files if f not in used and not (f.parent in folders and is_dicom_file(f))]
+    rest = [
+        file
+        for file in files
+        if file not in used and not (file.parent in folders and is_dicom_file(file))
+    ]
     return [*series, *(source for file in rest for source in _sources(file))]
 
 
 def _sources(path: Path) -> list[Source]:
+    """Return a file's sources. A broken file still gets one, which fails when it is read."""
     try:
         found = file_sources(path)
     except SegscopeError:
@@ -95,6 +104,7 @@ def _sources(path: Path) -> list[Source]:
 
 
 def _files(path: Path) -> tuple[Path, ...]:
+    """Return all the files that hold an image's data."""
     if path.is_dir():
         return tuple(sorted(file for file in path.rglob("*") if file.is_file()))
     files = list(formats.parts_of(path).values())

@@ -1,4 +1,4 @@
-"""Segmentations whose segments may overlap, as layers of labels that do not."""
+"""Packs segments that may overlap into layers of labels, within which none overlap."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -14,31 +14,33 @@ Layer = tuple[Array, dict[int, LabelClass]]
 
 
 def pack_layers(layers: Iterable[Layer], grid: Scan) -> list[Scan]:
-    """Each layer joined to the first that it does not overlap. An id that is taken there moves."""
+    """Merge each layer into the first earlier layer that it does not overlap."""
     joined: list[Layer] = []
     for labels, classes in layers:
         marked = labels != 0
-        free = next((n for n, (held, _) in enumerate(joined) if not held[marked].any()), None)
+        overlaps = (merged[marked].any() for merged, _ in joined)
+        free = next((index for index, overlap in enumerate(overlaps) if not overlap), None)
         if free is None:
             joined.append((labels, dict(classes)))
         else:
-            joined[free] = _with(joined[free], labels, classes)
+            joined[free] = _merge_into(joined[free], labels, classes)
     return [grid.with_labels(labels, grid.label_kind, classes) for labels, classes in joined]
 
 
-def _with(layer: Layer, labels: Array, classes: dict[int, LabelClass]) -> Layer:
-    held, names = layer
+def _merge_into(layer: Layer, labels: Array, classes: dict[int, LabelClass]) -> Layer:
+    """Add labels to a layer. A label whose id is already taken gets a new id."""
+    merged, names = layer
     ids = sorted({*classes, *np.unique(labels[labels != 0]).tolist()})
     for label in ids:
-        new = max(*names, *ids, int(held.max())) + 1 if label in names else label
-        held = held.astype(np.promote_types(held.dtype, np.min_scalar_type(new)), copy=False)
-        held[labels == label] = new
+        new = max(*names, *ids, int(merged.max())) + 1 if label in names else label
+        merged = merged.astype(np.promote_types(merged.dtype, np.min_scalar_type(new)), copy=False)
+        merged[labels == label] = new
         names[new] = classes.get(label, LabelClass(f"Segment {new}"))
-    return held, names
+    return merged, names
 
 
 def single_layer(layers: Sequence[Scan]) -> Scan:
-    """The only layer, or an error that names an overlap."""
+    """Return the only layer, or raise an error that names two overlapping segments."""
     if len(layers) == 1:
         return layers[0]
     first, second = layers[:2]
@@ -52,7 +54,7 @@ def single_layer(layers: Sequence[Scan]) -> Scan:
 
 
 def segment_named(layers: Sequence[Scan], name: str) -> Scan | None:
-    """The one segment of that name alone, under its own id."""
+    """Return only the segment with this name, or None unless exactly one segment has it."""
     found = [
         (layer, label)
         for layer in layers

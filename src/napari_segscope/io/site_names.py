@@ -1,4 +1,8 @@
-"""What the names of files say about which of them are the channels of one site."""
+"""Finds, from their names, the files that may be the channels of one site.
+
+A site is one field of view of a microscope. Many microscopes save each channel of a site as a
+separate file, with names such as `A01_s1_w1.tif` and `A01_s1_w2.tif`.
+"""
 
 import re
 import string
@@ -13,24 +17,24 @@ from napari_segscope.io.inference import COMPANION_ROLES, Role, is_named_as
 
 
 class Evidence(Enum):
-    """How far a set of names alone shows that they are channels."""
+    """How strongly the names alone suggest that a set of files are channels."""
 
     SURE = auto()
     LIKELY = auto()
-    """They are channels if they show one field, and otherwise a person must say."""
+    """The files are joined if their pixels show the same field. Otherwise the user is asked."""
     DOUBTFUL = auto()
-    """They may as well be days or conditions, so a person must say."""
+    """The files may equally be days or conditions, so the user is asked."""
     UNLIKELY = auto()
-    """They are separate images, unless they show one field; then a person must say."""
+    """The files stay separate. Only if their pixels show the same field is the user asked."""
 
 
 class NamedSite(NamedTuple):
-    """Names that differ only in a word that may stand for a channel."""
+    """File names that differ only in a word that may stand for a channel."""
 
     name: str
-    """What they share."""
+    """The part of the name that all the files share."""
     channels: dict[str, str]
-    """Each file's stem, by its word, in the order of the channels."""
+    """Each file's stem by its channel word, in the order of the channels."""
     evidence: Evidence
 
 
@@ -45,12 +49,12 @@ _DYES = (
 )
 _DYE = re.compile(_DYES, re.IGNORECASE)
 _WAVELENGTHS = {"405", "488", "555", "561", "568", "594", "633", "640", "647"}
-# Microscopes export these beside the channels.
+# Microscopes export merged images with these names beside the channels.
 _OVERLAYS = re.compile("merged?|overlay|composite|rgb|thumb", re.IGNORECASE)
-# Single letters that tell sides, sexes or orientations.
+# These pairs of letters stand for sides, sexes or orientations, and not for channels.
 _OPPOSITES = ({"l", "r"}, {"f", "m"}, {"a", "p"}, {"h", "v"}, {"b", "t"})
-# Few assays have more channels, while a plate has more wells and an experiment more days.
-_MOST_CHANNELS = 8
+# A site has at most this many channels. Longer sets are more likely wells or days.
+_MAX_CHANNELS = 8
 
 # In each pattern the group `word` names the channel, and the whole match is left out of the site's
 # name. They are tried in this order, since `r01c02-ch1` has a column and a channel.
@@ -82,61 +86,65 @@ _LAST_LETTER = re.compile(rf"(?<=[_\-. ])(?P<word>[A-Za-z]){_NO_LETTER_AFTER}$")
 
 
 def named_sites(stems: Collection[str]) -> list[NamedSite]:
-    """The sets of these names, from one folder, that may be sites. No name is in two of them."""
-    left = set(stems)
+    """Return the sets of one folder's file stems that may be sites. No stem is in two sets."""
+    unassigned = set(stems)
     sites: list[NamedSite] = []
 
-    def take(found: Iterator[NamedSite]) -> None:
+    def accept(found: Iterator[NamedSite]) -> None:
+        """Accept each site whose files are all still unassigned."""
         for site in list(found):
-            if left.issuperset(site.channels.values()):
-                left.difference_update(site.channels.values())
+            if unassigned.issuperset(site.channels.values()):
+                unassigned.difference_update(site.channels.values())
                 sites.append(site)
 
-    *of_instruments, last_resort = _NUMBERED
-    for pattern, evidence in of_instruments:
-        take(_numbered(left, pattern, evidence))
-    take(_by_stain(left))
-    take(_by_stain_within(left))
-    take(_numbered(left, *last_resort))
-    take(_by_letter(left))
+    *instrument_patterns, last_resort = _NUMBERED
+    for pattern, evidence in instrument_patterns:
+        accept(_numbered(unassigned, pattern, evidence))
+    accept(_by_stain(unassigned))
+    accept(_by_stain_within(unassigned))
+    accept(_numbered(unassigned, *last_resort))
+    accept(_by_letter(unassigned))
     return sites
 
 
 def _groups(
     stems: Collection[str], pattern: re.Pattern[str]
 ) -> Iterator[tuple[str, dict[str, str]]]:
-    """The names that are alike but for the last match of a pattern, with what they share."""
+    """Yield the shared name and channels of stems that differ only in a pattern's last match."""
     groups: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
     for stem in sorted(stems):
-        for match in list(pattern.finditer(stem))[-1:]:
-            # The word may lie beyond the match, where a pattern looks ahead.
-            rest = (
-                stem[match.end() : match.start("word")]
-                + stem[max(match.end(), match.end("word")) :]
-            )
-            groups[stem[: match.start()], rest][match["word"]] = stem
+        matches = list(pattern.finditer(stem))
+        if not matches:
+            continue
+        match = matches[-1]
+        # The word may lie beyond the match, if the pattern looks ahead.
+        before_word = stem[match.end() : match.start("word")]
+        after_word = stem[max(match.end(), match.end("word")) :]
+        groups[stem[: match.start()], before_word + after_word][match["word"]] = stem
     for (before, after), channels in groups.items():
-        if 1 < len(channels) <= _MOST_CHANNELS:
+        if 1 < len(channels) <= _MAX_CHANNELS:
             yield _site_name(before, after), _in_order(channels)
 
 
 def _numbered(
     stems: Collection[str], pattern: re.Pattern[str], evidence: Evidence
 ) -> Iterator[NamedSite]:
+    """Yield the sites whose channels are numbered in the style of one pattern."""
     for name, channels in _groups(stems, pattern):
         numbers = sorted(int(re.findall(r"\d+", word)[0]) for word in channels)
         counts_up = numbers == list(range(numbers[0], numbers[0] + len(numbers)))
-        if numbers[-1] > _MOST_CHANNELS:
+        if numbers[-1] > _MAX_CHANNELS:
             continue
         if counts_up or next(iter(channels)).lower().startswith("ch"):
             yield NamedSite(name, channels, evidence)
-        # Weeks 1, 2 and 4 are no channels, but a site may have lost one.
+        # Numbers with a gap may be weeks 1, 2 and 4, or the channels of a site that has lost a
+        # file.
         else:
             yield NamedSite(name, channels, Evidence.DOUBTFUL)
 
 
 def _by_stain(stems: Collection[str]) -> Iterator[NamedSite]:
-    """Names that differ in one whole word, which in one of them at least is a stain."""
+    """Yield the sites whose names differ in one whole word, which is a stain in at least one."""
     groups: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
     for stem in sorted(stems):
         for match in _WORD.finditer(stem):
@@ -147,12 +155,12 @@ def _by_stain(stems: Collection[str]) -> Iterator[NamedSite]:
         evidence = _evidence_of_stains(list(channels))
         if evidence is not None:
             sites.append(NamedSite(_site_name(before, after), _in_order(channels), evidence))
-    # In `GFP_DAPI` and `RFP_DAPI`, the first word tells the sample.
+    # The surest sites come first. In `GFP_DAPI` and `RFP_DAPI`, the first word names the sample.
     yield from sorted(sites, key=lambda site: site.evidence.value)
 
 
 def _by_stain_within(stems: Collection[str]) -> Iterator[NamedSite]:
-    """Names without separators, of which one has a stain for DNA where the others differ."""
+    """Yield the sites whose names have no separators, and differ where one has a DNA stain."""
     around_dna = {
         (stem[: match.start()], stem[match.end() :])
         for stem in stems
@@ -180,7 +188,7 @@ def _may_be_stain(word: str) -> bool:
 
 
 def _evidence_of_stains(words: Sequence[str]) -> Evidence | None:
-    if not 1 < len(words) <= _MOST_CHANNELS:
+    if not 1 < len(words) <= _MAX_CHANNELS:
         return None
     n_dyes = sum(bool(_DYE.fullmatch(word)) or word in _WAVELENGTHS for word in words)
     has_dna = dna_channel(words) is not None
@@ -192,7 +200,10 @@ def _evidence_of_stains(words: Sequence[str]) -> Evidence | None:
 
 
 def _by_letter(stems: Collection[str]) -> Iterator[NamedSite]:
-    """Initials such as D, F and R. Letters in the alphabet's order only count things."""
+    """Yield the sites whose names end in initials, such as D, F and R.
+
+    Letters in alphabetical order more likely count samples.
+    """
     for name, channels in _groups(stems, _LAST_LETTER):
         letters = sorted(word.lower() for word in channels)
         is_count = "".join(letters) in string.ascii_lowercase or set(letters) <= set("abcdef")
@@ -201,7 +212,7 @@ def _by_letter(stems: Collection[str]) -> Iterator[NamedSite]:
 
 
 def _in_order(channels: dict[str, str]) -> dict[str, str]:
-    """As people count, except that an unnumbered stain for DNA comes first."""
+    """Sort channels in natural order, except that an unnumbered DNA stain comes first."""
     words = sorted(channels, key=lambda word: formats.natural_key(word.casefold()))
     dna = dna_channel(words)
     if dna is not None and not re.match(r"w\d", words[dna]):

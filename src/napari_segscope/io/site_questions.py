@@ -1,4 +1,4 @@
-"""Asking whether files are the channels of one site, where their names and pixels cannot tell."""
+"""Asks the user whether files are the channels of one site, and remembers the answer."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -24,10 +24,10 @@ class AmbiguousChannelsError(SegscopeError):
         )
 
     def answer(self, are_channels: bool) -> None:
-        """Settle it for all the files of their folder that are named in this way."""
+        """Record the answer for all the files of this folder that have these channel words."""
         _answers[self._key] = are_channels
 
 
 def answer_for(folder: Path, channel_names: tuple[str, ...]) -> bool | None:
-    """What a person has said of the files in a folder that differ in these words, if anything."""
+    """Return the user's answer for a folder's files with these channel words, if there is one."""
     return _answers.get((folder.resolve(), channel_names))

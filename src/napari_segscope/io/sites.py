@@ -1,4 +1,7 @@
-"""Sites that are stored as a file a channel, each as one source."""
+"""Joins the files of a site into one source with several channels.
+
+A site is one field of view of a microscope, which is often saved as one file for each channel.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -23,20 +26,20 @@ from napari_segscope.io.site_questions import AmbiguousChannelsError, answer_for
 from napari_segscope.io.source import Source
 
 _PICTURES = (*formats.TIFF, *formats.PHOTO)
-# Two images are compared by the detail in about this many blocks a side.
-_BLOCKS = 128
-# Two images show one field if their detail is correlated above this. In three real sites the best
-# two channels reach 0.69 to 0.88, and 2 of 170 pairs of unrelated images pass it.
-_SAME_FIELD = 0.3
-# What is smoother than this share of an image's side is taken for lighting.
-_LIGHTING = 1 / 5
-# The pixels of this many sites speak for all those that are named alike.
-_SITES_SEEN = 3
+# Two images are compared after they are reduced to about this many pixels per side.
+_COMPARISON_SIDE = 128
+# Two images show the same field if their detail is correlated above this value. In three real sites
+# the best two channels reach 0.69 to 0.88, and 2 of 170 pairs of unrelated images pass it.
+_MIN_SAME_FIELD_CORRELATION = 0.3
+# The illumination is estimated by a Gaussian whose sigma is this fraction of the image's side.
+_ILLUMINATION_SIGMA = 1 / 5
+# The pixels of this many sites decide for all the sites that have the same channel names.
+_N_SITES_CHECKED = 3
 
 
 @dataclass(frozen=True)
 class Site(Source):
-    """The files of one field. Its `path` is that of the first channel."""
+    """The files of one field of view. Its `path` is the file of the first channel."""
 
     channels: tuple[tuple[str, Source], ...] = field(default=(), kw_only=True)
     """Each channel's name, with its file."""
@@ -76,10 +79,11 @@ def joined_sites(
     join: bool | None = None,
     earlier: Callable[[Site], bool | None] = lambda _: None,
 ) -> list[Source]:
-    """The sources, with the files of each site as one.
+    """Return the sources, with the files of each site replaced by one `Site`.
 
-    With `join` None, `earlier` tells what was done with a site before. Failing that, a person's
-    answer or else names and pixels decide, and it is `AmbiguousChannelsError` if they cannot.
+    `join` forces the decision. If it is None, the first of these decides: what `earlier` says was
+    done with the site before, the user's earlier answer, or the names and pixels. If none of them
+    can decide, `AmbiguousChannelsError` is raised.
     """
     if join is False:
         return list(sources)
@@ -92,22 +96,23 @@ def joined_sites(
         remembered = next(known, None)
         if join is None and remembered is not None:
             is_joined = remembered
-        # A site that has lost a file is still one.
+        # A site that has lost a file is joined like the complete sites.
         elif any(set(alike[0].channel_names) < names for names in joined_names):
             is_joined = True
         else:
-            is_joined = _are_channels(alike[:_SITES_SEEN], evidence, is_asked=bool(join))
+            is_joined = _are_channels(alike[:_N_SITES_CHECKED], evidence, is_forced=bool(join))
         if is_joined:
             sites += alike
             joined_names.append(set(alike[0].channel_names))
     site_of = {member.path: site for site in sites for member in site.members}
-    _tell_of(sites)
+    _report_joined(sites)
+    # Each site takes the place of its first channel, and its other channels are dropped.
     kept = (each for each in sources if site_of.get(each.path, each).path == each.path)
     return [site_of.get(each.path, each) for each in kept]
 
 
 def site_around(file: Path) -> Site | None:
-    """The site that a file would belong to by its name, among those of its folder."""
+    """Return the site that a file would belong to by its name, among the files of its folder."""
     with suppress(OSError):
         siblings = {
             formats.stem_of(each): each
@@ -122,7 +127,7 @@ def site_around(file: Path) -> Site | None:
 
 
 def channel_names_of(files: Sequence[Path]) -> list[str]:
-    """What a batch calls these files as the channels of their site. Nothing, if they are none."""
+    """Return the channel names that a batch gives these files, or [] if they are not channels."""
     site = site_around(files[0])
     if site is None:
         return []
@@ -132,16 +137,16 @@ def channel_names_of(files: Sequence[Path]) -> list[str]:
     try:
         with noting():
             is_joined = len(joined_sites(site.members)) == 1
-    except AmbiguousChannelsError as doubt:
-        # To use several of them together is to say that they are channels.
+    except AmbiguousChannelsError as error:
+        # A user who combines several of the files has thereby said that they are channels.
         is_joined = len(files) > 1
         if is_joined:
-            doubt.answer(True)
+            error.answer(True)
     return [names[file] for file in files] if is_joined else []
 
 
 def _candidates(sources: Sequence[Source]) -> list[tuple[Evidence, list[Site]]]:
-    """The sites that the names allow, in sets that have the same channels."""
+    """Return the sites that the names allow, grouped by their channel names."""
     folders: dict[tuple[Path, str], dict[str, Source]] = defaultdict(dict)
     for each in sources:
         suffix = formats.suffix_of(each.path)
@@ -156,15 +161,15 @@ def _candidates(sources: Sequence[Source]) -> list[tuple[Evidence, list[Site]]]:
     return [(evidence, sites) for (_, evidence), sites in sets.items()]
 
 
-def _are_channels(sites: Sequence[Site], evidence: Evidence, *, is_asked: bool) -> bool:
-    """Whether sites that are named alike are joined, by the pixels of a few."""
-    fitting = 0
+def _are_channels(sites: Sequence[Site], evidence: Evidence, *, is_forced: bool) -> bool:
+    """Decide whether to join sites that are named alike, from the pixels of a few of them."""
+    n_compatible = 0
     for site in sites:
-        scans = _fitting_scans(site)
+        scans = _compatible_scans(site)
         if scans is None:
             continue
-        fitting += 1
-        if is_asked or evidence is Evidence.SURE:
+        n_compatible += 1
+        if is_forced or evidence is Evidence.SURE:
             return True
         if evidence is Evidence.DOUBTFUL:
             break
@@ -172,13 +177,13 @@ def _are_channels(sites: Sequence[Site], evidence: Evidence, *, is_asked: bool) 
             if evidence is Evidence.LIKELY:
                 return True
             raise AmbiguousChannelsError(site.files, site.channel_names)
-    if fitting and evidence is not Evidence.UNLIKELY:
+    if n_compatible and evidence is not Evidence.UNLIKELY:
         raise AmbiguousChannelsError(sites[0].files, sites[0].channel_names)
     return False
 
 
-def _fitting_scans(site: Site) -> list[Scan] | None:
-    """Its files, if they are grey images of one shape. A broken one fails later, by itself."""
+def _compatible_scans(site: Site) -> list[Scan] | None:
+    """Read a site's files. Return None unless they are readable grey images of one shape."""
     try:
         with noting():
             scans = [member.read() for member in site.members]
@@ -188,13 +193,14 @@ def _fitting_scans(site: Site) -> list[Scan] | None:
         return None
     scans = [_one_channel(scan) for scan in scans]
     are_grey = all(scan.channel_axis is None for scan in scans)
-    # An empty channel is no drawing.
+    # An empty channel looks like labels, but is none.
     has_labels = any(scan.data.any() and is_label_image(scan) for scan in scans)
-    return scans if are_grey and not has_labels and len({e.shape for e in scans}) == 1 else None
+    have_one_shape = len({scan.shape for scan in scans}) == 1
+    return scans if are_grey and have_one_shape and not has_labels else None
 
 
 def _one_channel(scan: Scan) -> Scan:
-    """A channel that was exported in a pure colour, such as green or magenta, as grey."""
+    """Convert a channel that was exported in a pure colour, such as green or magenta, to grey."""
     if scan.channel_axis != "auto":
         return scan
     colours = np.moveaxis(np.asarray(scan.data)[..., :3], -1, 0)
@@ -205,23 +211,29 @@ def _one_channel(scan: Scan) -> Scan:
 
 def _show_one_field(scans: Sequence[Scan]) -> bool:
     details = [_detail(scan.data) for scan in scans]
-    return any(abs(np.vdot(a, b)) > _SAME_FIELD for a, b in combinations(details, 2))
+    return any(
+        abs(np.vdot(a, b)) > _MIN_SAME_FIELD_CORRELATION for a, b in combinations(details, 2)
+    )
 
 
 def _detail(pixels: Array) -> Array:
-    """A small copy of unit length, without the uneven light that all fields of a plate share."""
+    """Return a small, high-pass filtered copy of an image, scaled to a norm of 1.
+
+    The filter removes the uneven illumination, which all the fields of a plate share.
+    """
     from scipy.ndimage import gaussian_filter
     from skimage.measure import block_reduce
 
     plane = np.nan_to_num(pixels.reshape(-1, *pixels.shape[-2:]).max(axis=0).astype(np.float32))
-    block = max(max(plane.shape) // _BLOCKS, 1)
+    block = max(max(plane.shape) // _COMPARISON_SIDE, 1)
     whole = plane[tuple(slice(max(n - n % block, 1)) for n in plane.shape)]
     small = block_reduce(whole, block, np.mean)
-    detail: Array = small - gaussian_filter(small, max(small.shape) * _LIGHTING)
+    detail: Array = small - gaussian_filter(small, max(small.shape) * _ILLUMINATION_SIGMA)
     return detail / (np.linalg.norm(detail) or 1)
 
 
-def _tell_of(sites: Sequence[Site]) -> None:
+def _report_joined(sites: Sequence[Site]) -> None:
+    """Tell the user which files were joined."""
     counts: dict[tuple[str, ...], int] = defaultdict(int)
     for site in sites:
         counts[site.channel_names] += 1

@@ -1,4 +1,4 @@
-"""The header fields in which 3D Slicer keeps the segments of a `.seg.nrrd` file."""
+"""Reads and writes the header fields in which 3D Slicer lists the segments of a `.seg.nrrd`."""
 
 import re
 from collections import defaultdict
@@ -16,27 +16,29 @@ from napari_segscope.io.segments import Layer
 
 _FIELD = re.compile(r"Segment(\d+)_(\w+)")
 _NO_EXTENT = "0 -1 0 -1 0 -1"
+# This tag marks a label without a class, which is listed only so that Slicer does not drop it.
 _UNNAMED = "segscope.unnamed:1|"
-"""Tags a segment that is listed only so that Slicer keeps it."""
 
 
 def segments_in(header: Mapping[str, Any]) -> list[dict[str, str]]:
-    """The fields of each segment."""
+    """Return the header fields of each segment."""
     segments: dict[int, dict[str, str]] = defaultdict(dict)
     for key, value in header.items():
-        if field := _FIELD.fullmatch(key):
+        field = _FIELD.fullmatch(key)
+        if field:
             segments[int(field[1])][field[2]] = value
     return [fields for _, fields in sorted(segments.items())]
 
 
 def layers_of(volumes: Array, segments: list[dict[str, str]]) -> list[Layer]:
-    """Each of the file's layers with its classes."""
+    """Return each layer of the file with its classes."""
     layers: list[Layer] = [(volume, {}) for volume in volumes]
     for index, fields in enumerate(segments):
         if "LabelValue" in fields:
             layer = int(fields.get("Layer", 0))
             label = int(fields["LabelValue"])
-        elif len(layers) == len(segments):  # before Slicer 4.11, a layer for each segment
+        elif len(layers) == len(segments):
+            # Before version 4.11, Slicer stored each segment as a binary layer.
             layer = index
             label = index + 1
             layers[layer] = (volumes[layer] != 0) * np.min_scalar_type(label).type(label), {}
@@ -54,7 +56,7 @@ def layers_of(volumes: Array, segments: list[dict[str, str]]) -> list[Layer]:
 
 
 def segment_fields(labels: Array, classes: Mapping[int, LabelClass]) -> dict[str, str]:
-    """A segment for every class and every label of a (z, y, x) array: Slicer drops any other."""
+    """Return the fields for every class and label of a (z, y, x) array. Slicer drops the rest."""
     extents = _extents(labels)
     listed = normalize_classes({label: _unnamed(label) for label in extents} | dict(classes))
     header = {
@@ -70,7 +72,9 @@ def segment_fields(labels: Array, classes: Mapping[int, LabelClass]) -> dict[str
             "LabelValue": str(label),
             "Layer": "0",
             "Extent": extents.get(label, _NO_EXTENT),
-        } | ({} if label in classes else {"Tags": _UNNAMED})
+        }
+        if label not in classes:
+            segment["Tags"] = _UNNAMED
         header |= {f"Segment{index}_{key}": value for key, value in segment.items()}
     return header
 
@@ -80,7 +84,7 @@ def _unnamed(label: int) -> LabelClass:
 
 
 def _extents(labels: Array) -> dict[int, str]:
-    """The first and last index of each label along x, y and z."""
+    """Return the first and last index of each label along x, y and z, as Slicer's text."""
     ids = np.union1d(labels, np.zeros(1, labels.dtype))
     volume = labels.reshape(-1, *(1, *labels.shape)[-3:])
     boxes = find_objects(np.searchsorted(ids, volume).astype(np.int32) + 1)

@@ -1,4 +1,4 @@
-"""A scan that has been found but not yet read."""
+"""`Source`: an image that has been found but not yet read."""
 
 import os
 import re
@@ -16,39 +16,39 @@ from napari_segscope.io.segments import single_layer
 
 @dataclass(frozen=True)
 class Source(ABC):
-    """Small and picklable, so that another process can read it."""
+    """The name and files of an image. It is small and picklable, so another process can read it."""
 
     name: str
-    """The name that its `Scan` will have."""
+    """The name that the `Scan` will have."""
     path: Path
-    """The file or folder that stands for it."""
+    """The file or folder that represents the image."""
     files: tuple[Path, ...]
-    """Every file whose content it depends on."""
+    """Every file that the image's content depends on."""
     number: int | None = None
-    """Which series of its folder, or which image of its file from 0, where that matters."""
+    """The DICOM series number, or the image's index within a file that holds several."""
     description: str = ""
-    """The instrument's free text. It is for choosing, and goes into no output."""
+    """The instrument's free text. It is shown for choosing, and is never written to an output."""
     is_private: bool = field(default=False, kw_only=True)
-    """Its files and folders may be named after a patient, so no output or message names them."""
+    """Whether the paths may contain a patient's name, so that no output may show them."""
 
     @property
     def part(self) -> str:
-        """What tells it from other sources that have the same `files`."""
+        """The text that distinguishes this source from others with the same `files`."""
         return ""
 
     @property
     def anchor(self) -> Path:
-        """One path that stands for it alone, however it was found."""
+        """A path that identifies this source uniquely, however it was found."""
         return self.path.resolve() / self.part
 
     @property
     def title(self) -> str:
-        """How it is offered to a person."""
+        """The text under which the source is listed for the user."""
         return f"{self.number}: {self.description or self.name}"
 
     @property
     def keys(self) -> tuple[str, ...]:
-        """What a person may choose it by."""
+        """The numbers and names by which the user may choose the source."""
         return str(self.number), self.description, self.name
 
     @abstractmethod
@@ -56,24 +56,27 @@ class Source(ABC):
         """Read the pixels: one `Scan`, or several where segments overlap."""
 
     def read(self) -> Scan:
-        """Read the pixels as one array. Whatever is wrong with the files shows here."""
+        """Read the pixels as one array. Any problem with the files is raised here."""
         return single_layer(self.read_layers())
 
     def attached(self) -> list["Source"]:
-        """The labels that are stored with it."""
+        """Return the labels that are stored with the image."""
         return []
 
     def named(self, layers: list[Scan]) -> list[Scan]:
-        """Its layers, checked, under its name and from the second on with their number."""
+        """Validate the layers, and name them after the source, numbered from the second on."""
         names = [self.name, *(f"{self.name}_{n}" for n in range(2, len(layers) + 1))]
-        return [validate_scan(replace(s, name=name)) for s, name in zip(layers, names, strict=True)]
+        return [
+            validate_scan(replace(layer, name=name))
+            for layer, name in zip(layers, names, strict=True)
+        ]
 
     def private(self, name: str) -> Self:
-        """The same scan under a name that stands in for those of its files."""
+        """Return the same source under a name that hides the names of its files."""
         return replace(self, name=name, is_private=True)
 
     def without_names(self, message: str) -> str:
-        """A message about the files that, if they are private, tells each by its place."""
+        """Remove the names of private files from a message. A file is given by its rank instead."""
         if not self.is_private:
             return message
         files = sorted(self.files)
@@ -86,7 +89,7 @@ class Source(ABC):
                 opening = among if len(files) > 1 else self.name
                 message = message.removeprefix(file.name)
                 break
-        # Anywhere but at the start, a bare "1" or "T1" is not the name of a file.
+        # A bare "1" or "T1" is taken for a file's name only at the start of the message.
         stem = re.escape(formats.stem_of(self.path))
         names = [re.escape(file.name) for file in files if not file.name.isdigit()]
         pattern = "|".join([rf"{stem}(\.\w+)+", *names, rf"^{stem}"])
@@ -94,10 +97,12 @@ class Source(ABC):
 
 
 def files_under(folder: Path) -> Iterator[Path]:
-    """The files at any depth, by name, without hidden ones. An OME-Zarr folder counts as a file."""
+    """Yield the visible files at any depth, by name. An OME-Zarr folder counts as one file."""
     seen = set()
     for parent, folders, files in os.walk(folder, followlinks=True):
-        if (real := Path(parent).resolve()) in seen:
+        real = Path(parent).resolve()
+        # A symbolic link may lead back to a folder that was already listed.
+        if real in seen:
             folders.clear()
             continue
         seen.add(real)

@@ -1,4 +1,4 @@
-"""Surfaces as binary STL."""
+"""Writes surface meshes as binary STL."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -25,7 +25,7 @@ def write_stl(path: Path, meshes: Mapping[int, Mesh], colours: Mapping[int, Colo
 
 
 def is_own(path: Path) -> bool:
-    """Whether `write_stl` wrote this file."""
+    """Return whether `write_stl` wrote this file."""
     with path.open("rb") as file:
         return file.read(len(_HEADER)) == _HEADER
 

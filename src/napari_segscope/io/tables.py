@@ -1,4 +1,4 @@
-"""Tables as text that a spreadsheet reads safely."""
+"""Writes tables as CSV text that is safe to open in a spreadsheet."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -9,7 +9,7 @@ from napari_segscope.io.atomic import atomic_path
 
 
 def table_text(table: pd.DataFrame, separator: str = ",") -> str:
-    """A table as CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe.
+    """Return a table as CSV. Text that a spreadsheet would run gets a leading apostrophe.
 
     Parameters
     ----------
@@ -40,7 +40,7 @@ def write_table(path: str | Path, table: pd.DataFrame) -> None:
 
 
 def write_table_in_parts(path: str | Path, parts: Iterable[pd.DataFrame]) -> None:
-    """As `write_table`, for one or more tables with the same columns, one below the other."""
+    """Save like `write_table`, from one or more tables with the same columns."""
     separator = "\t" if Path(path).suffix.lower() == ".tsv" else ","
     with atomic_path(path) as draft, draft.open("wb") as file:
         for number, part in enumerate(parts):
@@ -53,6 +53,7 @@ def write_table_in_parts(path: str | Path, parts: Iterable[pd.DataFrame]) -> Non
 
 
 def _safe(table: pd.DataFrame) -> pd.DataFrame:
+    """Return a copy of a table in which no cell or heading can run as a formula."""
     safe = table.copy()
     for position, dtype in enumerate(table.dtypes):
         if not pd.api.types.is_numeric_dtype(dtype):
@@ -64,5 +65,6 @@ def _safe(table: pd.DataFrame) -> pd.DataFrame:
 def _as_text(cell: object) -> object:
     if not isinstance(cell, str | Path):
         return cell
-    text = str(cell).replace("\r\n", "\n").replace("\r", "\n")  # a bare return would end the row
+    # A bare carriage return would end the row.
+    text = str(cell).replace("\r\n", "\n").replace("\r", "\n")
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -1,4 +1,4 @@
-"""What the labels in each drawn region add up to: its size, and its objects or classes."""
+"""Summarises the labels within each drawn region: its size, and its objects or classes."""
 
 import math
 from collections import Counter
@@ -31,10 +31,11 @@ def sums_by_region(
     names: Mapping[int, str],
     labelled: Sequence[Region] = (),
 ) -> pd.DataFrame:
-    """Each region's pixels, and its objects or each class's pixels, under the region's number.
+    """Count each region's pixels, and its objects or the pixels of each class.
 
-    Only pixels within the labels count and, if any are given, within the `labelled` regions. An
-    object counts in every region that holds its centre. Lazy labels are read a tile at a time.
+    The table is indexed by the regions' numbers. If `labelled` regions are given, only pixels
+    within them count. An object counts in every region that holds its centroid. Lazy labels are
+    read one tile at a time.
     """
     rows = []
     for index, region in enumerate(regions):
@@ -53,7 +54,7 @@ def sums_by_region(
 def table_by_region(
     sums: Sequence[pd.DataFrame], regions: Sequence[Region], n_axes: int, pixel_mm: float | None
 ) -> pd.DataFrame:
-    """A row a region, from the `sums_by_region` of labels that do not overlap.
+    """Combine the `sums_by_region` of non-overlapping labels into one row for each region.
 
     `pixel_mm` is a pixel's area in mm² or its volume in mm³, if that is known.
     """
@@ -96,7 +97,7 @@ def _tiles(box: Box) -> list[Box]:
 def _pixel_sums(
     labels: Any, region: Region, labelled: Sequence[Region], names: Mapping[int, str] | None
 ) -> dict[str, int]:
-    """The region's number of pixels and, if the classes' `names` are given, that of each."""
+    """Count the region's pixels. If class `names` are given, count those of each class too."""
     sums = {_PIXELS: 0}
     for tile in _tiles(region.box_in(labels.shape)):
         progress.checkpoint()
@@ -114,7 +115,7 @@ def _pixel_sums(
 
 
 def _objects_in(labels: Any, region: Region) -> Array:
-    """The labels whose centres lie in the region."""
+    """Return the ids of the objects whose centroids lie in the region."""
     box = region.box_in(labels.shape)
     if not _tiles(box):
         return np.empty(0, np.int64)

@@ -1,7 +1,9 @@
-"""The kernels behind the diameters: hull corners, farthest points and chords.
+"""Kernels for the diameters of labels: convex hulls, farthest pairs of points, and chords.
 
-A label's outline joins the middles of its pixels' outer edges, as marching squares draws it.
-`steps` has a row for each of z, y and x: the vector in space from a voxel to the next.
+A label's outline joins the midpoints of its pixels' outer edges, as in marching squares. A run is a
+stretch of one label's pixels within one row. A section is one label within one slice. `steps` has a
+row for each of z, y and x, with the vector in space from one voxel to the next. Group k of a
+`bounds` array holds the items from `bounds[k]` up to `bounds[k + 1]`.
 """
 
 import math
@@ -13,7 +15,7 @@ from napari_segscope.core.parameters import Array
 TIE = 1e-6
 # A line that misses a corner of the outline by this fraction of the gap between two lines still
 # touches it, so that rounding does not decide.
-_GRAZE = 1e-3
+_TOUCH_TOLERANCE = 1e-3
 
 
 @kernel
@@ -44,9 +46,9 @@ def mark_hull_side(rows: Array, ends: Array, bounds: Array, chain: Array, marks:
 
 @kernel
 def farthest(points: Array, bounds: Array, steps: Array, kept: Array, out: Array) -> None:
-    """The greatest distance across each group of voxels, whose centres in space are `points`.
+    """Write the greatest distance across each group of voxels to `out`.
 
-    `kept` is scratch space with a place for each point of the largest group.
+    `points` are the voxel centres. `kept` is scratch space, as long as the largest group.
     """
     longest_step = 0.0
     for axis in range(3):
@@ -80,7 +82,7 @@ def farthest(points: Array, bounds: Array, steps: Array, kept: Array, out: Array
 
 @kernel
 def _squared_gap(points: Array, point: int, first: int, second: int) -> float:
-    """From a point to the middle of two others, which may be one and the same."""
+    """Return the squared distance from a point to the midpoint of `first` and `second`."""
     total = 0.0
     for axis in range(3):
         total += (points[point, axis] - (points[first, axis] + points[second, axis]) / 2) ** 2
@@ -89,7 +91,7 @@ def _squared_gap(points: Array, point: int, first: int, second: int) -> float:
 
 @kernel
 def _farthest_from(points: Array, first: int, second: int, start: int, stop: int) -> int:
-    """The point that lies farthest from the middle of two."""
+    """Return the point that lies farthest from the midpoint of `first` and `second`."""
     found = start
     best = 0.0
     for point in range(start, stop):
@@ -102,7 +104,10 @@ def _farthest_from(points: Array, first: int, second: int, start: int, stop: int
 
 @kernel
 def _squared_span(points: Array, first: int, second: int, steps: Array) -> float:
-    """Between the farthest faces of two voxels, which always look opposite ways along one axis."""
+    """Return the squared distance between the farthest faces of two voxels.
+
+    Those two faces always point in opposite directions along one axis.
+    """
     best = 0.0
     for axis in range(3):
         along = 0.0
@@ -125,27 +130,29 @@ def widest_crossings(
     longest: Array,
     metric: Array,
     line_gap: float,
-    reach: Array,
+    chord_ends: Array,
     widths: Array,
     ends: Array,
 ) -> None:
-    """For each section, the longest chord at right angles to any of its longest diameters.
+    """Find each section's longest chord that is perpendicular to one of its longest diameters.
 
-    `runs` holds (row, left, right) and `corners` (row, column); the spans give each section's start
-    and stop in them. `metric` holds the dot products of the steps along y and x. The chords are
-    tried at most `line_gap` apart, and `reach` is scratch space for the two ends of each. `ends`
-    receives (row, column) for both ends of the diameter, and then for those of the chord.
+    `runs` holds (row, left, right) and `corners` holds (row, column). The spans give each section's
+    start and stop in those arrays. `metric` holds the dot products of the steps along y and x. The
+    chords are tried at most `line_gap` apart, and `chord_ends` is scratch space for their ends.
+    `ends` receives (row, column) for both ends of the diameter, and then for both ends of the
+    chord.
     """
     area = math.sqrt(metric[0, 0] * metric[1, 1] - metric[0, 1] ** 2)
     for section in range(len(widths)):
-        own = runs[run_spans[section, 0] : run_spans[section, 1]]
+        section_runs = runs[run_spans[section, 0] : run_spans[section, 1]]
         # An even number of gaps puts a line through the middle, and mirrors onto itself.
-        n_gaps = 2 * math.ceil(longest[section] / line_gap / 2 - _GRAZE)
+        n_gaps = 2 * math.ceil(longest[section] / line_gap / 2 - _TOUCH_TOLERANCE)
         least_square = (longest[section] * (1 - TIE)) ** 2
         widths[section] = -1.0
         for first in range(corner_spans[section, 0], corner_spans[section, 1]):
             for second in range(first, corner_spans[section, 1]):
                 for side in range(4):
+                    # A diameter ends on one of a pixel's four sides, which faces (out_y, out_x).
                     out_y = (side == 0) - (side == 1)
                     out_x = (side == 2) - (side == 3)
                     dy = corners[second, 0] - corners[first, 0] + out_y
@@ -159,14 +166,14 @@ def widest_crossings(
                     x = corners[first, 1] - out_x / 2
                     to_line = (n_gaps * along_y / square, n_gaps * along_x / square)
                     to_side = (-dx / square, dy / square)
-                    line = _widest_line(own, (y, x), to_line, to_side, n_gaps, reach)
-                    width = (reach[line, 1] - reach[line, 0]) * area * math.sqrt(square)
+                    line = _widest_line(section_runs, (y, x), to_line, to_side, n_gaps, chord_ends)
+                    width = (chord_ends[line, 1] - chord_ends[line, 0]) * area * math.sqrt(square)
                     if width > widths[section]:
                         widths[section] = width
                         for end in range(2):
                             ends[section, end, 0] = y + end * dy
                             ends[section, end, 1] = x + end * dx
-                            sideways = reach[line, end]
+                            sideways = chord_ends[line, end]
                             ends[section, 2 + end, 0] = y + dy * line / n_gaps - sideways * along_x
                             ends[section, 2 + end, 1] = x + dx * line / n_gaps + sideways * along_y
 
@@ -178,24 +185,29 @@ def _widest_line(
     to_line: tuple[float, float],
     to_side: tuple[float, float],
     n_gaps: int,
-    reach: Array,
+    chord_ends: Array,
 ) -> int:
-    """Keep in `reach` where each of some parallel lines first enters a section and last leaves it.
+    """Return the index of the parallel line that has the longest chord through a section.
+
+    `chord_ends` receives the positions at which each line first enters the section and last leaves
+    it.
 
     The dot product of an offset from `origin` with `to_line` is the number of the line that it
     lies on, and that with `to_side` is its place along the line.
     """
     for line in range(n_gaps + 1):
-        reach[line, 0] = math.inf
-        reach[line, 1] = -math.inf
-    # Each walk starts at the left edge of a run and ends at the next such edge, so together they
-    # go once round every piece and hole. A walk stands on a pixel, faces out and steps right.
+        chord_ends[line, 0] = math.inf
+        chord_ends[line, 1] = -math.inf
+    # The outline is traced in pieces. Each piece starts at the left edge of a run and ends at the
+    # next such edge, so together the pieces go once around every part and hole. The tracer stands
+    # on a pixel, faces outwards along (out_y, out_x), and steps to its right.
     for run in range(len(runs)):
         y = runs[run, 0]
         x = runs[run, 1]
         out_y = 0
         out_x = -1
-        last_line = last_side = 0.0
+        last_line = 0.0
+        last_side = 0.0
         has_moved = False
         while True:
             offset_y = y + out_y / 2 - origin[0]
@@ -203,7 +215,7 @@ def _widest_line(
             at_line = offset_y * to_line[0] + offset_x * to_line[1]
             at_side = offset_y * to_side[0] + offset_x * to_side[1]
             if has_moved:
-                _cross_lines(last_line, last_side, at_line, at_side, n_gaps, reach)
+                _cross_lines(last_line, last_side, at_line, at_side, n_gaps, chord_ends)
                 if out_x == -1:
                     break
             has_moved = True
@@ -211,12 +223,12 @@ def _widest_line(
             last_side = at_side
             ahead_y = out_x
             ahead_x = -out_y
-            if _holds(runs, y + ahead_y + out_y, x + ahead_x + out_x):
+            if _contains(runs, y + ahead_y + out_y, x + ahead_x + out_x):
                 y += ahead_y + out_y
                 x += ahead_x + out_x
                 out_y = -ahead_y
                 out_x = -ahead_x
-            elif _holds(runs, y + ahead_y, x + ahead_x):
+            elif _contains(runs, y + ahead_y, x + ahead_x):
                 y += ahead_y
                 x += ahead_x
             else:
@@ -225,36 +237,42 @@ def _widest_line(
     widest = 0
     width = -1.0
     # The lines are tried from the middle outwards, so that equal chords give the central one.
-    for turn in range(n_gaps + 1):
-        line = n_gaps // 2 + (turn // 2 if turn % 2 == 0 else -(turn + 1) // 2)
-        if (reach[line, 1] - reach[line, 0]) * (1 - TIE) > width:
-            width = reach[line, 1] - reach[line, 0]
+    for attempt in range(n_gaps + 1):
+        offset = attempt // 2 if attempt % 2 == 0 else -(attempt + 1) // 2
+        line = n_gaps // 2 + offset
+        if (chord_ends[line, 1] - chord_ends[line, 0]) * (1 - TIE) > width:
+            width = chord_ends[line, 1] - chord_ends[line, 0]
             widest = line
     return widest
 
 
 @kernel
 def _cross_lines(
-    from_line: float, from_side: float, to_line: float, to_side: float, n_gaps: int, reach: Array
+    from_line: float,
+    from_side: float,
+    to_line: float,
+    to_side: float,
+    n_gaps: int,
+    chord_ends: Array,
 ) -> None:
-    """Widen the `reach` of each line that one stretch of the outline crosses."""
+    """Widen the `chord_ends` of each line that one stretch of the outline crosses."""
     low = from_line if from_line < to_line else to_line
     high = from_line + to_line - low
-    if high - low < _GRAZE:
+    if high - low < _TOUCH_TOLERANCE:
         return
     per_line = 1 / (to_line - from_line)
-    for line in range(math.ceil(low - _GRAZE), math.floor(high + _GRAZE) + 1):
+    for line in range(math.ceil(low - _TOUCH_TOLERANCE), math.floor(high + _TOUCH_TOLERANCE) + 1):
         if 0 <= line <= n_gaps:
-            share = (line - from_line) * per_line
-            share = 0.0 if share < 0 else 1.0 if share > 1 else share
-            side = from_side + share * (to_side - from_side)
-            reach[line, 0] = side if side < reach[line, 0] else reach[line, 0]
-            reach[line, 1] = side if side > reach[line, 1] else reach[line, 1]
+            fraction = (line - from_line) * per_line
+            fraction = min(max(fraction, 0.0), 1.0)
+            side = from_side + fraction * (to_side - from_side)
+            chord_ends[line, 0] = side if side < chord_ends[line, 0] else chord_ends[line, 0]
+            chord_ends[line, 1] = side if side > chord_ends[line, 1] else chord_ends[line, 1]
 
 
 @kernel
-def _holds(runs: Array, y: int, x: int) -> bool:
-    """Whether one of the runs, which are in reading order, holds a pixel."""
+def _contains(runs: Array, y: int, x: int) -> bool:
+    """Return whether a pixel lies in one of the runs, by binary search. The runs are sorted."""
     low = 0
     high = len(runs)
     while high - low > 1:

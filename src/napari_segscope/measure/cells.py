@@ -1,4 +1,4 @@
-"""A row a cell: its size and intensity, those of its nucleus and cytoplasm, and its spots."""
+"""Measures each cell, with its nucleus, its cytoplasm and its spots, in one row of a table."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any
@@ -23,8 +23,8 @@ from napari_segscope.ndimage.label_arrays import as_label_array, as_numeric_arra
 from napari_segscope.ndimage.label_kinds import without_nan
 from napari_segscope.ndimage.label_runs import LabelRuns
 
-# The columns of a cell's two parts begin with these.
-_PARTS = ("nucleus_", "cytoplasm_")
+# These are the prefixes of the columns for a cell's two compartments.
+_COMPARTMENT_PREFIXES = ("nucleus_", "cytoplasm_")
 
 _Contents = Annotated[ArrayLike | None, Pixels("labels", placed=True), Basic()]
 
@@ -91,17 +91,17 @@ def cells(
     tables = []
     for index, frame in enumerate(frames):
         progress.report("Measuring the cells", index / len(frames))
-        own_channels = {ending: each[index] for ending, each in channels.items()}
-        own_contents = {name: each[index] for name, each in contents.items()}
-        tables.append(_frame_table(frame, index, grid, own_channels, **own_contents))
+        frame_channels = {ending: each[index] for ending, each in channels.items()}
+        frame_contents = {name: each[index] for name, each in contents.items()}
+        tables.append(_frame_table(frame, index, grid, frame_channels, **frame_contents))
     table = pd.concat(tables, ignore_index=True)
     return with_names(table, given.classes) if isinstance(given, Scan) else table
 
 
 def named_cells(results: Mapping[str, Any], image: Any, **layout: Any) -> pd.DataFrame:
-    """The table of the results that are named "cells", "nuclei" and "spots".
+    """Measure the recipe results that are named "cells", "nuclei" and "spots".
 
-    Without cells, the nuclei stand for them.
+    If there are no cells, the nuclei are measured as the cells.
     """
     nuclei = results.get("nuclei") if "cells" in results else None
     outlines = results["cells"] if "cells" in results else results["nuclei"]
@@ -135,14 +135,17 @@ def _frame_table(
     if spots is not None:
         columns |= _spot_counts(runs.ids, frame, spots, nuclei)
     if nuclei is not None:
-        columns["nuclei"] = _tally(runs.ids, parent_of(LabelRuns.of(nuclei).ids, nuclei, frame))
+        columns["nuclei"] = _count_children(
+            runs.ids, parent_of(LabelRuns.of(nuclei).ids, nuclei, frame)
+        )
 
     def by_cell(part: LabelRuns, values: Array, absent: float) -> Array:
+        """Reorder a compartment's values to the cells' rows, with `absent` where it is empty."""
         return pd.Series(values, part.ids).reindex(runs.ids, fill_value=absent).to_numpy()
 
     columns |= size_columns(runs.counts, grid)
     if nuclei is not None:
-        for start in _PARTS:
+        for start in _COMPARTMENT_PREFIXES:
             counts = by_cell(parts[start], parts[start].counts, 0)
             columns[start + grid.size_name] = counts * grid.pixel_size
         columns["size_ratio"] = _ratio(columns, grid.size_name)
@@ -155,29 +158,30 @@ def _frame_table(
         if nuclei is not None:
             columns[f"ratio{ending}"] = _ratio(columns, f"mean{ending}")
     columns |= sums
-    places = dict(zip(grid.axes[1:], runs.centroids, strict=True))
+    centroids = dict(zip(grid.axes[1:], runs.centroids, strict=True))
     for axis in range(len(grid.shape)):
         if axis != grid.stack_axis:
-            columns[f"position_{axis}"] = places.get(axis, np.zeros(len(runs.ids)))
+            columns[f"position_{axis}"] = centroids.get(axis, np.zeros(len(runs.ids)))
     return pd.DataFrame(columns)
 
 
 def _spot_counts(ids: Array, frame: Array, spots: Array, nuclei: Array | None) -> dict[str, Array]:
-    """A spot is in the nucleus if more than half of it is."""
+    """Count each cell's spots. A spot is nuclear if more than half of it lies in a nucleus."""
     runs = LabelRuns.of(spots)
     parents = parent_of(runs.ids, spots, frame)
-    counts = {"spots": _tally(ids, parents)}
+    counts = {"spots": _count_children(ids, parents)}
     if nuclei is not None:
         is_nuclear = intensity_columns(runs, nuclei != 0)["mean"] > 0.5
-        counts["nucleus_spots"] = _tally(ids, parents[is_nuclear])
+        counts["nucleus_spots"] = _count_children(ids, parents[is_nuclear])
     return counts
 
 
-def _tally(ids: Array, parents: Array) -> Array:
+def _count_children(ids: Array, parents: Array) -> Array:
+    """Count how often each id occurs among the parents."""
     return pd.Series(parents).value_counts().reindex(ids, fill_value=0).to_numpy()
 
 
 def _ratio(columns: Mapping[str, Array], measure: str) -> Array:
-    """The nucleus's measure over the cytoplasm's, or NaN where the latter is 0."""
-    nucleus, cytoplasm = (columns[start + measure] for start in _PARTS)
+    """Divide the nucleus's measure by the cytoplasm's, with NaN where the divisor is 0."""
+    nucleus, cytoplasm = (columns[start + measure] for start in _COMPARTMENT_PREFIXES)
     return np.asarray(nucleus / np.where(cytoplasm == 0, np.nan, cytoplasm))

@@ -1,4 +1,4 @@
-"""The channels of the image that labels are measured on, with their names."""
+"""Splits the image that labels are measured on into named channels."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ from napari_segscope.ndimage.label_arrays import as_numeric_array
 def named_channels(
     image: Any, labels: Any, shape: tuple[int, ...], channel_axis: int | str | None
 ) -> dict[str, Array]:
-    """Each channel on the labels' grid, by the ending of its columns: "", "_red" or "_DAPI"."""
+    """Return each channel on the labels' grid, by its column suffix: "", "_red" or "_DAPI"."""
     if image is None:
         return {}
     if isinstance(image, list | tuple) and any(isinstance(each, Scan) for each in image):
@@ -48,7 +48,10 @@ def _names_in(scan: Scan) -> list[str]:
 
 
 def infer_channel_axis(image: tuple[int, ...], labels: tuple[int, ...]) -> int | str | None:
-    """The axis that the image has beyond those of its labels."""
+    """Return the axis that the shape of the image has in addition to the shape of its labels."""
     if image[:-1] == labels and image[-1] in (3, 4):
         return "auto"
-    return next((a for a in range(len(image)) if image[:a] + image[a + 1 :] == labels), None)
+    for axis in range(len(image)):
+        if image[:axis] + image[axis + 1 :] == labels:
+            return axis
+    return None

@@ -1,4 +1,4 @@
-"""What the columns of a table of regions are about, and in which power of length."""
+"""Describes the columns of a measurement table, and converts their units."""
 
 from typing import Literal
 
@@ -13,6 +13,7 @@ Topic = Literal["size", "position", "shape", "intensity"]
 AXIAL_DIAMETERS = ("longest_axial_diameter", "perpendicular_diameter")
 _DIAMETERS = (*AXIAL_DIAMETERS, "feret_diameter")
 
+# These columns are in the units of the spacing, raised to this power.
 LENGTH_POWERS = {
     "area": 2,
     "volume": 3,
@@ -28,14 +29,13 @@ LENGTH_POWERS = {
     "surface_area": 2,
     **dict.fromkeys(_DIAMETERS, 1),
 }
-"""The columns that are in the units of the spacing."""
 
 _LENGTHS = ("diameter", "length", "major_axis", "minor_axis")
+# These are the shape measurements of 2D and of 3D labels.
 SHAPE_COLUMNS = {
     2: (*_LENGTHS, "perimeter", "circularity", "eccentricity", "solidity", *_DIAMETERS),
     3: (*_LENGTHS, "surface_area", "sphericity", *_DIAMETERS),
 }
-"""The measures of shape, by the number of axes."""
 
 SUPERSCRIPTS = {1: "", 2: "²", 3: "³"}
 
@@ -47,23 +47,23 @@ PATIENT_AXES = ("right_mm", "anterior_mm", "superior_mm")
 
 
 def convert_units(table: pd.DataFrame, unit: str, millimetres: float) -> pd.DataFrame:
-    """A table in millimetres as one in a unit of so many, with that unit in its headings.
+    """Convert a table from millimetres to `unit`, and add that unit to the headings.
 
-    Volumes that stay in mm³ are given in mL as well.
+    One `unit` is `millimetres` long. Volumes that stay in mm³ are also given in mL.
     """
     if unit == "mm":
         table = with_millilitres(table)
     powers = {name: power for name, power in LENGTH_POWERS.items() if name in table}
-    table = table.assign(**{name: table[name] / millimetres**n for name, n in powers.items()})
-    return table.rename(
-        columns={name: f"{name} ({unit}{SUPERSCRIPTS[n]})" for name, n in powers.items()}
-    )
+    converted = {name: table[name] / millimetres**power for name, power in powers.items()}
+    headings = {name: f"{name} ({unit}{SUPERSCRIPTS[power]})" for name, power in powers.items()}
+    return table.assign(**converted).rename(columns=headings)
 
 
 def with_micrometres(table: pd.DataFrame) -> pd.DataFrame:
-    """A table to be saved, with `area_um2` and its like before its `unit` if it is of micrographs.
+    """Add columns in micrometres, such as `area_um2`, to a table that was measured on micrographs.
 
-    The table itself tells that, so that rows which were measured long ago get the columns too.
+    The pixel size is inferred from the table itself, so that rows from earlier runs get the columns
+    too.
     """
     if not {"unit", "count"} <= set(table):
         return table
@@ -86,7 +86,7 @@ def with_micrometres(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def topic_of(column: str) -> Topic | None:
-    """None for a column that says which label a row is of, or is shown whenever it is there."""
+    """Return a column's topic, or None for an identifying column or one that is always shown."""
     stem = column.partition("_")[0]
     if column in ("label", "name", "frame", "parent", *STAIN_COLUMNS):
         return None

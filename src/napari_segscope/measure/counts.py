@@ -1,4 +1,4 @@
-"""What an image's objects add up to: the count of each class, percent positive and H-score."""
+"""Summarises an image's objects: the count of each class, percent positive and H-score."""
 
 from typing import Any
 
@@ -11,7 +11,10 @@ SCORES = ("percent_positive", "h_score", "positive")
 
 
 def stain_scores(table: pd.DataFrame) -> dict[str, Any]:
-    """The `SCORES` of a table of objects. Those of no objects are NaN, and not 0."""
+    """Return the `SCORES` of a table of objects.
+
+    An empty table's percentage and H-score are NaN.
+    """
     positive = table["positive"].astype(bool)
     return {
         "percent_positive": float(100 * positive.mean()),
@@ -43,12 +46,14 @@ def class_counts(table: pd.DataFrame) -> pd.DataFrame:
     """
     if "frame" not in table or table.empty:
         return pd.DataFrame(_rows(table))
-    frames = table.groupby("frame")
-    return pd.DataFrame([{"frame": frame} | row for frame, own in frames for row in _rows(own)])
+    rows = []
+    for frame, objects in table.groupby("frame"):
+        rows += [{"frame": frame} | row for row in _rows(objects)]
+    return pd.DataFrame(rows)
 
 
 def counts_in_one_row(table: pd.DataFrame) -> dict[str, Any]:
-    """The `class_counts` of one frame side by side, as `h_score` and `tumour regions`."""
+    """Flatten one frame's `class_counts` to one row, with keys such as `tumour regions`."""
     whole, *classes = _rows(table)
     row = {name: whole[name] for name in SCORES if name in whole}
     for each in classes:
@@ -58,11 +63,15 @@ def counts_in_one_row(table: pd.DataFrame) -> dict[str, Any]:
 
 
 def _rows(table: pd.DataFrame) -> list[dict[str, Any]]:
+    """Return a summary row for all the objects, followed by one for each class."""
     groups: list[tuple[Any, pd.DataFrame]] = [("all", table)]
     if "name" in table:
         classes = table["name"].fillna("").astype(str).map(class_of)
-        groups += [(name, own) for name, own in table.groupby(classes) if name]
-    return [
-        {"class": name, "regions": len(own)} | (stain_scores(own) if "positive" in own else {})
-        for name, own in groups
-    ]
+        groups += [(name, objects) for name, objects in table.groupby(classes) if name]
+    rows = []
+    for name, objects in groups:
+        row = {"class": name, "regions": len(objects)}
+        if "positive" in objects:
+            row |= stain_scores(objects)
+        rows.append(row)
+    return rows

@@ -1,4 +1,4 @@
-"""Each label's Feret diameter, and its two diameters in the axial plane.
+"""Measures each label's Feret diameter, and its two diameters in the axial plane.
 
 RECIST 1.1 measures a lesion by its longest diameter in the axial plane. RANO adds the longest
 diameter at right angles to that, in the same slice. All the pixels of a label count together.
@@ -16,17 +16,18 @@ from napari_segscope.geometry.scan import Scan
 from napari_segscope.measure import calipers
 from napari_segscope.ndimage.label_runs import LabelRuns
 
-# So many chords are tried within the width of a pixel. The longest is then found to about a tenth
-# of a pixel, which is well below the error of any outline.
+# This many chords are tried per pixel width. The longest chord is then found to about a tenth of a
+# pixel, which is well below the error of any outline.
 _CHORDS_PER_PIXEL = 8
 # One call of a kernel takes about this many runs or points: a few milliseconds of work.
 _ITEMS_AT_ONCE = 2**14
-# Steps that differ by less than this fraction are equal, so that rounding picks no plane.
+# Voxel sizes that differ by less than this fraction count as equal, so that rounding errors do not
+# choose the axial plane.
 _SAME_STEP = 1e-3
 
 
 class Slicing(NamedTuple):
-    """How the (z, y, x) axes of a frame lie in space, and which of them crosses the slices."""
+    """The directions of a frame's (z, y, x) axes in space, and the axis that crosses the slices."""
 
     steps: Array
     """A row for each axis: the vector from a voxel to the next, or zeros for z in 2D."""
@@ -34,7 +35,10 @@ class Slicing(NamedTuple):
 
     @classmethod
     def of(cls, grid: Grid, scan: Scan | None) -> Self:
-        """The voxel planes nearest to the patient's axial one or, failing that, the thickest."""
+        """Choose the voxel planes nearest to the patient's axial plane.
+
+        Without an orientation, the slices are taken across the axis with the largest spacing.
+        """
         spacing = np.array(grid.spacing)
         steps = np.diag(spacing)
         axis = int(np.argmax(spacing >= spacing.max() * (1 - _SAME_STEP)))
@@ -51,7 +55,7 @@ class Slicing(NamedTuple):
 
 
 def _directions(grid: Grid, scan: Scan) -> Array | None:
-    """The patient's direction of z, y and x, as the step for each unit of spacing."""
+    """Return the directions of z, y and x in the patient, or None if they are not known."""
     n_leading = len(grid.shape) - len(scan.spacing)
     space = [axis - n_leading for axis in grid.axes[1:] if axis is not None]
     if scan.kind != "scan" or len(space) < 2 or min(space) < 0:
@@ -71,7 +75,7 @@ class AxialDiameters(NamedTuple):
 
 
 def diameter_columns(frame: Array, runs: LabelRuns, slicing: Slicing) -> dict[str, Array]:
-    """The three diameters of (Z, Y, X) labels, whose `runs` are at hand."""
+    """Return the three diameters of (Z, Y, X) labels, reusing their `runs`."""
     sections = Sections.of(frame, slicing, runs)
     axial = sections.axial_diameters()
     return {
@@ -82,7 +86,7 @@ def diameter_columns(frame: Array, runs: LabelRuns, slicing: Slicing) -> dict[st
 
 
 class AxialLines(NamedTuple):
-    """Where one label's longest and perpendicular diameters lie."""
+    """The lengths and positions of one label's longest and perpendicular diameters."""
 
     lengths: Array
     ends: Array
@@ -92,8 +96,9 @@ class AxialLines(NamedTuple):
 
 
 def axial_lines(labels: Scan, label: int, frame: int = 0) -> AxialLines | None:
-    """A label's two axial diameters as `regions` finds them, or None if the label is absent."""
-    from scipy import ndimage  # It is slow to load, and a table does not need it.
+    """Return a label's two axial diameters as `regions` finds them, or None if it is absent."""
+    # scipy.ndimage is slow to import, and a table does not need it.
+    from scipy import ndimage
 
     grid = Grid.of(labels.shape, labels.layout["spacing"], labels.stack_axis)
     inside = np.asarray(grid.fold(np.asarray(labels.data))[frame] == label)
@@ -121,16 +126,17 @@ class Sections:
     corners: Array
     """The slice, row and column of each corner of the sections' convex hulls."""
     corner_bounds: Array
+    """Section number k has the corners `corner_bounds[k]:corner_bounds[k + 1]`."""
     label_bounds: Array
     """Label number k has the sections `label_bounds[k]:label_bounds[k + 1]`."""
     order: list[int]
     """The frame's axes that serve as slice, row and column."""
     steps: Array
-    """Those of the `Slicing`, in that order."""
+    """The steps of the `Slicing`, in the order of `order`."""
 
     @classmethod
     def of(cls, frame: Array, slicing: Slicing, runs: LabelRuns | None = None) -> Self:
-        """Cut (Z, Y, X) labels. Their `runs` are used again if they lie within the slices."""
+        """Cut (Z, Y, X) labels into sections. Given `runs` are reused if they lie within slices."""
         order = [0, 1, 2]
         if slicing.axis:
             order.remove(slicing.axis)
@@ -157,22 +163,22 @@ class Sections:
         )
 
     def feret_diameters(self) -> Array:
-        """The greatest distance between any two points of each label's outline."""
+        """Return the greatest distance between any two points of each label's outline."""
         return _farthest(self.corners, self.corner_bounds[self.label_bounds], self.steps)
 
     def axial_diameters(self) -> AxialDiameters:
-        """Those of each label's longest section."""
+        """Return the two diameters of each label's longest section."""
         n_labels = len(self.label_bounds) - 1
-        owners = np.repeat(np.arange(n_labels), np.diff(self.label_bounds))
+        label_of_section = np.repeat(np.arange(n_labels), np.diff(self.label_bounds))
         lengths = _farthest(self.corners, self.corner_bounds, self.steps * [[0], [1], [1]])
         longest = np.maximum.reduceat(lengths, self.label_bounds[:-1])
 
         # Of equally long diameters the one with the longest perpendicular counts, so that the
         # result does not depend on the order or the direction of the file's axes.
-        tied = np.flatnonzero(lengths >= longest[owners] * (1 - calipers.TIE))
+        tied = np.flatnonzero(lengths >= longest[label_of_section] * (1 - calipers.TIE))
         widths, ends_in_plane = self._widest_crossings(tied, lengths[tied])
-        ranking = np.lexsort((-widths, owners[tied]))
-        best = ranking[np.searchsorted(owners[tied], np.arange(n_labels))]
+        ranking = np.lexsort((-widths, label_of_section[tied]))
+        best = ranking[np.searchsorted(label_of_section[tied], np.arange(n_labels))]
 
         ends = np.empty((n_labels, 2, 2, 3))
         ends[..., self.order[0]] = self.corners[self.corner_bounds[tied[best]], 0, None, None]
@@ -180,7 +186,7 @@ class Sections:
         return AxialDiameters(longest, widths[best], ends)
 
     def _widest_crossings(self, chosen: Array, longest: Array) -> tuple[Array, Array]:
-        """The perpendicular diameter of some sections, and the four ends of both diameters."""
+        """Return the chosen sections' perpendicular diameters, and the ends of both diameters."""
         corners = np.ascontiguousarray(self.corners[:, 1:])
         run_spans = self.run_bounds[chosen[:, None] + [0, 1]]
         corner_spans = self.corner_bounds[chosen[:, None] + [0, 1]]
@@ -191,20 +197,23 @@ class Sections:
 
         def measure(start: int, stop: int) -> None:
             part = slice(start, stop)
-            reach = np.empty((int(longest[part].max() / line_gap) + 4, 2))
+            chord_ends = np.empty((int(longest[part].max() / line_gap) + 4, 2))
             outlines = (self.runs, run_spans[part], corners, corner_spans[part], longest[part])
-            calipers.widest_crossings(*outlines, metric, line_gap, reach, widths[part], ends[part])
+            calipers.widest_crossings(
+                *outlines, metric, line_gap, chord_ends, widths[part], ends[part]
+            )
 
         run_chunks(measure, len(chosen), _groups_at_once(np.diff(run_spans)))
         return widths, ends
 
 
 def _groups_at_once(sizes: Array) -> int:
+    """Return how many groups of these sizes one call of a kernel should process."""
     return _ITEMS_AT_ONCE * len(sizes) // max(int(sizes.sum()), 1)
 
 
 def _hull_corners(rows: Array, lefts: Array, rights: Array, bounds: Array) -> tuple[Array, Array]:
-    """The run and the column of each corner of the convex hull of each group of runs."""
+    """Return the run and the column of each corner of the convex hull of each group of runs."""
     marks = np.zeros((2, len(rows)), bool)
     sides = (-lefts, rights)
     height = rows.max(initial=0) + 1
@@ -215,6 +224,7 @@ def _hull_corners(rows: Array, lefts: Array, rights: Array, bounds: Array) -> tu
             calipers.mark_hull_side(rows, ends, bounds[start : stop + 1], chain, own_marks)
 
     run_chunks(mark, len(bounds) - 1, _groups_at_once(np.diff(bounds)))
+    # A run of one pixel may be a corner on both sides, and must be listed only once.
     marks[1] &= ~(marks[0] & (lefts == rights))
     runs, is_right = np.divmod(np.flatnonzero(marks.T), 2)
     return runs, np.where(is_right, rights[runs], lefts[runs])

@@ -1,4 +1,4 @@
-"""The statistics of one channel within each label."""
+"""Computes the intensity statistics of one channel within each label."""
 
 import math
 
@@ -13,27 +13,29 @@ STATISTICS = ("mean", "std", "median", "min", "max", "sum")
 
 
 def intensity_columns(runs: LabelRuns, channel: Array) -> dict[str, Array]:
-    """Each of `STATISTICS` for (Z, Y, X) values. NaN and infinite pixels are left out."""
+    """Return the `STATISTICS` of (Z, Y, X) values in each label, ignoring NaN and infinity."""
     flat = channel.reshape(-1)
     out = np.full((len(runs.ids), len(STATISTICS)), np.nan)
 
-    def describe(a: int, b: int) -> None:
-        own = slice(runs.bounds[a], runs.bounds[b])
-        _describe(_gathered(flat, runs.starts[own], runs.lengths[own]), runs.counts[a:b], out[a:b])
+    def describe(first: int, last: int) -> None:
+        chunk_runs = slice(runs.bounds[first], runs.bounds[last])
+        values = _gather_runs(flat, runs.starts[chunk_runs], runs.lengths[chunk_runs])
+        _describe(values, runs.counts[first:last], out[first:last])
 
-    run_chunks(describe, len(out), CHUNK_PIXELS * len(out) // max(int(runs.counts.sum()), 1))
+    labels_per_chunk = CHUNK_PIXELS * len(out) // max(int(runs.counts.sum()), 1)
+    run_chunks(describe, len(out), labels_per_chunk)
     return dict(zip(STATISTICS, out.T, strict=True))
 
 
-def _gathered(flat: Array, starts: Array, lengths: Array) -> Array:
-    """The values of some runs one after another, as float64 so that one kernel serves all types."""
-    places = np.append(0, np.cumsum(lengths))
-    values = np.empty(places[-1])
+def _gather_runs(flat: Array, starts: Array, lengths: Array) -> Array:
+    """Concatenate the values of some runs, as float64 so that one kernel serves every type."""
+    offsets = np.append(0, np.cumsum(lengths))
+    values = np.empty(offsets[-1])
 
-    def gather(a: int, b: int) -> None:
-        index = np.repeat(starts[a:b] - places[a:b], lengths[a:b])
-        index += np.arange(places[a], places[b])
-        values[places[a] : places[b]] = flat.take(index)
+    def gather(first: int, last: int) -> None:
+        index = np.repeat(starts[first:last] - offsets[first:last], lengths[first:last])
+        index += np.arange(offsets[first], offsets[last])
+        values[offsets[first] : offsets[last]] = flat.take(index)
 
     run_chunks(gather, len(starts), 2 * CHUNK_PIXELS * len(starts) // len(values))
     return values
@@ -41,10 +43,15 @@ def _gathered(flat: Array, starts: Array, lengths: Array) -> Array:
 
 @kernel
 def _describe(values: Array, counts: Array, out: Array) -> None:
-    """The statistics of each stretch of `counts` values, which it reorders."""
+    """Write each label's statistics to `out`. Label k has the next `counts[k]` of the values.
+
+    The values are reordered in place.
+    """
     stop = 0
     for label in range(len(out)):
-        start = end = stop
+        start = stop
+        # The finite values are moved to the front, and end at `end`.
+        end = start
         stop += counts[label]
         low = np.inf
         high = -np.inf
@@ -72,12 +79,16 @@ def _describe(values: Array, counts: Array, out: Array) -> None:
 
 @kernel
 def _median(values: Array) -> float:
-    """By quickselect, which reorders the values. Its passes swap always, so as never to branch."""
+    """Return the median by quickselect, which reorders the values in place.
+
+    The partitioning loops swap at every step, because a branch would be slower.
+    """
     middle = len(values) // 2
     start = 0
     stop = len(values)
     seed = 1
     while True:
+        # A Lehmer random number generator chooses the pivot.
         seed = seed * 48271 % 2147483647
         pivot = values[start + seed % (stop - start)]
         below = start
@@ -97,6 +108,7 @@ def _median(values: Array) -> float:
             start += value == pivot
         if middle < start:
             break
+    # An even number of values has a second middle value, which is the largest of the lower half.
     lower = pivot if len(values) % 2 else values[0]
     for i in range(middle):
         lower = values[i] if values[i] > lower else lower

@@ -1,4 +1,4 @@
-"""Which larger object holds each object, as a cell holds its spots."""
+"""Finds the larger object that contains each object, such as the cell around a spot."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ from napari_segscope.ndimage.label_kinds import without_nan
 
 
 def parent_labels(parents: Any, labels: Any, shape: tuple[int, ...]) -> Array:
-    """The parents as whole numbers on the grid of the labels, which have this shape."""
+    """Return the parents as whole numbers on the grid of `labels`, whose shape is `shape`."""
     if isinstance(parents, Scan):
         parents = labels_on(parents, labels) if isinstance(labels, Scan) else one_channel(parents)
     array = as_numeric_array("parents", parents)
@@ -24,9 +24,9 @@ def parent_labels(parents: Any, labels: Any, shape: tuple[int, ...]) -> Array:
 
 
 def parent_of(ids: Array, labels: Array, parents: Array) -> Array:
-    """For each id, the parent that covers most of it, or 0. Of two equal ones, the lower wins."""
+    """Return the parent that overlaps each id most, or 0 for none. The lower id wins a tie."""
     overlaps = Contingency.of(labels, parents, (labels != 0) & (parents != 0))
-    children, holders = overlaps.cell_ids
+    children, parent_ids = overlaps.cell_ids
     largest_first = np.argsort(-overlaps.counts, kind="stable")
-    ranked = pd.Series(holders[largest_first], children[largest_first], dtype=np.int64)
+    ranked = pd.Series(parent_ids[largest_first], children[largest_first], dtype=np.int64)
     return ranked[~ranked.index.duplicated()].reindex(ids, fill_value=0).to_numpy()

@@ -1,4 +1,4 @@
-"""Calling objects positive or negative for DAB, in class names as QuPath writes them."""
+"""Classifies objects as positive or negative for DAB, with class names in QuPath's style."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any
@@ -25,7 +25,7 @@ from napari_segscope.ndimage.label_kinds import without_nan
 def scored_classes(
     classes: Mapping[int, LabelClass], dab: "pd.Series[float]", threshold: float
 ) -> dict[int, LabelClass]:
-    """For each label of `dab`, "Positive" or "Negative" after any class that it has."""
+    """Return a class for each label of `dab`: any earlier class, then "Positive" or "Negative"."""
     classes = without_calls(classes)
     calls = zip(dab.index.tolist(), (dab > threshold).tolist(), strict=True)
     return {
@@ -35,7 +35,7 @@ def scored_classes(
 
 
 def scores_sentence(table: pd.DataFrame) -> str:
-    """The `stain_scores` of a table of objects, in words."""
+    """Describe the `stain_scores` of a table of objects in words."""
     if table.empty:
         return "There are no objects to score."
     scores = stain_scores(table)
@@ -46,12 +46,12 @@ def scores_sentence(table: pd.DataFrame) -> str:
 
 
 class ScoredObjects(Result):
-    """Objects as they were, each named positive or negative."""
+    """Unchanged object labels, with each object classified as positive or negative."""
 
     kind = Kind.OBJECTS
 
     def __init__(self, labels: Any, image: Any, settings: Mapping[str, Any]) -> None:
-        """`settings` are further arguments for `regions`."""
+        """Measure the stains. `settings` are further arguments for `regions`."""
         self._given = one_channel(labels) if isinstance(labels, Scan) else labels
         self._labels = as_label_array(
             "labels", without_nan(as_numeric_array("labels", self._given))
@@ -73,11 +73,11 @@ class ScoredObjects(Result):
 
     @property
     def outcome(self) -> str:
-        """How many are positive."""
+        """A sentence that says how many objects are positive."""
         return scores_sentence(self.table)
 
     def table_of(self, labels: ArrayLike) -> pd.DataFrame:
-        """Each object's size and stains."""
+        """Return each object's size and stain densities."""
         if isinstance(self._given, Scan):
             labels = self._given.with_labels(np.asarray(labels))
         table = regions(labels, self._image, stains=True, **self._settings)

@@ -1,4 +1,4 @@
-"""Each label's shape, from its runs."""
+"""Computes the shape measurements of each label from its run-length encoding."""
 
 import math
 from itertools import product
@@ -10,77 +10,93 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import run_chunks
 from napari_segscope.ndimage.label_runs import LabelRuns
 
+# One call of a kernel processes this many labels.
 _LABELS_AT_ONCE = 2048
 
 
 def shape_columns(runs: LabelRuns, steps: tuple[float, ...]) -> dict[str, Array]:
-    """The measures of shape, for the last two or three axes, whose `steps` are given."""
+    """Return the shape columns. `steps` is the spacing of the last two or three axes."""
     n_axes = len(steps)
     scale = np.array(steps)
     size = runs.counts * scale.prod()
-    into_space = np.eye(3)[-n_axes:] * scale[:, None]
-    variances = np.linalg.eigvalsh(into_space @ runs.covariances @ into_space.T)
+    index_to_space = np.eye(3)[-n_axes:] * scale[:, None]
+    variances = np.linalg.eigvalsh(index_to_space @ runs.covariances @ index_to_space.T)
     # A solid ellipse or ellipsoid with these variances has these axes.
     axes = 2 * np.sqrt((n_axes + 2) * np.maximum(variances, 0))
     outline = _outline_size(runs, scale)
     columns = {
         "diameter": (2 * n_axes * size / math.pi) ** (1 / n_axes),
-        "length": runs.long_extents(into_space),
+        "length": runs.long_extents(index_to_space),
         "major_axis": axes[:, -1],
         "minor_axis": axes[:, 0],
     }
     if n_axes == 3:
-        ball = math.pi * columns["diameter"] ** 2
-        return columns | {"surface_area": outline, "sphericity": np.minimum(ball / outline, 1)}
-    flatness = np.divide(axes[:, 0], axes[:, 1], out=np.ones(len(axes)), where=axes[:, 1] > 0)
+        sphere_area = math.pi * columns["diameter"] ** 2
+        return columns | {
+            "surface_area": outline,
+            "sphericity": np.minimum(sphere_area / outline, 1),
+        }
+    axis_ratio = np.divide(axes[:, 0], axes[:, 1], out=np.ones(len(axes)), where=axes[:, 1] > 0)
     return columns | {
         "perimeter": outline,
         "circularity": np.minimum(4 * math.pi * size / outline**2, 1),
-        "eccentricity": np.sqrt(1 - flatness**2),
+        "eccentricity": np.sqrt(1 - axis_ratio**2),
         "solidity": runs.counts / _convex_counts(runs),
     }
 
 
 def _outline_size(runs: LabelRuns, scale: Array) -> Array:
-    """The perimeter or surface area by Crofton's formula: from how often lines enter a label."""
+    """Estimate the perimeter or surface area by Crofton's formula.
+
+    The formula counts how often lines in several directions enter the label.
+    """
     n_axes = len(scale)
-    moves = np.array([m for m in product((-1, 0, 1), repeat=n_axes) if m > (0,) * n_axes])
+    # Of each two opposite neighbours of a pixel, only one is needed.
+    neighbours = product((-1, 0, 1), repeat=n_axes)
+    moves = np.array([move for move in neighbours if move > (0,) * n_axes])
     vectors = moves * scale
     distances = np.linalg.norm(vectors, axis=1)
-    weights = _direction_shares(vectors / distances[:, None]) * scale.prod() / distances
+    weights = _direction_weights(vectors / distances[:, None]) * scale.prod() / distances
     # With a margin on each row and slice, a move is a constant step that never wraps around.
     _, height, width = runs.shape
     strides = np.array([(height + 1) * (width + 1), width + 1, 1])
     starts = strides @ runs.corners
     shifts = moves @ strides[-n_axes:]
     stops = starts + runs.lengths
-    followed = np.zeros((len(runs.ids), len(moves)), np.int64)
-    run_chunks(
-        lambda a, b: _count_followed(starts, stops, runs.bounds[a : b + 1], shifts, followed[a:b]),
-        len(runs.ids),
-        _LABELS_AT_ONCE,
-    )
-    entries = runs.counts[:, None] - followed
+    n_neighbours = np.zeros((len(runs.ids), len(moves)), np.int64)
+
+    def count(start: int, stop: int) -> None:
+        bounds = runs.bounds[start : stop + 1]
+        _count_neighbours(starts, stops, bounds, shifts, n_neighbours[start:stop])
+
+    run_chunks(count, len(runs.ids), _LABELS_AT_ONCE)
+    # A line enters the label once for each pixel that has no neighbour in its direction.
+    entries = runs.counts[:, None] - n_neighbours
     return np.asarray((math.pi if n_axes == 2 else 4) * (entries * weights).sum(axis=1))
 
 
-def _direction_shares(units: Array) -> Array:
-    """The share of all directions that lies nearest to each of these, or to its opposite."""
-    from scipy.spatial import SphericalVoronoi  # which only shapes need, and is slow to load
+def _direction_weights(units: Array) -> Array:
+    """Return the fraction of all directions that is nearest to each vector or to its opposite."""
+    # scipy.spatial is slow to import, and only shapes need it.
+    from scipy.spatial import SphericalVoronoi
 
     cells = SphericalVoronoi(np.vstack([units, -units]), threshold=1e-12).calculate_areas()
     return np.asarray(2 * cells[: len(units)] / cells.sum())
 
 
 @kernel
-def _count_followed(starts: Array, stops: Array, bounds: Array, shifts: Array, out: Array) -> None:
-    """How many of each label's pixels have another of its pixels a shift further on."""
+def _count_neighbours(
+    starts: Array, stops: Array, bounds: Array, shifts: Array, out: Array
+) -> None:
+    """Count, for each label and shift, the pixels whose shifted neighbour has the same label."""
     for label in range(len(out)):
         end = bounds[label + 1]
         for move in range(len(shifts)):
             shift = shifts[move]
             total = 0
-            here = there = bounds[label]
+            # `here` walks through the shifted runs, and `there` through the unshifted ones.
+            here = bounds[label]
+            there = bounds[label]
             while here < end and there < end:
                 stop = stops[here] + shift
                 start = starts[here] + shift
@@ -94,7 +110,7 @@ def _count_followed(starts: Array, stops: Array, bounds: Array, shifts: Array, o
 
 
 def _convex_counts(runs: LabelRuns) -> Array:
-    """The pixels whose centres lie in the convex hull of the middles of a label's pixel edges."""
+    """Count the pixel centres within the convex hull of the midpoints of a label's pixel edges."""
     _, ys, xs = runs.corners
     opens_row = np.diff(ys, prepend=-1) != 0
     opens_row[runs.bounds[:-1]] = True
@@ -110,9 +126,9 @@ def _convex_counts(runs: LabelRuns) -> Array:
 
 @kernel
 def _add_hull_side(ys: Array, ends: Array, bounds: Array, hull: Array, out: Array) -> None:
-    """Add, for each row that a label spans, the highest x within its hull.
+    """Add to `out` the highest x within each label's hull, summed over the label's rows.
 
-    Andrew's monotone chain, on points in half pixels.
+    The hull is found by Andrew's monotone chain, with coordinates in half pixels.
     """
     hull_y = hull[0]
     hull_x = hull[1]
@@ -138,6 +154,6 @@ def _add_hull_side(ys: Array, ends: Array, bounds: Array, hull: Array, out: Arra
             y0 = hull_y[edge]
             x0 = hull_x[edge]
             rise = hull_y[edge + 1] - y0
-            lean = hull_x[edge + 1] - x0
+            x_change = hull_x[edge + 1] - x0
             for y in range(y0 + y0 % 2, y0 + rise, 2):
-                out[label] += (x0 * rise + lean * (y - y0)) // (2 * rise)
+                out[label] += (x0 * rise + x_change * (y - y0)) // (2 * rise)

@@ -1,4 +1,4 @@
-"""Each label's size alone, which is quick to find and needs little memory."""
+"""Measures only the size of each label, which is quick and needs little memory."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ from napari_segscope.geometry.scan import Scan
 
 
 def label_sizes(labels: Scan, *, by_frame: bool = False) -> pd.DataFrame:
-    """A row for each label but 0, or for each in each frame along the first axis."""
+    """Return a row for each non-zero label or, with `by_frame`, for each label in each frame."""
     grid = Grid.of(labels.shape, labels.spacing, labels.stack_axis)
     tables = []
     for frame, pixels in enumerate(labels.data if by_frame else [labels.data]):

@@ -1,4 +1,4 @@
-"""Measuring the objects of a slide a box at a time."""
+"""Measures the objects of a whole-slide image one box at a time."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
@@ -17,7 +17,7 @@ from napari_segscope.ndimage.object_groups import LabelsTooSpreadError, tables_b
 
 
 def is_slide(labels: Any) -> bool:
-    """Whether labels are those of one plane that is too large to measure at once."""
+    """Return whether the labels are a single plane that is too large to measure at once."""
     is_picture = not isinstance(labels, Scan) or labels.kind == "picture"
     return is_picture and lazy.is_slide(getattr(labels, "shape", ()))
 
@@ -25,13 +25,17 @@ def is_slide(labels: Any) -> bool:
 def slide_tables(
     measure: Callable[..., pd.DataFrame], labels: Any, images: Mapping[str, Any], **settings: Any
 ) -> Iterator[pd.DataFrame]:
-    """Parts of `measure(labels, **images, **settings)`, which together have each object once."""
+    """Yield `measure(labels, **images, **settings)` in parts.
+
+    Each object is in exactly one part.
+    """
     pixels = labels.data if isinstance(labels, Scan) else labels
     table_in = partial(_table_in, measure, labels, images, settings)
     try:
         yield from tables_by_groups(pixels, table_in)
     except LabelsTooSpreadError:
-        # Classes spread over all of an image, and can be measured if it is in memory.
+        # A class can cover the whole image, so it fits no box. It can still be measured if it is in
+        # memory.
         if lazy.is_lazy(pixels):
             raise
         yield table_in(pixels, whole_box(pixels.shape))
@@ -47,28 +51,30 @@ def _table_in(
 ) -> pd.DataFrame:
     shape = tuple(labels.shape)
     axis = settings.get("channel_axis")
-    parts = {name: _cut(image, box, shape, axis) for name, image in images.items()}
-    own = replace(labels, data=part, levels=()) if isinstance(labels, Scan) else part
-    return measure(own, **parts, **settings)
+    parts = {name: _crop(image, box, shape, axis) for name, image in images.items()}
+    box_labels = replace(labels, data=part, levels=()) if isinstance(labels, Scan) else part
+    return measure(box_labels, **parts, **settings)
 
 
-def _cut(image: Any, box: Box, shape: tuple[int, ...], channel_axis: Any) -> Any:
-    """A box of an array, a scan or a list of those, with all its channels."""
+def _crop(image: Any, box: Box, shape: tuple[int, ...], channel_axis: Any) -> Any:
+    """Crop an array, a scan or a list of them to a box, keeping all the channels."""
     if image is None:
         return None
     if isinstance(image, list | tuple):
-        return [_cut(each, box, shape, None) for each in image]
+        return [_crop(each, box, shape, None) for each in image]
     if isinstance(image, Scan):
         require_shape("labels", shape, image.shape)
-        return replace(image, data=_cut(image.data, box, shape, image.channel_axis), levels=())
-    own_shape = tuple(image.shape)
+        return replace(image, data=_crop(image.data, box, shape, image.channel_axis), levels=())
+    image_shape = tuple(image.shape)
     sides = list(box)
-    if len(own_shape) > len(shape):
+    if len(image_shape) > len(shape):
         axis = (
-            channel_axis if isinstance(channel_axis, int) else infer_channel_axis(own_shape, shape)
+            channel_axis
+            if isinstance(channel_axis, int)
+            else infer_channel_axis(image_shape, shape)
         )
-        axis = axis % len(own_shape) if isinstance(axis, int) else len(shape)
-        sides.insert(axis, slice(0, own_shape[axis]))
-        own_shape = own_shape[:axis] + own_shape[axis + 1 :]
-    require_shape("labels", shape, own_shape)
+        axis = axis % len(image_shape) if isinstance(axis, int) else len(shape)
+        sides.insert(axis, slice(0, image_shape[axis]))
+        image_shape = image_shape[:axis] + image_shape[axis + 1 :]
+    require_shape("labels", shape, image_shape)
     return lazy.read_box(image, tuple(sides))

@@ -1,4 +1,4 @@
-"""The table of any labels' measurements."""
+"""`regions`: the table of each label's size, position, shape and intensity."""
 
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal
@@ -95,7 +95,7 @@ def regions(
 def regions_in_parts(
     labels: Any, image: Any = None, *, parents: Any = None, **settings: Any
 ) -> Iterator[pd.DataFrame]:
-    """The table of `regions` for a slide, in parts that are measured when they are asked for."""
+    """Yield the table of `regions` for a slide in parts, each measured when it is requested."""
     if isinstance(labels, Scan):
         labels = one_channel(labels)
         settings["spacing"] = settings.get("spacing") or labels.layout["spacing"]
@@ -113,29 +113,32 @@ def _whole_table(
     channel_axis: int | str | None = "auto",
     stack_axis: int | None = None,
 ) -> pd.DataFrame:
+    """Measure labels that fit in memory."""
     given: Any = one_channel(labels) if isinstance(labels, Scan) else labels
     array = as_numeric_array("labels", given)
     grid = Grid.of(array.shape, spacing, stack_axis)
     frames = grid.fold(as_label_array("labels", without_nan(array)))
     channels = named_channels(image, given, array.shape, channel_axis)
-    channels = {ending: grid.fold(each) for ending, each in channels.items()}
+    channels = {suffix: grid.fold(each) for suffix, each in channels.items()}
     scan = next((each for each in (given, image) if isinstance(each, Scan)), None)
     slicing = Slicing.of(grid, scan)
-    holders = None if parents is None else grid.fold(parent_labels(parents, given, array.shape))
+    parent_frames = (
+        None if parents is None else grid.fold(parent_labels(parents, given, array.shape))
+    )
     if stains == "auto":
-        stains = are_colours([ending.removeprefix("_") for ending in channels])
+        stains = are_colours([suffix.removeprefix("_") for suffix in channels])
     tables = []
     for index, frame in enumerate(frames):
         progress.report("Measuring", index / len(frames))
         table = _frame_table(frame, index, grid, channels, slicing, has_stains=stains)
-        if holders is not None:
-            found = parent_of(table["label"].to_numpy(), frame, holders[index])
+        if parent_frames is not None:
+            found = parent_of(table["label"].to_numpy(), frame, parent_frames[index])
             table.insert(list(table).index("count"), "parent", found)
         tables.append(table)
     table = pd.concat(tables, ignore_index=True)
     if stains:
         table = with_positive(table, dab_threshold)
-    return table if scan is None else _with_what_the_file_knows(table, scan, grid)
+    return table if scan is None else _add_scan_columns(table, scan, grid)
 
 
 def _frame_table(
@@ -156,22 +159,23 @@ def _frame_table(
     if has_stains:
         densities = stain_densities([each[index] for each in channels.values()])
         columns |= {name: intensity_columns(runs, each)["mean"] for name, each in densities.items()}
-    measured = {end: intensity_columns(runs, each[index]) for end, each in channels.items()}
-    columns |= {name + end: each[name] for name in STATISTICS for end, each in measured.items()}
-    places = dict(
-        zip(grid.axes, [np.full(len(runs.ids), float(index)), *runs.centroids], strict=True)
-    )
+    measured = {suffix: intensity_columns(runs, each[index]) for suffix, each in channels.items()}
+    for name in STATISTICS:
+        for suffix, statistics in measured.items():
+            columns[name + suffix] = statistics[name]
+    frame_position = np.full(len(runs.ids), float(index))
+    coordinates = dict(zip(grid.axes, [frame_position, *runs.centroids], strict=True))
     for axis in range(len(grid.shape)):
         if not (grid.is_series and axis == grid.stack_axis):
-            columns[f"position_{axis}"] = places.get(axis, np.zeros(len(runs.ids)))
+            columns[f"position_{axis}"] = coordinates.get(axis, np.zeros(len(runs.ids)))
     return pd.DataFrame(columns | shapes | diameter_columns(frame, runs, slicing))
 
 
-def _with_what_the_file_knows(table: pd.DataFrame, scan: Scan, grid: Grid) -> pd.DataFrame:
-    """The labels' names and, for a patient's scan, millilitres and the place in the patient."""
+def _add_scan_columns(table: pd.DataFrame, scan: Scan, grid: Grid) -> pd.DataFrame:
+    """Add the labels' names and, for a patient's scan, millilitres and patient coordinates."""
     names = {label: each.name for label, each in scan.classes.items()}
     if "positive" in table:
-        # A name may hold a call that was made at another threshold.
+        # A name may end in "Positive" or "Negative" from another threshold, so that is dropped.
         names = {label: class_of(name) for label, name in names.items()}
     table = with_names(table, names)
     if scan.kind != "scan" or not scan.unit:
@@ -181,7 +185,9 @@ def _with_what_the_file_knows(table: pd.DataFrame, scan: Scan, grid: Grid) -> pd
     if len(scan.spacing) == 3 and 1 in scan.grid_shape:
         note(f"{scan.name} is a single slice, so its volumes are those of that slice alone.")
     positions = [name for name in table if str(name).startswith("position_")][-len(scan.spacing) :]
-    places = table[positions].to_numpy() @ scan.affine[:3, : len(positions)].T + scan.affine[:3, 3]
-    for offset, (name, values) in enumerate(zip(PATIENT_AXES, places.T, strict=True), 1):
+    coordinates = (
+        table[positions].to_numpy() @ scan.affine[:3, : len(positions)].T + scan.affine[:3, 3]
+    )
+    for offset, (name, values) in enumerate(zip(PATIENT_AXES, coordinates.T, strict=True), 1):
         table.insert(list(table).index(positions[-1]) + offset, name, values)
     return table

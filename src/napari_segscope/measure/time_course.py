@@ -1,4 +1,4 @@
-"""The mean of each label in each frame of a series."""
+"""Measures the mean intensity of each label in each frame of a time series."""
 
 import numpy as np
 import pandas as pd
@@ -8,7 +8,7 @@ from napari_segscope.core.parameters import Array
 
 
 def mean_over_time(series: Array, labels: Array) -> pd.DataFrame:
-    """A row for each frame and a column for each label. NaN and infinite pixels are left out.
+    """Return a row for each frame and a column for each label, ignoring NaN and infinity.
 
     The labels have the shape of one frame, or of the whole series.
     """

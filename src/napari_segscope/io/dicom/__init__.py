@@ -1,1 +1,1 @@
-"""DICOM: finding series, reading their pixels and stacking their slices."""
+"""Finds DICOM series, reads their pixels and stacks their slices."""

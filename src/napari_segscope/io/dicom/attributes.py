@@ -1,9 +1,10 @@
-"""What a DICOM header says of one frame, wherever it keeps that."""
+"""Looks up the attributes of one frame, wherever the DICOM header stores them."""
 
 from typing import Any
 
 import pydicom
 
+# A multi-frame file stores each of these attributes in the given functional group.
 _GROUP_OF = {
     "ImagePositionPatient": "PlanePositionSequence",
     "ImageOrientationPatient": "PlaneOrientationSequence",
@@ -23,25 +24,27 @@ _GROUP_OF = {
     "RowPositionInTotalImagePixelMatrix": "PlanePositionSlideSequence",
     "ColumnPositionInTotalImagePixelMatrix": "PlanePositionSlideSequence",
 }
-"""The functional group in which a multi-frame file keeps each attribute of a frame."""
 
 
 def attribute(dataset: pydicom.Dataset, frame: int, keyword: str) -> Any:
-    """An attribute of a frame: its own, else that shared by all frames, else the file's."""
-    own = dataset.get("PerFrameFunctionalGroupsSequence")
+    """Return an attribute from the frame's own group, else the shared group, else the file."""
+    per_frame = dataset.get("PerFrameFunctionalGroupsSequence")
     shared = dataset.get("SharedFunctionalGroupsSequence")
-    for groups in (own and own[frame], shared and shared[0]):
-        group = groups and keyword in _GROUP_OF and groups.get(_GROUP_OF[keyword])
+    for groups in (per_frame and per_frame[frame], shared and shared[0]):
+        if not groups or keyword not in _GROUP_OF:
+            continue
+        group = groups.get(_GROUP_OF[keyword])
         if group and keyword in group[0]:
             return group[0].get(keyword)
-    detectors = dataset.get("DetectorInformationSequence")  # where nuclear medicine has it
+    # Nuclear medicine stores the position and the orientation with the detector.
+    detectors = dataset.get("DetectorInformationSequence")
     if detectors and keyword not in dataset and "SliceVector" in dataset:
         return detectors[0].get(keyword)
     return dataset.get(keyword)
 
 
 def rescaling(dataset: pydicom.Dataset, frame: int) -> tuple[float, float]:
-    """The slope and intercept that give a frame's real values. A modality LUT replaces them."""
+    """Return the slope and intercept of a frame's real values. A modality LUT overrides them."""
     if "ModalityLUTSequence" in dataset:
         return 1.0, 0.0
     slope = dataset.get("DoseGridScaling") or attribute(dataset, frame, "RescaleSlope")
@@ -49,7 +52,7 @@ def rescaling(dataset: pydicom.Dataset, frame: int) -> tuple[float, float]:
 
 
 def inversion_sum(dataset: pydicom.Dataset) -> int | None:
-    """What a stored MONOCHROME1 value and its inverse add up to; None for any other image."""
+    """Return the sum of a stored MONOCHROME1 value and its inverse, or None for other images."""
     if dataset.PhotometricInterpretation != "MONOCHROME1":
         return None
     tables = dataset.get("ModalityLUTSequence")

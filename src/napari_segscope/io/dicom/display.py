@@ -1,6 +1,6 @@
-"""How a DICOM series asks to be shown: its window, the unit of its values and its time step.
+"""Reads the display window, the unit of the values and the time step of a DICOM series.
 
-All three are optional, so a header that garbles one still opens. None holds a patient's detail.
+All three are optional, so a series still opens if one is garbled. None identifies a patient.
 """
 
 from collections.abc import Callable, Sequence
@@ -41,14 +41,14 @@ _UNITS = {
     "CM/S": "cm/s",
     "MM2/S": "mm²/s",
 }
-# A frame may come this share of a step early or late. Scanners' clocks jitter by milliseconds,
-# while the frames of an uneven protocol differ by a factor of two or more.
-_TIME_SLACK = 0.1
+# A frame may be early or late by this fraction of the time step. The clocks of scanners jitter by
+# milliseconds, while the steps of an uneven protocol differ by a factor of two or more.
+_TIME_TOLERANCE = 0.1
 _SECONDS_A_DAY = 86_400
 
 
 def display_fields(volumes: list[list[Slice]], data: Array) -> dict[str, Any]:
-    """A `Scan`'s `window`, `value_unit` and `frame_seconds`, from each volume's middle slice."""
+    """Return a scan's `window`, `value_unit` and `frame_seconds`, from the middle slices."""
     header_of = cache(partial(pydicom.dcmread, stop_before_pixels=True, force=True))
     middles = [volume[len(volume) // 2] for volume in volumes]
     first = middles[0]
@@ -74,7 +74,7 @@ def _window(header: pydicom.Dataset, frame: int, data: Array) -> tuple[float, fl
         centre = total * slope + 2 * intercept - centre
     low = centre - width / 2
     high = centre + width / 2
-    # A window beside all the values would show a blank image.
+    # A window that contains none of the values would show a blank image.
     return None if low >= data.max() or high <= data.min() else (low, high)
 
 
@@ -83,14 +83,17 @@ def _value_unit(header: pydicom.Dataset, frame: int) -> str:
         return ""
     stated = (attribute(header, frame, name) for name in ("Units", "DoseUnits", "RescaleType"))
     term = str(next(filter(None, stated), "")).strip().upper()
-    # A CT names its unit only where that is not the Hounsfield unit.
+    # A CT header names its unit only if the unit is not Hounsfield units.
     if header.get("Modality") == "CT" and (not term or term.startswith("HOUNSFIELD")):
         return "HU"
     return _UNITS.get(term, "")
 
 
 def _frame_seconds(frames: Sequence[tuple[pydicom.Dataset, int]]) -> float | None:
-    """The step of the first clock that advances evenly. Echoes of one moment have no such clock."""
+    """Return the step of the first time attribute that advances evenly, or None.
+
+    The echoes of one acquisition have no such attribute, and so are not taken for a time series.
+    """
     clocks: dict[str, Callable[[Any], float]] = {
         "TriggerTime": _from_milliseconds,
         "NominalCardiacTriggerDelayTime": _from_milliseconds,
@@ -104,10 +107,10 @@ def _frame_seconds(frames: Sequence[tuple[pydicom.Dataset, int]]) -> float | Non
             continue
         steps = np.diff(np.unwrap(times, period=_SECONDS_A_DAY))
         step = float(steps.mean())
-        if step > 0 and np.abs(steps - step).max() <= _TIME_SLACK * step:
+        if step > 0 and np.abs(steps - step).max() <= _TIME_TOLERANCE * step:
             return round(step, 6)
-    film_step = _from_milliseconds(_first_number(*frames[0], "FrameTime"))
-    return film_step if 0 < film_step < np.inf else None
+    cine_step = _from_milliseconds(_first_number(*frames[0], "FrameTime"))
+    return cine_step if 0 < cine_step < np.inf else None
 
 
 def _from_milliseconds(value: Any) -> float:
@@ -119,7 +122,7 @@ def _since_midnight(moment: datetime | TM) -> float:
 
 
 def _first_number(header: pydicom.Dataset, frame: int, keyword: str) -> float:
-    """NaN where the attribute is absent or is no number."""
+    """Return an attribute's first number, or NaN if it is absent or not numeric."""
     try:
         return float(np.ravel(attribute(header, frame, keyword))[0])
     except (IndexError, TypeError, ValueError):

@@ -1,4 +1,4 @@
-"""Where each frame of a DICOM SEG lies: in a stack of slices, on a slide, or on one image."""
+"""Finds where each frame of a DICOM SEG lies: in a stack of slices, on a slide, or on one image."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -35,12 +35,12 @@ def frame_layout(seg: Dataset, file: Path) -> FrameLayout:
 
 
 def frame_count(seg: Dataset) -> int:
-    """How many frames the file holds."""
+    """Return the number of frames in the file."""
     return int(seg.get("NumberOfFrames") or 1)
 
 
 def is_fully_tiled(seg: Dataset) -> bool:
-    """Whether the frames are every tile, row by row, of one segment after another."""
+    """Return whether the frames are all the tiles, row by row, of one segment after another."""
     return bool(seg.get("DimensionOrganizationType") == "TILED_FULL")
 
 
@@ -49,15 +49,15 @@ def _of_each_frame(seg: Dataset, keyword: str) -> Array:
 
 
 def _in_a_patient(seg: Dataset, file: Path) -> FrameLayout:
-    """The slices are in the order of a series, from the first that has a frame to the last."""
-    uneven = unsupported_error(
+    """Stack frames by their patient positions, from the first to the last slice that has one."""
+    uneven_error = unsupported_error(
         file, "frames that make no evenly spaced stack", "export it resampled"
     )
     positions = _of_each_frame(seg, "ImagePositionPatient")
     orientations = _of_each_frame(seg, "ImageOrientationPatient")
     pixel_sizes = _of_each_frame(seg, "PixelSpacing")
     if max(np.ptp(orientations, axis=0).max(), np.ptp(pixel_sizes, axis=0).max()) > _ROUNDING:
-        raise uneven
+        raise uneven_error
     across, down = orientations[0].reshape(2, 3)
     normal = np.cross(across, down)
 
@@ -71,7 +71,7 @@ def _in_a_patient(seg: Dataset, file: Path) -> FrameLayout:
         step = normal * (stated_steps[0] if stated_steps else 1)
     misplacement = np.linalg.norm(origin + np.outer(slices, step) - positions, axis=1)
     if misplacement.max() > STEP_SLACK * np.linalg.norm(step):
-        raise uneven
+        raise uneven_error
 
     row_size, column_size = pixel_sizes[0]
     affine = np.eye(4)
@@ -83,7 +83,11 @@ def _in_a_patient(seg: Dataset, file: Path) -> FrameLayout:
 
 
 def _slice_indices(heights: Array, stated_steps: list[float]) -> Array:
-    """Empty slices may be left out, so the smallest gap is the step only if no stated one fits."""
+    """Return the slice index of each frame, from its height along the slice normal.
+
+    A SEG may omit empty slices. So the smallest gap is taken as the step only if no stated step
+    fits.
+    """
     order = np.argsort(heights)
     gaps = np.diff(heights[order], prepend=heights.min())
     gaps[gaps < SAME_PLACE_MM] = 0
@@ -103,6 +107,7 @@ def _are_whole_steps(counts: Array) -> bool:
 
 
 def _on_a_slide(seg: Dataset) -> FrameLayout:
+    """Place the frames as the tiles of a whole-slide image."""
     shape = (seg.TotalPixelMatrixRows, seg.TotalPixelMatrixColumns)
     if is_fully_tiled(seg):
         tiles = tiles_of(whole_box(shape), (seg.Rows, seg.Columns))
@@ -118,7 +123,7 @@ def _on_a_slide(seg: Dataset) -> FrameLayout:
 
 
 def _on_one_image(seg: Dataset, file: Path) -> FrameLayout:
-    """A radiograph has no place in a patient, so its frames cannot be stacked."""
+    """Place all the frames on one image that has no patient position, such as a radiograph."""
     sources = {
         (source.ReferencedSOPInstanceUID, str(source.get("ReferencedFrameNumber")))
         for frame in range(frame_count(seg))

@@ -1,6 +1,7 @@
-"""The way back from a `Scan` to the DICOM files that it was read from.
+"""Remembers which DICOM files a `Scan` was read from.
 
-Paths and UIDs can name a patient, so they are kept here and the scan holds only a blank token.
+Paths and UIDs can identify a patient. So they are kept here, and the scan holds only an opaque
+token.
 """
 
 from dataclasses import replace
@@ -20,14 +21,14 @@ class LinkedSeries(NamedTuple):
     uid: str
     study_uid: str
     grid: Scan
-    """Its geometry and the order of its slices, without its pixels."""
+    """The geometry and the slice order of the series, without its pixels."""
 
 
 _linked: WeakKeyDictionary[SeriesLink, LinkedSeries] = WeakKeyDictionary()
 
 
 def link_to_series(scan: Scan, source: Source, uid: str, study_uid: str) -> Scan:
-    """The scan with a link to its files, which lasts as long as anything holds that link."""
+    """Return the scan with a link to its files. The entry lives as long as the link does."""
     link = SeriesLink()
     grid = scan.with_data(np.broadcast_to(np.uint8(0), scan.shape))
     _linked[link] = LinkedSeries(source, uid, study_uid, grid)
@@ -35,5 +36,5 @@ def link_to_series(scan: Scan, source: Source, uid: str, study_uid: str) -> Scan
 
 
 def linked_series(link: SeriesLink | None) -> LinkedSeries | None:
-    """The series behind a link. There is none if the link has come from another process."""
+    """Return the series behind a link, or None if the link came from another process."""
     return None if link is None else _linked.get(link)

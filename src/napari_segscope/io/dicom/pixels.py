@@ -1,4 +1,4 @@
-"""The pixels and geometry of DICOM files, through pydicom."""
+"""Reads the pixels and the geometry of DICOM files, with pydicom."""
 
 import warnings
 from collections.abc import Iterator, Sequence
@@ -27,11 +27,29 @@ from napari_segscope.io.errors import (
 )
 from napari_segscope.io.units import pixel_size
 
-_MOMENT = ("TemporalPositionIdentifier", "EchoNumbers", "AcquisitionNumber", "InstanceNumber")
-_IN_TIME = ("FrameTime", "FrameTimeVector", "TimeSliceVector", "TimeSlotVector", "DetectorVector")
-_PIXEL_SIZES = ("ImagerPixelSpacing", "ImagePlanePixelSpacing", "NominalScannedPixelSpacing")
+# Slices at the same position are ordered by these attributes.
+_ORDERING_KEYWORDS = (
+    "TemporalPositionIdentifier",
+    "EchoNumbers",
+    "AcquisitionNumber",
+    "InstanceNumber",
+)
+# Any of these attributes means that the frames of a file follow each other in time.
+_CINE_KEYWORDS = (
+    "FrameTime",
+    "FrameTimeVector",
+    "TimeSliceVector",
+    "TimeSlotVector",
+    "DetectorVector",
+)
+# These attributes give the pixel size of images that have no PixelSpacing.
+_PIXEL_SIZE_KEYWORDS = (
+    "ImagerPixelSpacing",
+    "ImagePlanePixelSpacing",
+    "NominalScannedPixelSpacing",
+)
+# This is DICOM's code for centimetres in an ultrasound region.
 _CM = 3
-"""The code for centimetres in an ultrasound region."""
 
 
 def read_files(files: Sequence[Path], name: str) -> Scan:
@@ -43,7 +61,7 @@ def read_files(files: Sequence[Path], name: str) -> Scan:
             slices += _slices(file)
         if done == 0:
             require_memory(
-                2 * len(files) * sum(s.pixels.nbytes for s in slices), "split the series"
+                2 * len(files) * sum(each.pixels.nbytes for each in slices), "split the series"
             )
     first = slices[0]
     fields: dict[str, Any] = {
@@ -51,7 +69,10 @@ def read_files(files: Sequence[Path], name: str) -> Scan:
         "is_slice_first": True,
         "channel_axis": "auto" if first.pixels.ndim > 2 else None,
     }
-    if all(s.position is not None and s.directions is not None and s.pixel_size for s in slices):
+    if all(
+        each.position is not None and each.directions is not None and each.pixel_size
+        for each in slices
+    ):
         volumes, affine = stack(slices, name)
         slices = [each for volume in volumes for each in volume]
         data = np.stack([each.pixels for each in slices])
@@ -60,12 +81,12 @@ def read_files(files: Sequence[Path], name: str) -> Scan:
         fields |= display_fields(volumes, data)
         return Scan.placed(data if len(data) > 1 else data[0], affine, **fields)
     # Radiographs and screen captures have no place in the patient.
-    slices.sort(key=lambda each: each.moment)
+    slices.sort(key=lambda each: each.sort_key)
     data = np.stack([each.pixels for each in slices])
     fields["stored_planes"] = stored_planes(slices)
-    fields |= display_fields([[each] for each in slices] if first.is_moment else [slices], data)
+    fields |= display_fields([[each] for each in slices] if first.is_time_point else [slices], data)
     steps = [first.thickness, *(first.pixel_size or (None, None))]
-    if len(data) == 1 or first.is_moment:
+    if len(data) == 1 or first.is_time_point:
         data = data if len(data) > 1 else data[0]
         steps = steps[1:]
     if not first.pixel_size:
@@ -74,29 +95,33 @@ def read_files(files: Sequence[Path], name: str) -> Scan:
 
 
 def _slices(file: Path) -> Iterator[Slice]:
+    """Yield the slices of one file: its only image, its frames, or the tiles of its mosaic."""
     dataset = pydicom.dcmread(file, force=True)
     frames = _frames(dataset, file)
     is_enhanced = "PerFrameFunctionalGroupsSequence" in dataset
     offsets = None if is_enhanced else _offsets(dataset, len(frames))
-    is_moment = not is_enhanced and len(frames) > 1 and offsets is None and _is_cine(dataset)
+    is_time_point = not is_enhanced and len(frames) > 1 and offsets is None and _is_cine(dataset)
     number = dataset.get("InstanceNumber")
     for index, pixels in enumerate(frames):
-        position, directions, size, between, thickness, time = (
-            attribute(dataset, index, keyword)
-            for keyword in (
-                *("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing"),
-                *("SpacingBetweenSlices", "SliceThickness", "TemporalPositionIndex"),
-            )
-        )
+        position = attribute(dataset, index, "ImagePositionPatient")
+        directions = attribute(dataset, index, "ImageOrientationPatient")
+        size = attribute(dataset, index, "PixelSpacing")
+        slice_spacing = attribute(dataset, index, "SpacingBetweenSlices")
+        thickness = attribute(dataset, index, "SliceThickness")
+        time = attribute(dataset, index, "TemporalPositionIndex")
         size = size or _other_pixel_size(dataset)
         whole = Slice(
             _rescaled(pixels, *rescaling(dataset, index)),
             np.array(position, float) if position else None,
             np.array(directions, float).reshape(2, 3)[::-1] if directions else None,
             tuple(map(float, size)) if size and all(size) else None,
-            abs(float(between or thickness or 0)) or None,
-            (time or 0, *(_first_number(dataset.get(keyword)) for keyword in _MOMENT), index),
-            is_moment,
+            abs(float(slice_spacing or thickness or 0)) or None,
+            (
+                time or 0,
+                *(_first_number(dataset.get(keyword)) for keyword in _ORDERING_KEYWORDS),
+                index,
+            ),
+            is_time_point,
             file=file,
             instance_number=int(number) if isinstance(number, int) else None,
             frame=index,
@@ -111,21 +136,21 @@ def _slices(file: Path) -> Iterator[Slice]:
 
 
 def require_pixels(dataset: pydicom.Dataset, file: Path) -> None:
-    """Refuse a file whose pixels are cut off, too many, or packed in a way that nothing reads."""
+    """Refuse a file whose pixels are truncated, too large, or in an unsupported compression."""
     syntax = dataset.file_meta.setdefault("TransferSyntaxUID", ImplicitVRLittleEndian).value
     if not any(keyword.endswith("PixelData") for keyword in dataset.dir("PixelData")):
         raise damaged_error(file)
     if not _has_decoder(syntax):
         raise unsupported_error(file, f"the compression {syntax.name}", "export it uncompressed")
     shape = (int(dataset.get("NumberOfFrames") or 1), dataset.Rows, dataset.Columns)
-    packed = syntax.is_compressed or syntax.is_deflated
+    is_compressed = syntax.is_compressed or syntax.is_deflated
     require_plausible_size(
-        file, shape, dataset.BitsAllocated / 8, np.inf if packed else file.stat().st_size
+        file, shape, dataset.BitsAllocated / 8, np.inf if is_compressed else file.stat().st_size
     )
 
 
 def _frames(dataset: pydicom.Dataset, file: Path) -> Array:
-    """(frame, row, column) or (frame, row, column, RGB), brighter where the value is higher."""
+    """Return pixels as (frame, row, column[, RGB]), with higher values shown brighter."""
     require_pixels(dataset, file)
     n_frames = int(dataset.get("NumberOfFrames") or 1)
     if "TotalPixelMatrixRows" in dataset and n_frames > 1:
@@ -134,10 +159,10 @@ def _frames(dataset: pydicom.Dataset, file: Path) -> Array:
         )
     try:
         pixels = dataset.pixel_array
-    except RuntimeError as error:  # every decoder has failed
+    except RuntimeError as error:  # pydicom raises this when every decoder has failed.
         if "support" in str(error):
-            packing = f"{dataset.BitsStored} bits in {dataset.file_meta.TransferSyntaxUID.name}"
-            raise unsupported_error(file, packing, "export it uncompressed") from error
+            encoding = f"{dataset.BitsStored} bits in {dataset.file_meta.TransferSyntaxUID.name}"
+            raise unsupported_error(file, encoding, "export it uncompressed") from error
         raise damaged_error(file) from error
     if dataset.get("ModalityLUTSequence"):
         # In the pixels' own type, pydicom's offset into the table could overflow.
@@ -168,37 +193,44 @@ def _rescaled(pixels: Array, slope: float, intercept: float) -> Array:
 
 
 def _offsets(dataset: pydicom.Dataset, n_frames: int) -> Array | None:
-    """An older multi-frame file has one position. How far along the normal each frame lies."""
+    """Return each frame's distance along the slice normal from the file's one position.
+
+    This serves older multi-frame files. The result is None if the frames are no stack.
+    """
     if n_frames == 1:
         return None
     for keyword in ("GridFrameOffsetVector", "SliceLocationVector"):
-        if heights := dataset.get(keyword):
+        heights = dataset.get(keyword)
+        if heights:
             return np.asarray(np.array(heights, float) - float(heights[0]))
     step = float(dataset.get("SpacingBetweenSlices") or dataset.get("SliceThickness") or 0)
-    if numbers := dataset.get("SliceVector"):  # nuclear medicine's, whose step has a sign
+    # Nuclear medicine numbers its slices, and its step may be negative.
+    numbers = dataset.get("SliceVector")
+    if numbers:
         return np.asarray((np.array(numbers) - 1) * step) if step else None
     return np.asarray(np.arange(n_frames) * step) if step and not _is_cine(dataset) else None
 
 
 def _is_cine(dataset: pydicom.Dataset) -> bool:
-    """Whether the frames are views of one plane, one after another."""
-    return any(keyword in dataset for keyword in _IN_TIME)
+    """Return whether the frames show one plane at successive times."""
+    return any(keyword in dataset for keyword in _CINE_KEYWORDS)
 
 
 def _other_pixel_size(dataset: pydicom.Dataset) -> Any:
-    """That of a detector, a scanned film or, where all its regions agree, an ultrasound image."""
+    """Return the pixel size of a detector, of a scanned film, or that ultrasound regions share."""
     sizes = {
         (10 * abs(region.PhysicalDeltaY), 10 * abs(region.PhysicalDeltaX))
         for region in dataset.get("SequenceOfUltrasoundRegions") or ()
         if region.get("PhysicalUnitsXDirection") == region.get("PhysicalUnitsYDirection") == _CM
     }
-    stated = (dataset.get(keyword) for keyword in _PIXEL_SIZES)
+    stated = (dataset.get(keyword) for keyword in _PIXEL_SIZE_KEYWORDS)
     return next(filter(None, stated), sizes.pop() if len(sizes) == 1 else None)
 
 
 def _tiles(dataset: pydicom.Dataset, mosaic: Slice, file: Path) -> Iterator[Slice]:
-    """The slices of a Siemens mosaic, whose layout nibabel reads from the private header."""
-    with warnings.catch_warnings(action="ignore"):  # nibabel calls all its DICOM code experimental
+    """Yield the slices of a Siemens mosaic, whose layout nibabel reads from the private header."""
+    # nibabel warns on import that its DICOM code is experimental.
+    with warnings.catch_warnings(action="ignore"):
         from nibabel.nicom.dicomwrappers import wrapper_from_data
     layout: Any = wrapper_from_data(dataset)
     if not layout.is_mosaic:

@@ -1,4 +1,4 @@
-"""What a DICOM SEG takes from its series: whose it is, and which image each slice lies on."""
+"""Reads what a DICOM SEG needs from its series: the patient, the study and the source images."""
 
 import warnings
 from collections.abc import Iterable
@@ -20,7 +20,7 @@ from napari_segscope.io.dicom.frame_layout import frame_count
 from napari_segscope.io.dicom.links import LinkedSeries
 from napari_segscope.io.dicom.stack import Slice, stored_planes
 
-# DICOM requires these in a SEG, but lets them be empty.
+# DICOM requires these attributes in a SEG, but allows them to be empty.
 REQUIRED_IDENTITY = (
     "PatientName",
     "PatientID",
@@ -32,7 +32,7 @@ REQUIRED_IDENTITY = (
     "AccessionNumber",
     "ReferringPhysicianName",
 )
-# A PACS files by these too, where the images have them.
+# A PACS also uses these attributes to file a SEG, so they are copied if the images have them.
 _OPTIONAL_IDENTITY = (
     "IssuerOfPatientID",
     "IssuerOfPatientIDQualifiersSequence",
@@ -50,11 +50,11 @@ class SourceImage(NamedTuple):
 
     header: Dataset
     frame: int
-    """Which frame of its file it is, from 0."""
+    """The index of the frame within its file, from 0."""
 
 
 def source_images(series: LinkedSeries, volume: int) -> list[SourceImage]:
-    """The image behind each slice of one volume. The slices of a mosaic share one."""
+    """Return the source image of each slice of one volume. The slices of a mosaic share one."""
     headers = {}
     files = series.source.files
     for done, file in enumerate(files):
@@ -71,7 +71,7 @@ def source_images(series: LinkedSeries, volume: int) -> list[SourceImage]:
     }
     grid = series.grid
     if images.keys() != {plane.image for plane in grid.stored_planes}:
-        raise _gone(series)
+        raise _files_changed_error(series)
     n_slices = grid.grid_shape[0] if len(grid.grid_shape) == 3 else 1
     planes = grid.stored_planes[volume * n_slices : (volume + 1) * n_slices]
     return [images[plane.image] for plane in planes]
@@ -80,16 +80,17 @@ def source_images(series: LinkedSeries, volume: int) -> list[SourceImage]:
 def _header(file: Path, series: LinkedSeries) -> Dataset:
     try:
         header = pydicom.dcmread(file, stop_before_pixels=True, force=True)
-    except Exception:  # pydicom has no one error for a damaged header.
+    # pydicom raises many types of error for a damaged header.
+    except Exception:
         # The cause is left out, since it holds a path that may name the patient.
-        raise _gone(series) from None
+        raise _files_changed_error(series) from None
     uids = [str(header.get(keyword) or "") for keyword in ("SeriesInstanceUID", "StudyInstanceUID")]
     if "Rows" not in header or uids != [series.uid, series.study_uid]:
-        raise _gone(series)
+        raise _files_changed_error(series)
     return header
 
 
-def _gone(series: LinkedSeries) -> SegscopeError:
+def _files_changed_error(series: LinkedSeries) -> SegscopeError:
     return SegscopeError(
         f"The files of {series.source.name} have been moved or changed since they were read, and "
         "a DICOM SEG needs their headers; put them back, or save the labels as .nii.gz."
@@ -97,7 +98,7 @@ def _gone(series: LinkedSeries) -> SegscopeError:
 
 
 def _as_slice(file: Path, header: Dataset, frame: int) -> Slice:
-    """A slice with only what `stored_planes` sorts by."""
+    """Return a slice that has only the fields by which `stored_planes` sorts."""
     number = header.get("InstanceNumber")
     return Slice(
         pixels=np.empty(0),
@@ -105,7 +106,7 @@ def _as_slice(file: Path, header: Dataset, frame: int) -> Slice:
         directions=None,
         pixel_size=None,
         thickness=None,
-        moment=(),
+        sort_key=(),
         file=file,
         instance_number=int(number) if isinstance(number, int) else None,
         frame=frame,
@@ -113,7 +114,7 @@ def _as_slice(file: Path, header: Dataset, frame: int) -> Slice:
 
 
 def copy_identity(header: Dataset, seg: Dataset) -> None:
-    """Give a SEG the patient and study of an image, but for values that DICOM does not allow."""
+    """Copy an image's patient and study to a SEG, except for values that DICOM does not allow."""
     with warnings.catch_warnings(action="ignore"):  # pydicom's warnings would quote the values.
         for keyword in (*REQUIRED_IDENTITY, *_OPTIONAL_IDENTITY):
             value = header.get(keyword)
@@ -122,7 +123,8 @@ def copy_identity(header: Dataset, seg: Dataset) -> None:
                 if element.VR == "SQ":
                     for item in value:
                         item.decode()
-                # A name remembers its bytes, which are in the character set of the image.
+                # A name object keeps its bytes in the image's character set, so it is copied as
+                # text.
                 seg.add_new(element.tag, element.VR, str(value) if element.VR == "PN" else value)
     is_explained = "DeidentificationMethod" in seg or "DeidentificationMethodCodeSequence" in seg
     if seg.get("PatientIdentityRemoved") == "YES" and not is_explained:
@@ -130,7 +132,10 @@ def copy_identity(header: Dataset, seg: Dataset) -> None:
 
 
 def _is_allowed(keyword: str, value: object) -> bool:
-    """Anonymisers leave words in dates and codes, over which a PACS refuses a whole file."""
+    """Return whether a value is valid DICOM.
+
+    Anonymisers leave words in dates and codes, and a PACS then rejects the whole file.
+    """
     if keyword == "PatientSex":
         return value in _SEXES
     if dictionary_VR(keyword) in ("DA", "TM"):
@@ -142,9 +147,9 @@ def _is_allowed(keyword: str, value: object) -> bool:
 
 
 def complete_uids(headers: Iterable[Dataset], series_keywords: Iterable[str]) -> None:
-    """Make up the UIDs that an anonymiser has removed, and say what that means."""
+    """Generate the UIDs that an anonymiser has removed, and tell the user about it."""
     shared = {keyword: generate_uid() for keyword in series_keywords}
-    lacking = set()
+    missing = set()
     for header in headers:
         stated = header.file_meta.get("MediaStorageSOPInstanceUID")
         if stated and not header.get("SOPInstanceUID"):
@@ -156,9 +161,9 @@ def complete_uids(headers: Iterable[Dataset], series_keywords: Iterable[str]) ->
         for keyword, uid in {**shared, "SOPInstanceUID": generate_uid()}.items():
             if not header.get(keyword):
                 setattr(header, keyword, uid)
-                lacking.add(keyword)
-    if lacking:
+                missing.add(keyword)
+    if missing:
         note(
-            f"The images have no {' or '.join(sorted(lacking))}, so the SEG got a new one, and a "
+            f"The images have no {' or '.join(sorted(missing))}, so the SEG got a new one, and a "
             "PACS may not show it with them."
         )

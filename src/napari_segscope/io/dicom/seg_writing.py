@@ -1,8 +1,8 @@
-"""Labels as a binary DICOM SEG, written by highdicom.
+"""Writes labels as a binary DICOM SEG, with highdicom.
 
-highdicom takes only images that follow the standard to the letter. So it is given a plain stand-in
-for each slice, and the references to those are then turned to the real images. That serves
-mosaics, multi-frame files and anonymised series alike.
+highdicom accepts only source images that follow the standard exactly. So it is given a minimal
+placeholder header for each slice, and the references to the placeholders are then replaced by
+references to the real images. This works for mosaics, multi-frame files and anonymised series.
 """
 
 import warnings
@@ -39,10 +39,10 @@ from napari_segscope.ndimage.label_boxes import label_boxes
 _TISSUE = Code("85756007", "SCT", "Tissue")
 # Viewers sort by series number, and this puts a SEG after the scanner's own series.
 _SERIES_NUMBER_OFFSET = 1000
-# These are DICOM's limits: on a segment's number, on the pixels' bytes, and on a name's bytes.
-_MOST_SEGMENTS = 2**16 - 1
-_MOST_PIXEL_BYTES = 2**32 - 2
-_LONGEST_TEXT = 64
+# DICOM limits the number of segments, the bytes of pixel data, and the bytes of a name.
+_MAX_SEGMENTS = 2**16 - 1
+_MAX_PIXEL_BYTES = 2**32 - 2
+_MAX_TEXT_BYTES = 64
 # Headers hold no more decimals than this, so any further ones are rounding error.
 _DECIMALS = 10
 
@@ -61,15 +61,16 @@ def write_seg(
         if grid.kind == "scan":
             shared_uids.append("FrameOfReferenceUID")
         seg_sources.complete_uids((image.header for image in images), shared_uids)
-        stand_ins = [
-            _stand_in(image, index, grid, first, shared_uids) for index, image in enumerate(images)
+        placeholders = [
+            _placeholder_header(image, index, grid, first, shared_uids)
+            for index, image in enumerate(images)
         ]
         segments = [
             _segment(number, label, classes.get(label)) for number, label in enumerate(ids, 1)
         ]
         progress.report("Writing DICOM SEG", 0)
         seg = hd.seg.Segmentation(
-            source_images=stand_ins,
+            source_images=placeholders,
             pixel_array=numbered,
             segmentation_type="BINARY",
             segment_descriptions=segments,
@@ -89,20 +90,20 @@ def write_seg(
         seg.ContentCreatorName = None  # DCMTK, and so 3D Slicer, warns if this is absent.
         if grid.kind == "picture":
             seg.PatientOrientation = first.get("PatientOrientation")
-        _refer_to(images, seg, stand_ins)
+        _refer_to(images, seg, placeholders)
         progress.checkpoint()
         seg.save_as(path)
 
 
 def _numbered(labels: Array, classes: Mapping[int, LabelClass]) -> tuple[Array, list[int]]:
-    """The labels counted from 1 without a gap, as DICOM demands, and the id behind each number."""
+    """Renumber the labels from 1 without gaps, as DICOM requires. Also return the original ids."""
     boxes = label_boxes(labels)
     if not boxes:
         note("The labels are empty, so the SEG holds one segment that marks nothing.")
         return np.zeros(labels.shape, np.uint8), [min(classes, default=1)]
     n_frames = sum(box[0].stop - box[0].start for box in boxes.values())
     n_bytes = n_frames * labels[0].size / 8
-    if len(boxes) > _MOST_SEGMENTS or n_bytes > _MOST_PIXEL_BYTES:
+    if len(boxes) > _MAX_SEGMENTS or n_bytes > _MAX_PIXEL_BYTES:
         raise SegscopeError(
             f"{len(boxes):,} labels are too many for a DICOM SEG, which stores whole slices for "
             "each; join them into classes, or save them as .nii.gz."
@@ -140,36 +141,42 @@ def _segment(number: int, label: int, described: LabelClass | None) -> Any:
 
 
 def _as_text(name: str) -> str:
-    """As much of a name as DICOM holds. There, a backslash would split it into two values."""
+    """Shorten and clean a name so that DICOM can store it.
+
+    In DICOM, a backslash would split the name into two values.
+    """
     printable = "".join(each if each.isprintable() else " " for each in name.replace("\\", "/"))
-    return printable.strip().encode()[:_LONGEST_TEXT].decode(errors="ignore").strip()
+    return printable.strip().encode()[:_MAX_TEXT_BYTES].decode(errors="ignore").strip()
 
 
-def _stand_in(
+def _placeholder_header(
     image: SourceImage, index: int, grid: Scan, first: Dataset, shared_uids: Sequence[str]
 ) -> Dataset:
-    """The header of a single image that lies where slice `index` does, and names nobody."""
-    stand_in = Dataset()
-    stand_in.SpecificCharacterSet = "ISO_IR 192"  # This is UTF-8.
-    stand_in.SOPClassUID = MRImageStorage if grid.kind == "scan" else SecondaryCaptureImageStorage
-    stand_in.SOPInstanceUID = generate_uid()
-    stand_in.Modality = "OT"
-    stand_in.Rows = grid.shape[-2]
-    stand_in.Columns = grid.shape[-1]
+    """Return the header of an anonymous image at the position of slice `index`."""
+    placeholder = Dataset()
+    placeholder.SpecificCharacterSet = "ISO_IR 192"  # This is UTF-8.
+    placeholder.SOPClassUID = (
+        MRImageStorage if grid.kind == "scan" else SecondaryCaptureImageStorage
+    )
+    placeholder.SOPInstanceUID = generate_uid()
+    placeholder.Modality = "OT"
+    placeholder.Rows = grid.shape[-2]
+    placeholder.Columns = grid.shape[-1]
     for keyword in seg_sources.REQUIRED_IDENTITY:
-        setattr(stand_in, keyword, None)
+        setattr(placeholder, keyword, None)
     for keyword in shared_uids:
-        setattr(stand_in, keyword, first.get(keyword))
+        setattr(placeholder, keyword, first.get(keyword))
     if first.get("LossyImageCompression") == "01":
-        stand_in.LossyImageCompression = "01"
+        placeholder.LossyImageCompression = "01"
     if grid.kind == "scan":
-        _place(stand_in, image, index, grid)
+        _place(placeholder, image, index, grid)
     elif grid.unit:
-        stand_in.PixelSpacing = _as_decimals(grid.spacing[-2:])
-    return stand_in
+        placeholder.PixelSpacing = _as_decimals(grid.spacing[-2:])
+    return placeholder
 
 
-def _place(stand_in: Dataset, image: SourceImage, index: int, grid: Scan) -> None:
+def _place(placeholder: Dataset, image: SourceImage, index: int, grid: Scan) -> None:
+    """Give a placeholder the position, orientation and spacing of slice `index`."""
     step, down, across, origin = (LPS_TO_RAS @ grid.affine)[:3].T
     pixel_size = np.linalg.norm([down, across], axis=1)
     directions = np.array([across / pixel_size[1], down / pixel_size[0]])
@@ -180,25 +187,27 @@ def _place(stand_in: Dataset, image: SourceImage, index: int, grid: Scan) -> Non
     stated = np.array(attribute(image.header, image.frame, "ImagePositionPatient") or position)
     if np.linalg.norm(stated - position) <= STEP_SLACK * np.linalg.norm(step):
         position = stated
-    stand_in.ImagePositionPatient = _as_decimals(position)
-    stand_in.ImageOrientationPatient = _as_decimals(directions.ravel())
-    stand_in.PixelSpacing = _as_decimals(pixel_size)
-    # Some readers take the thickness for the step, so a label's voxel fills any gap to the next.
-    stand_in.SliceThickness = _as_decimals([slice_distance])
-    stand_in.SpacingBetweenSlices = stand_in.SliceThickness
+    placeholder.ImagePositionPatient = _as_decimals(position)
+    placeholder.ImageOrientationPatient = _as_decimals(directions.ravel())
+    placeholder.PixelSpacing = _as_decimals(pixel_size)
+    # Some readers use the thickness as the step between slices, so the two are made equal.
+    placeholder.SliceThickness = _as_decimals([slice_distance])
+    placeholder.SpacingBetweenSlices = placeholder.SliceThickness
 
 
 def _as_decimals(values: Any) -> list[str]:
     return [format_number_as_ds(round(float(each), _DECIMALS)) for each in values]
 
 
-def _refer_to(images: Sequence[SourceImage], seg: Dataset, stand_ins: Sequence[Dataset]) -> None:
-    """Turn each reference to a stand-in into one to the real image."""
-    behind = {each.SOPInstanceUID: image for each, image in zip(stand_ins, images, strict=True)}
+def _refer_to(images: Sequence[SourceImage], seg: Dataset, placeholders: Sequence[Dataset]) -> None:
+    """Replace each reference to a placeholder with a reference to the real image."""
+    image_of_placeholder = {
+        each.SOPInstanceUID: image for each, image in zip(placeholders, images, strict=True)
+    }
     for groups in seg.PerFrameFunctionalGroupsSequence:
         derivation = groups.DerivationImageSequence[0]
         (earlier,) = derivation.SourceImageSequence
-        header, frame = behind[earlier.ReferencedSOPInstanceUID]
+        header, frame = image_of_placeholder[earlier.ReferencedSOPInstanceUID]
         reference = _reference(header)
         reference.PurposeOfReferenceCodeSequence = earlier.PurposeOfReferenceCodeSequence
         is_whole_image = (header.Rows, header.Columns) == (seg.Rows, seg.Columns)

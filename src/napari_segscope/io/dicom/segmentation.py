@@ -1,4 +1,4 @@
-"""The segments of a DICOM SEG, through pydicom."""
+"""Reads the segments of a DICOM SEG, with pydicom."""
 
 import re
 from collections.abc import Iterator
@@ -30,14 +30,15 @@ from napari_segscope.io.segments import Layer, pack_layers
 
 _SEGMENTATION_TYPES = ("BINARY", "FRACTIONAL", "LABELMAP")
 
+# The SEG files that this package writes name this manufacturer.
 MANUFACTURER = "napari-segscope"
-"""How the files that are written here name their maker."""
+# DICOM numbers segments from 1 without gaps. So a segment's original label id is stored in its
+# description, after this prefix.
 ID_PREFIX = "Label id "
-"""DICOM numbers segments from 1 without a gap, so ours give their id after these words."""
 
 
 def is_own(file: Path) -> bool:
-    """Whether the file is a SEG that was written here."""
+    """Return whether the file is a SEG that this package wrote."""
     try:
         header = pydicom.dcmread(file, specific_tags=["Manufacturer"])
     except Exception:  # pydicom has no one error for a file that is not DICOM.
@@ -46,7 +47,7 @@ def is_own(file: Path) -> bool:
 
 
 def read(file: Path) -> list[Scan]:
-    """The segments under their numbers, as (slice, row, column) over the slices that they span."""
+    """Read the segments as labels of (slice, row, column), over the slices that they span."""
     seg = pydicom.dcmread(file)
     require_pixels(seg, file)
     kind = seg.get("SegmentationType")
@@ -72,7 +73,7 @@ def read(file: Path) -> list[Scan]:
 def _layers(
     seg: Dataset, classes: dict[int, LabelClass], layout: FrameLayout, file: Path
 ) -> Iterator[Layer]:
-    """One layer for each segment, of a file in which each frame belongs to one."""
+    """Yield a layer for each segment of a binary or fractional SEG."""
     segment_of_frame = _segment_of_each_frame(seg, list(classes))
     if not set(segment_of_frame) <= set(classes):
         raise damaged_error(file)
@@ -87,7 +88,7 @@ def _layers(
 
 
 def _saved_ids(seg: Dataset) -> dict[int, int]:
-    """The id that each segment had when it was saved here; none if another program changed that."""
+    """Return each segment's original label id, or nothing if another program wrote the file."""
     ids = {}
     for segment in seg.SegmentSequence:
         description = str(segment.get("SegmentDescription"))
@@ -106,13 +107,13 @@ def _segment_of_each_frame(seg: Dataset, numbers: list[int]) -> list[int]:
 
 
 def _assembled(seg: Dataset, frames: list[int], layout: FrameLayout, file: Path) -> Array:
-    """These frames on the grid, with zero wherever none of them lies."""
+    """Paste the given frames onto the grid, which is zero elsewhere."""
     corners = {tuple(side.start for side in layout.boxes[frame]) for frame in frames}
     if len(corners) < len(frames):
         feature = "several frames of a segment in one place"
         raise unsupported_error(file, feature, "export one time point or focal plane")
     whole = np.zeros(layout.grid.data.shape, np.uint16 if seg.BitsAllocated > 8 else np.uint8)
-    # Asked for no frames, pydicom gives them all, so the two lengths may differ.
+    # pydicom decodes all the frames if it is asked for none, so the two lengths may differ.
     for frame, pixels in zip(frames, _decoded(seg, frames), strict=False):
         progress.checkpoint()
         part = whole[layout.boxes[frame]]
@@ -122,14 +123,14 @@ def _assembled(seg: Dataset, frames: list[int], layout: FrameLayout, file: Path)
 
 
 def _decoded(seg: Dataset, frames: list[int]) -> Iterator[Array]:
-    """One frame at a time, since all the frames of many segments may not fit in memory."""
+    """Decode one frame at a time, since the frames of many segments may not all fit in memory."""
     if seg.BitsAllocated == 1 and not seg.file_meta.TransferSyntaxUID.is_compressed:
         return (_unpacked(seg, frame) for frame in frames)
     return iter_pixels(seg, indices=frames)
 
 
 def _unpacked(seg: Dataset, frame: int) -> Array:
-    """A frame of single bits. It may begin within a byte, which pydicom 3.0 overlooks."""
+    """Unpack a frame of single bits. A frame may begin within a byte, which pydicom 3.0 ignores."""
     n_pixels = seg.Rows * seg.Columns
     first_byte, first_bit = divmod(frame * n_pixels, 8)
     stored = np.frombuffer(seg.PixelData, np.uint8, offset=first_byte)

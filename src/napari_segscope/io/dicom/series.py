@@ -1,4 +1,4 @@
-"""A DICOM series that has been found. Knowing of one does not load pydicom, which is slow to."""
+"""`Series`: a DICOM series that was found. pydicom is slow to import, so only reading loads it."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,32 +17,32 @@ class Series(Source):
     """The files that make one volume, or one series of volumes."""
 
     broken: Path | None = None
-    """A file that may belong here but whose header is cut short."""
+    """A file that may belong to the series, but whose header is truncated."""
     uid: str = field(default="", repr=False)
-    labelled: tuple[str, ...] | None = field(default=None, repr=False)
-    """Of a DICOM SEG: the UIDs of the series that it was made on."""
-    exam: str = field(default="", repr=False)
-    """The UID of the study that it was acquired in."""
+    segmented_uids: tuple[str, ...] | None = field(default=None, repr=False)
+    """For a DICOM SEG, the UIDs of the series that it segments. None for images."""
+    study_uid: str = field(default="", repr=False)
+    """The UID of the study that the series belongs to."""
     neutral_name: str = ""
-    """Its name without that of any folder or file, but for a BIDS subject label."""
+    """A name that takes nothing from folder or file names, except a BIDS subject label."""
     shortfall: str = field(default="", repr=False)
     """Why its headers suggest that slices are missing at an end, as the end of a sentence."""
 
     @property
     def anchor(self) -> Path:
-        """It may share its folder, and its name depends on the others that were found."""
+        """The first file. A series may share its folder, and its name depends on other series."""
         return min(self.files).resolve()
 
     @property
     def title(self) -> str:
-        """How the series is offered to a person."""
+        """The text under which the series is listed for the user."""
         count = f"{len(self.files)} {'file' if len(self.files) == 1 else 'files'}"
         number = "" if self.number is None else f"{self.number}: "
         return f"{number}{self.description or 'no description'} ({count}, {self.name})"
 
     @property
     def keys(self) -> tuple[str, ...]:
-        """What a person may choose it by."""
+        """The numbers and names by which the user may choose the series."""
         series = f"series{self.number}"
         after_path = f"{formats.stem_of(self.path)}_{series}"
         return str(self.number), self.description, self.name, series, after_path
@@ -52,12 +52,12 @@ class Series(Source):
         try:
             if self.broken:
                 raise damaged_error(self.broken)
-            if self.labelled is None:
+            if self.segmented_uids is None:
                 from napari_segscope.io.dicom.pixels import read_files
 
                 scan = read_files(self.files, self.name)
                 self._note_what_is_missing(scan)
-                return self.named([link_to_series(scan, self, self.uid, self.exam)])
+                return self.named([link_to_series(scan, self, self.uid, self.study_uid)])
             with explain_errors(self.files[0]):
                 from napari_segscope.io.dicom import segmentation
 

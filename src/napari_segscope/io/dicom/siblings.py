@@ -1,4 +1,4 @@
-"""Finding the files beside a slice that are of its series, quickly even in a large mixed folder."""
+"""Finds the other files of a slice's series in its folder, quickly even if the folder is large."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -14,10 +14,10 @@ _SLACK_BYTES = 2**16
 
 
 def likely_siblings(file: Path, uid: str) -> list[Path]:
-    """The other DICOM files of its folder that mention the series' UID, or end before it."""
+    """Return the folder's other DICOM files that contain the UID, or are too short to tell."""
     wanted = uid.encode()
     # In a deflated file the UID is not found, and then no file can be ruled out.
-    place = file.read_bytes().find(wanted)
+    uid_offset = file.read_bytes().find(wanted)
     found = []
     for other in _listed(file.parent):
         progress.checkpoint()
@@ -26,20 +26,22 @@ def likely_siblings(file: Path, uid: str) -> list[Path]:
         if other.name.endswith(formats.ORIGINAL) or not formats.is_dicom_file(other):
             continue
         with suppress(OSError), other.open("rb") as stream:
-            start = stream.read(2 * place + _SLACK_BYTES)
-            if place < 0 or wanted in start or len(start) < place + len(wanted):
+            start = stream.read(2 * uid_offset + _SLACK_BYTES)
+            if uid_offset < 0 or wanted in start or len(start) < uid_offset + len(wanted):
                 found.append(other)
     return found
 
 
 def has_other_slices(file: Path, uid: str) -> bool:
-    """Whether its folder holds a slice of the same series in another place."""
-    own = _position(file, uid)
-    return any(_position(other, uid) not in (None, own) for other in likely_siblings(file, uid))
+    """Return whether the file's folder holds a slice of the same series at another position."""
+    position = _position(file, uid)
+    return any(
+        _position(other, uid) not in (None, position) for other in likely_siblings(file, uid)
+    )
 
 
 def _position(file: Path, uid: str) -> tuple[float, ...] | None:
-    """None for a file that is not a slice of this series."""
+    """Return a slice's position, or None if the file is not a slice of this series."""
     with suppress(Exception):  # pydicom has no one error for a damaged header.
         header = pydicom.dcmread(file, stop_before_pixels=True, force=True)
         if header.SeriesInstanceUID == uid:
@@ -48,7 +50,7 @@ def _position(file: Path, uid: str) -> tuple[float, ...] | None:
 
 
 def _listed(folder: Path) -> list[Path]:
-    """A file may be readable in a folder that may not be listed."""
+    """List a folder. Return nothing if that is forbidden, since a file in it may still be read."""
     try:
         return sorted(folder.iterdir())
     except OSError:

@@ -1,4 +1,4 @@
-"""Sorting the slices of a DICOM series into volumes, and refusing those that make none."""
+"""Sorts the slices of a DICOM series into volumes, and refuses slices that form no even stack."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,9 +10,10 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.scan import LPS_TO_RAS, StoredPlane
 from napari_segscope.io.formats import natural_order
 
+# Slices that are closer than this many millimetres are at the same position.
 SAME_PLACE_MM = 0.01
+# A slice may be this fraction of a step away from its position in an evenly spaced stack.
 STEP_SLACK = 0.05
-"""How far from its place in an even stack a slice may lie, as a share of the step."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,23 +23,23 @@ class Slice:
     pixels: Array
     position: Array | None
     directions: Array | None
-    """(2, 3): the way along which the row index rises, then the column index."""
+    """(2, 3): the direction of increasing row index, and that of increasing column index."""
     pixel_size: tuple[float, ...] | None
     thickness: float | None
-    moment: tuple[float, ...]
-    """Orders the slices that share a position."""
-    is_moment: bool = False
-    """It is a frame of a film, and no slice of a volume."""
+    sort_key: tuple[float, ...]
+    """This key orders the slices that share a position."""
+    is_time_point: bool = False
+    """Whether the plane is a frame of a cine loop, and not a slice of a volume."""
     file: Path = Path()
     instance_number: int | None = None
     frame: int = 0
-    """Which image of its file it is, or is a tile of."""
+    """The index of the frame that holds the slice, within its file."""
     corner: tuple[int, int] = (0, 0)
-    """The row and column at which it starts in a mosaic."""
+    """The row and column at which the slice starts in a mosaic."""
 
 
 def stack(slices: list[Slice], name: str) -> tuple[list[list[Slice]], Array]:
-    """Slices that have positions, sorted into volumes, and the affine of each volume."""
+    """Sort slices into volumes by their positions. Return the volumes and their common affine."""
     directions = np.array([each.directions for each in slices])
     first = slices[0]
     if np.ptp(directions, axis=0).max() > 1e-2:
@@ -49,24 +50,30 @@ def stack(slices: list[Slice], name: str) -> tuple[list[list[Slice]], Array]:
     positions = np.array([each.position for each in slices])
     heights = positions @ normal
     rising = np.argsort(heights)
-    levels = np.split(rising, np.flatnonzero(np.diff(heights[rising]) > SAME_PLACE_MM) + 1)
-    counts = [len(level) for level in levels]
+    by_position = np.split(rising, np.flatnonzero(np.diff(heights[rising]) > SAME_PLACE_MM) + 1)
+    counts = [len(same_position) for same_position in by_position]
     if min(counts) != max(counts):
         raise SegscopeError(
             f"Slices are missing from {name}: some positions have {max(counts)} images and others "
             f"{min(counts)}; copy the whole series again."
         )
-    order = np.array([sorted(level, key=lambda i: slices[i].moment) for level in levels]).T
+    # `order` has a row for each volume, and a column for each position.
+    order = np.array(
+        [sorted(same_position, key=lambda i: slices[i].sort_key) for same_position in by_position]
+    ).T
     places = positions[order[0]]
     affine = np.eye(4)
-    affine[:3, 0] = _even_step(places, name) if len(places) > 1 else normal * (first.thickness or 1)
+    if len(places) > 1:
+        affine[:3, 0] = _even_step(places, name)
+    else:
+        affine[:3, 0] = normal * (first.thickness or 1)
     affine[:3, 1:3] = directions[0].T * np.array(first.pixel_size)
     affine[:3, 3] = places[0]
     return [[slices[index] for index in volume] for volume in order], LPS_TO_RAS @ affine
 
 
 def stored_planes(slices: list[Slice]) -> tuple[StoredPlane, ...]:
-    """Where ImageJ has each slice: it sorts files by instance number, and failing that by name."""
+    """Return each slice's place in ImageJ's stack, which is sorted by instance number or name."""
     numbers = {each.file: each.instance_number for each in slices}
     files = natural_order(numbers)
     if None not in numbers.values():
@@ -78,6 +85,7 @@ def stored_planes(slices: list[Slice]) -> tuple[StoredPlane, ...]:
 
 
 def _even_step(places: Array, name: str) -> Array:
+    """Return the vector from one slice to the next, or raise if the spacing is uneven."""
     step = (places[-1] - places[0]) / (len(places) - 1)
     even = np.linspace(places[0], places[-1], len(places))
     if np.linalg.norm(places - even, axis=1).max() <= STEP_SLACK * np.linalg.norm(step):

@@ -1,4 +1,4 @@
-"""Labels as outlines, to and from QuPath's GeoJSON and ImageJ's ROI files.
+"""Reads and writes labels as outlines, in QuPath's GeoJSON and ImageJ's ROI files.
 
 Both programs put (0, 0) at the top left corner of the first pixel, and count in pixels.
 """

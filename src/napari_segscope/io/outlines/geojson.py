@@ -1,4 +1,4 @@
-"""GeoJSON as QuPath reads and writes it, from version 0.2 on."""
+"""Reads and writes GeoJSON in the form that QuPath uses, from its version 0.2 on."""
 
 import gzip
 import json
@@ -21,9 +21,10 @@ from napari_segscope.io.outlines.model import (
 )
 from napari_segscope.ndimage.polygons import Polygon
 
+# Every file that `write` makes starts with these bytes.
 _OPENING = b'{"type":"FeatureCollection","generator":"segscope","features":['
-_STAMP = "segscope"
-# QuPath 0.2 put the second set of names in a feature's id.
+_METADATA_KEY = "segscope"
+# These object types are detections. QuPath 0.2 put the longer names in a feature's id.
 _DETECTIONS = (
     *("detection", "cell", "tile"),
     *("PathDetectionObject", "PathCellObject", "PathTileObject"),
@@ -37,11 +38,11 @@ _COMPRESSION_LEVEL = 1
 
 
 def read(path: Path) -> OutlineFile:
-    """The features of a collection, of a list or of a file with just one. It may be packed."""
-    drawing = OutlineFile()
+    """Read a feature collection, a list of features or a single feature, compressed or not."""
+    outline_file = OutlineFile()
     try:
         for content in _contents(path):
-            _collect(json.loads(content, object_hook=_parsed), drawing)
+            _collect(json.loads(content, object_hook=_parsed), outline_file)
     except (
         KeyError,
         TypeError,
@@ -53,7 +54,7 @@ def read(path: Path) -> OutlineFile:
         raise SegscopeError(
             f"{path.name} is not GeoJSON as QuPath writes it; export the objects again."
         ) from error
-    return drawing
+    return outline_file
 
 
 def _contents(path: Path) -> Iterator[bytes]:
@@ -70,7 +71,11 @@ def _opener(path: Path) -> Any:
 
 
 def _parsed(member: dict[str, Any]) -> Any:
-    """Each feature is shrunk as soon as it is parsed, since Python's lists of points are huge."""
+    """Convert a feature to an `Outline`, and return any other JSON object unchanged.
+
+    The parser calls this for each object as it goes, since Python's lists of points take much
+    memory.
+    """
     if member.get("type") != "Feature":
         return member
     progress.checkpoint()
@@ -90,18 +95,19 @@ def _parsed(member: dict[str, Any]) -> Any:
     return [outline, *children] if isinstance(children, list) and children else outline
 
 
-def _collect(parsed: Any, drawing: OutlineFile) -> None:
+def _collect(parsed: Any, outline_file: OutlineFile) -> None:
+    """Add all the outlines in a parsed JSON value to `outline_file`."""
     if isinstance(parsed, Outline):
-        drawing.add(parsed)
+        outline_file.add(parsed)
     elif isinstance(parsed, list):
         for each in parsed:
-            _collect(each, drawing)
+            _collect(each, outline_file)
     elif parsed["type"] in _GEOMETRIES:
-        drawing.add(_bare_outline(parsed))
+        outline_file.add(_bare_outline(parsed))
     else:
-        _collect(parsed["features"], drawing)
-        if _STAMP in parsed:
-            drawing.stamp = ExportMetadata.from_json(parsed[_STAMP])
+        _collect(parsed["features"], outline_file)
+        if _METADATA_KEY in parsed:
+            outline_file.metadata = ExportMetadata.from_json(parsed[_METADATA_KEY])
 
 
 def _bare_outline(geometry: dict[str, Any]) -> Outline:
@@ -120,7 +126,7 @@ def _polygons(geometry: dict[str, Any]) -> list[Polygon]:
 
 
 def _stated_label(measurements: Any) -> int | None:
-    """QuPath keeps the id that was exported as a measurement, and saves it as a float."""
+    """Return the exported label id, which QuPath keeps as a floating-point measurement."""
     if isinstance(measurements, list):
         measurements = {each["name"]: each["value"] for each in measurements}
     label = measurements.get("label") if isinstance(measurements, dict) else None
@@ -138,22 +144,24 @@ def _class_of(classification: Any, label: int | None) -> LabelClass | None:
 
 
 def _placeholder(label: int | None) -> str:
-    """The class of an annotation whose label has no name, so that QuPath tells it from others."""
+    """Return the class name for an unnamed label, so that QuPath tells it from other labels."""
     return f"Class {label}"
 
 
-def write(path: Path, outlines: Iterable[Outline], stamp: Callable[[], ExportMetadata]) -> None:
-    """Write a collection feature by feature. `stamp` is called after the last of them."""
-    is_packed = _opener(path) is gzip.open
-    with gzip.open(path, "wb", _COMPRESSION_LEVEL) if is_packed else path.open("wb") as file:
+def write(path: Path, outlines: Iterable[Outline], metadata: Callable[[], ExportMetadata]) -> None:
+    """Write a collection one feature at a time. `metadata` is called after the last feature."""
+    is_compressed = _opener(path) is gzip.open
+    with gzip.open(path, "wb", _COMPRESSION_LEVEL) if is_compressed else path.open("wb") as file:
         file.write(_OPENING)
         for index, outline in enumerate(outlines):
-            file.write((("," if index else "") + "\n" + _feature(outline)).encode("ascii"))
-        file.write(f'\n],"{_STAMP}":{json.dumps(stamp().as_json())}}}\n'.encode("ascii"))
+            separator = ",\n" if index else "\n"
+            file.write((separator + _feature(outline)).encode("ascii"))
+        metadata_text = json.dumps(metadata().as_json())
+        file.write(f'\n],"{_METADATA_KEY}":{metadata_text}}}\n'.encode("ascii"))
 
 
 def is_own(path: Path) -> bool:
-    """Whether `write` made this file."""
+    """Return whether `write` made this file."""
     try:
         with _opener(path)(path, "rb") as file:
             return bool(file.read(len(_OPENING)) == _OPENING)
@@ -182,6 +190,6 @@ def _feature(outline: Outline) -> str:
 
 
 def _ring_text(ring: Array) -> str:
-    """One format for all the corners is several times as fast as `json.dumps` of their lists."""
+    """Format a ring as JSON. One format string is several times as fast as `json.dumps`."""
     template = ",".join(["[%d,%d]"] * len(ring))
     return f"[{template % tuple(ring.ravel().tolist())}]"

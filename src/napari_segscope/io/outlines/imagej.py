@@ -1,4 +1,4 @@
-"""ImageJ's `.roi` files, and the `.zip` files of them that its ROI Manager saves."""
+"""Reads and writes ImageJ's `.roi` files, and the `.zip` sets that its ROI Manager saves."""
 
 import json
 import math
@@ -20,7 +20,7 @@ from napari_segscope.io.outlines import planes
 from napari_segscope.io.outlines.model import ExportMetadata, Outline, OutlineFile, closed_rings
 from napari_segscope.ndimage.polygons import even_odd_polygons
 
-# A composite ROI is a path of Java's. Each step is one of these codes, followed by its points.
+# A composite ROI is a Java path. Each step is one of these codes, followed by its points.
 _MOVE = 0
 _LINE = 1
 _QUADRATIC = 2
@@ -34,73 +34,77 @@ _OVAL_TOLERANCE = 1e-3
 
 # Segscope names a ROI after its frame, its slice, its id and its class: `t001-z003-0012 Tumour`.
 _EXPORTED_NAME = re.compile(r"(?:t\d{3,}-)?(?:z\d{3,}-)?(\d{4,18}|-\d{3,18})(?: (.+))?")
-# The ROI Manager names one after its slice, row and column, and goes by that if it has no position.
+# The ROI Manager names a ROI after its slice, row and column. If the ROI has no position, ImageJ
+# takes the slice from that name.
 _NAME_WITH_SLICE = re.compile(r"(\d{4,6})-\d{4,6}-\d{4,6}(?:-\d+)?")
-# ImageJ keeps a ROI's properties, so these outlast editing there.
-_KIND = "segscope_kind"
-_CLASS = "segscope_class"
-_STAMP = b"segscope "
+# These are ROI properties, which ImageJ keeps when a ROI is edited and saved.
+_KIND_PROPERTY = "segscope_kind"
+_CLASS_PROPERTY = "segscope_class"
+# The comment of a zip file that `write` made holds this prefix and the export's metadata.
+_COMMENT_PREFIX = b"segscope "
 _LONGEST_ZIP_COMMENT = 2**16 - 1
 
 
 def read(path: Path) -> OutlineFile:
-    """The ROIs of a file or of a set."""
-    drawing = OutlineFile()
+    """Read the ROIs of a single file or of a set."""
+    outline_file = OutlineFile()
     if path.name.lower().endswith(".roi"):
-        _add(drawing, path.read_bytes(), "")
-        return drawing
+        _add(outline_file, path.read_bytes(), "")
+        return outline_file
     with zipfile.ZipFile(path) as archive:
         for name in formats.zip_members(archive, (".roi",)):
             progress.checkpoint()
-            _add(drawing, archive.read(name), Path(name).stem)
-        if archive.comment.startswith(_STAMP):
-            drawing.stamp = ExportMetadata.from_json(
-                json.loads(archive.comment.removeprefix(_STAMP))
+            _add(outline_file, archive.read(name), Path(name).stem)
+        if archive.comment.startswith(_COMMENT_PREFIX):
+            outline_file.metadata = ExportMetadata.from_json(
+                json.loads(archive.comment.removeprefix(_COMMENT_PREFIX))
             )
-    return drawing
+    return outline_file
 
 
-def _add(drawing: OutlineFile, content: bytes, file_name: str) -> None:
+def _add(outline_file: OutlineFile, content: bytes, file_name: str) -> None:
     try:
         roi = ImagejRoi.frombytes(content)
     except TypeError as error:
         raise ValueError("The ROI holds fewer points than it claims.") from error
     properties = dict(re.findall(r"^(\w+): (.*)$", roi.props, re.MULTILINE))
-    if _KIND in properties:
-        drawing.kind = label_kind(properties[_KIND])
-        drawing.has_exported_rois = True
+    if _KIND_PROPERTY in properties:
+        outline_file.kind = label_kind(properties[_KIND_PROPERTY])
+        outline_file.has_exported_rois = True
     name = roi.name or file_name
     outline = Outline(even_odd_polygons(closed_rings(_paths(roi))), name=name, time=None, z=None)
     exported = _EXPORTED_NAME.fullmatch(name)
     if exported and int(exported[1]):
         outline = outline._replace(label=int(exported[1]))
     if exported and exported[2]:
-        exact = unquote(properties.get(_CLASS, ""))
+        exact = unquote(properties.get(_CLASS_PROPERTY, ""))
         alpha, red, green, blue = roi.stroke_color
-        # A name that was changed in ImageJ outranks the property.
+        # If the ROI was renamed in ImageJ, the new name overrides the property.
         class_name = exact if _as_file_name(exact) == exported[2] else exported[2]
         colour = (red, green, blue) if alpha else None
         outline = outline._replace(label_class=LabelClass(class_name, colour))
     elif roi.group:
         outline = outline._replace(label_class=LabelClass(f"Group {roi.group}"))
-        drawing.kind = drawing.kind or Kind.OBJECTS
-    drawing.add(_placed(outline, roi))
+        outline_file.kind = outline_file.kind or Kind.OBJECTS
+    outline_file.add(_placed(outline, roi))
 
 
 def _placed(outline: Outline, roi: ImagejRoi) -> Outline:
-    """ImageJ counts from 1, and shows a ROI whose position is 0 in every plane."""
+    """Set an outline's plane. ImageJ counts from 1, and position 0 means every plane."""
     if roi.z_position or roi.t_position:
         return outline._replace(
             z=roi.z_position - 1 if roi.z_position else None,
             time=roi.t_position - 1 if roi.t_position else None,
         )
     named = _NAME_WITH_SLICE.fullmatch(outline.name)
-    position = roi.position or (int(named[1]) if named and not roi.c_position else 0)
+    position = roi.position
+    if not position and named and not roi.c_position:
+        position = int(named[1])
     return outline._replace(position=position - 1) if position > 0 else outline
 
 
 def _paths(roi: ImagejRoi) -> list[Array]:
-    """The points of each of its rings. A line, a point, a text or a picture has none."""
+    """Return the points of each ring of a ROI. Lines, points, texts and images have none."""
     if roi.subtype in (ROI_SUBTYPE.TEXT, ROI_SUBTYPE.IMAGE):
         return []
     if roi.multi_coordinates is not None:
@@ -120,7 +124,7 @@ def _paths(roi: ImagejRoi) -> list[Array]:
 
 
 def _rounded_box(roi: ImagejRoi, x_radius: float, y_radius: float) -> Array:
-    """The bounds of a ROI, with a quarter of an ellipse for each corner."""
+    """Return the bounding box of a ROI, with a quarter of an ellipse at each corner."""
     radius = max(x_radius, y_radius, 0)
     n_lines = math.ceil(math.pi / 2 * math.sqrt(radius / (8 * _OVAL_TOLERANCE)))
     centres = [
@@ -139,7 +143,10 @@ def _rounded_box(roi: ImagejRoi, x_radius: float, y_radius: float) -> Array:
 
 
 def _spline_through(points: Array) -> Array:
-    """The file holds only the handles. ImageJ spaces them by the root of their distance."""
+    """Return a closed spline through a ROI's handles, which are all that the file stores.
+
+    ImageJ spaces the knots by the square root of the distance between the handles.
+    """
     from scipy.interpolate import CubicSpline
 
     if len(points) < 3:
@@ -152,59 +159,60 @@ def _spline_through(points: Array) -> Array:
 
 
 def _composite_paths(steps: list[float]) -> Iterator[Array]:
+    """Split a Java path into rings, and replace its curves with straight lines."""
     path: list[list[float]] = []
-    at = 0
-    while at < len(steps):
-        code = steps[at]
+    index = 0
+    while index < len(steps):
+        code = steps[index]
         if code not in _POINTS_OF_STEP:
             raise ValueError("The path of a composite ROI has an unknown step.")
-        end = at + 1 + 2 * _POINTS_OF_STEP[int(code)]
+        end = index + 1 + 2 * _POINTS_OF_STEP[int(code)]
         if code in (_MOVE, _CLOSE) and path:
             yield np.array(path)
             path = []
         if code in (_MOVE, _LINE):
-            path.append(steps[at + 1 : end])
+            path.append(steps[index + 1 : end])
         elif code != _CLOSE:
-            handles = np.reshape(steps[at + 1 : end], (-1, 2)).tolist()
+            handles = np.reshape(steps[index + 1 : end], (-1, 2)).tolist()
             path += _bezier(np.array([*path[-1:], *handles])).tolist()
-        at = end
+        index = end
     yield np.array(path)
 
 
 def _bezier(handles: Array) -> Array:
-    """The points of a curve after its first, by De Casteljau's algorithm."""
-    shares = np.linspace(0, 1, _LINES_PER_CURVE + 1)[1:, None]
+    """Return the points of a Bézier curve except the first, by De Casteljau's algorithm."""
+    fractions = np.linspace(0, 1, _LINES_PER_CURVE + 1)[1:, None]
     points = handles[:, None]
     while len(points) > 1:
-        points = (1 - shares) * points[:-1] + shares * points[1:]
+        points = (1 - fractions) * points[:-1] + fractions * points[1:]
     return np.asarray(points[0])
 
 
 def write(
     path: Path,
     outlines: Iterable[Outline],
-    stamp: Callable[[], ExportMetadata],
+    metadata: Callable[[], ExportMetadata],
     image: Scan,
     kind: Kind,
 ) -> None:
-    """Write a set for the ROI Manager. `stamp` is called after the last outline."""
+    """Write a set for the ROI Manager. `metadata` is called after the last outline."""
     with zipfile.ZipFile(path, "w") as archive:
         for outline in outlines:
             roi = _roi(outline, image)
-            roi.props += f"{_KIND}: {kind}\n"
+            roi.props += f"{_KIND_PROPERTY}: {kind}\n"
             archive.writestr(zipfile.ZipInfo(f"{roi.name}.roi"), roi.tobytes())
-        whole = stamp()
-        comment = _STAMP + json.dumps(whole.as_json()).encode("ascii")
+        all_metadata = metadata()
+        comment = _COMMENT_PREFIX + json.dumps(all_metadata.as_json()).encode("ascii")
         if len(comment) > _LONGEST_ZIP_COMMENT:
-            bare = whole._replace(unused_classes={})
-            comment = _STAMP + json.dumps(bare.as_json()).encode("ascii")
+            short_metadata = all_metadata._replace(unused_classes={})
+            comment = _COMMENT_PREFIX + json.dumps(short_metadata.as_json()).encode("ascii")
         archive.comment = comment
 
 
 def is_own(path: Path) -> bool:
-    """Whether `write` made this set."""
+    """Return whether `write` made this set."""
     with zipfile.ZipFile(path) as archive:
-        return archive.comment.startswith(_STAMP)
+        return archive.comment.startswith(_COMMENT_PREFIX)
 
 
 def _roi(outline: Outline, image: Scan) -> ImagejRoi:
@@ -225,28 +233,30 @@ def _roi(outline: Outline, image: Scan) -> ImagejRoi:
     z = outline.z or 0
     has_frames = planes.has_frames(image)
     has_slices = planes.has_slices(image)
-    if has_frames + has_slices + isinstance(image.channel_axis, int) > 1:
+    is_hyperstack = sum([has_frames, has_slices, isinstance(image.channel_axis, int)]) > 1
+    if is_hyperstack:
         roi.z_position = z + 1
         roi.t_position = time + 1
     elif has_frames or has_slices:
         roi.position = z + time + 1
-    roi.name = (
-        f"t{time + 1:03}-" * has_frames + f"z{z + 1:03}-" * has_slices + f"{outline.label:04}"
-    )
+    frame_prefix = f"t{time + 1:03}-" if has_frames else ""
+    slice_prefix = f"z{z + 1:03}-" if has_slices else ""
+    roi.name = f"{frame_prefix}{slice_prefix}{outline.label:04}"
     name, colour = outline.label_class or LabelClass("")
     if name:
         roi.name += f" {_as_file_name(name)}"
-        roi.props = f"{_CLASS}: {quote(name)}\n"
+        roi.props = f"{_CLASS_PROPERTY}: {quote(name)}\n"
     if colour:
         roi.stroke_color = bytes([255, *colour])
     return roi
 
 
 def _as_file_name(class_name: str) -> str:
-    """A ROI's name is also that of its file in the set."""
+    """Make a class name safe for a file name, since a ROI's name is also its file's name."""
     return re.sub(r"[^\w .+-]|[^\x00-\uffff]", "_", class_name)
 
 
 def _steps(corners: Array) -> Array:
+    """Encode a ring as the steps of a Java path."""
     steps = np.column_stack([[_MOVE] + [_LINE] * (len(corners) - 1), corners])
     return np.append(steps, _CLOSE)

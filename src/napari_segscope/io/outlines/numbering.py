@@ -1,4 +1,4 @@
-"""Which outlines of a file make one layer of labels, and the id of each."""
+"""Divides the outlines of a file into layers of labels, and gives each outline a label id."""
 
 from collections.abc import Sequence
 from itertools import count
@@ -14,12 +14,12 @@ ANNOTATIONS = "annotations"
 OBJECTS = "objects"
 CLASSES = "classes"
 
+# QuPath uses this name for objects that have no class.
 UNCLASSIFIED = "Unclassified"
-"""QuPath's word for what has no class."""
 
 
 class NumberedOutlines(NamedTuple):
-    """Outlines that are one layer of labels."""
+    """The outlines of one layer of labels, with the label id of each."""
 
     outlines: Sequence[Outline]
     ids: list[int]
@@ -27,13 +27,13 @@ class NumberedOutlines(NamedTuple):
     classes: dict[int, LabelClass]
 
 
-def layers_of(drawing: OutlineFile) -> dict[str, NumberedOutlines]:
-    """What a file holds, by name. The first is what it stands for as labels."""
-    if drawing.stamp is not None:
-        title = DETECTIONS if drawing.stamp.kind in NUMBERING_KINDS else ANNOTATIONS
-        return {title: _as_stamped(drawing)}
-    detections = [each for each in drawing.outlines if each.is_detection]
-    annotations = [each for each in drawing.outlines if not each.is_detection]
+def layers_of(outline_file: OutlineFile) -> dict[str, NumberedOutlines]:
+    """Return the layers of a file by name. The first is the one that is read by default."""
+    if outline_file.metadata is not None:
+        title = DETECTIONS if outline_file.metadata.kind in NUMBERING_KINDS else ANNOTATIONS
+        return {title: _as_exported(outline_file)}
+    detections = [each for each in outline_file.outlines if each.is_detection]
+    annotations = [each for each in outline_file.outlines if not each.is_detection]
     layers = {}
     if detections:
         cells = as_objects(detections)
@@ -42,14 +42,14 @@ def layers_of(drawing: OutlineFile) -> dict[str, NumberedOutlines]:
             nuclei = [each._replace(polygons=each.nucleus or []) for each in detections]
             layers[NUCLEI] = cells._replace(outlines=nuclei)
     if annotations or not detections:
-        kind = drawing.kind or _kind_of(annotations)
+        kind = outline_file.kind or _kind_of(annotations)
         numbered = as_objects(annotations) if kind in NUMBERING_KINDS else as_classes(annotations)
         layers[ANNOTATIONS] = numbered._replace(kind=kind)
     return layers
 
 
 def _kind_of(annotations: Sequence[Outline]) -> Kind:
-    """Annotations stand for their classes if they have any, and else each for itself."""
+    """Return CLASSES if the annotations have classes, and OBJECTS if each stands for itself."""
     # Earlier exports of ROIs state no kind, but only objects share a name among several ids.
     named = {
         each.label: each.label_class.name for each in annotations if each.label_class and each.name
@@ -61,21 +61,24 @@ def _kind_of(annotations: Sequence[Outline]) -> Kind:
     return Kind.CLASSES if any(has_class) else Kind.OBJECTS
 
 
-def _as_stamped(drawing: OutlineFile) -> NumberedOutlines:
-    assert drawing.stamp is not None
-    outlines = drawing.outlines
-    # A script may have added to the file, and left the stamp.
+def _as_exported(outline_file: OutlineFile) -> NumberedOutlines:
+    """Number the outlines of a file that Segscope exported, with the ids that it stored."""
+    assert outline_file.metadata is not None
+    outlines = outline_file.outlines
+    # A script may have added outlines without ids to the file, and kept the metadata.
     if any(each.label is None for each in outlines):
         return (
-            as_objects(outlines) if drawing.stamp.kind in NUMBERING_KINDS else as_classes(outlines)
+            as_objects(outlines)
+            if outline_file.metadata.kind in NUMBERING_KINDS
+            else as_classes(outlines)
         )
     ids = [each.label or 0 for each in outlines]
-    classes = {**drawing.stamp.unused_classes, **_classes_by_id(outlines, ids)}
-    return NumberedOutlines(outlines, ids, drawing.stamp.kind or Kind.CLASSES, classes)
+    classes = {**outline_file.metadata.unused_classes, **_classes_by_id(outlines, ids)}
+    return NumberedOutlines(outlines, ids, outline_file.metadata.kind or Kind.CLASSES, classes)
 
 
 def as_objects(outlines: Sequence[Outline]) -> NumberedOutlines:
-    """An id for each. It keeps its exported id unless it is a copy of another in its plane."""
+    """Give each outline an id. An exported id is kept, unless it is already used in that plane."""
     free = count(max([0, *(each.label or 0 for each in outlines)]) + 1)
     taken = set()
     ids = []
@@ -87,9 +90,10 @@ def as_objects(outlines: Sequence[Outline]) -> NumberedOutlines:
 
 
 def as_classes(outlines: Sequence[Outline]) -> NumberedOutlines:
-    """An id for each class: its exported id if it has one, and else one in the order of the names.
+    """Give each class an id: its exported id, or else a new one in the order of the names.
 
-    The name decides, since an annotation keeps its exported id when it is given another class.
+    Outlines are grouped by class name and not by id, because an annotation keeps its exported id
+    when the user gives it another class.
     """
     keys = [_class_key(each) for each in outlines]
     by_key: dict[str | int, int] = {key: key for key in keys if isinstance(key, int)}
@@ -101,7 +105,8 @@ def as_classes(outlines: Sequence[Outline]) -> NumberedOutlines:
     names = sorted(
         map(str, set(keys) - by_key.keys()), key=lambda name: (natural_key(name.lower()), name)
     )
-    names.sort(key=UNCLASSIFIED.__eq__)
+    # The unclassified outlines get the last id.
+    names.sort(key=lambda name: name == UNCLASSIFIED)
     by_key.update(zip(names, count(max([0, *taken]) + 1)))
     ids = [by_key[key] for key in keys]
     classes = _classes_by_id(outlines, ids)

@@ -1,4 +1,4 @@
-"""Outlines as labels on the grid of an image."""
+"""Reads a file of outlines, and rasterises them as labels on the grid of an image."""
 
 import math
 from collections import defaultdict
@@ -25,62 +25,62 @@ from napari_segscope.io.outlines.model import Outline, OutlineFile
 from napari_segscope.io.outlines.numbering import NumberedOutlines
 from napari_segscope.ndimage.polygons import LabelledPolygons, Polygon, as_one_path, bounds_of
 
-# Labels for a plane of more pixels than this stay lazy, even if its image is in memory. Up to it,
-# they take at most 256 MB, and can be painted on.
-_MOST_PLANE_PIXELS = 2**26
+# Labels stay lazy if a plane has more pixels than this, even if their image is in memory. Smaller
+# planes take at most 256 MB, and can be painted on.
+_MAX_PLANE_PIXELS = 2**26
 # Lazy labels are filled in tiles of this many pixels a side, which is about what a window shows.
 _TILE_SIDE = 1024
-# No image has a longer side, in pixels. Coordinates beyond it are those of a map.
+# No image has a longer side than this, in pixels. Larger coordinates come from a geographic map.
 _LONGEST_SIDE = 2**21
-_MOST_PLANES = 2**16
+_MAX_PLANES = 2**16
 
+# This type maps the index of a plane in the stored stack to the polygons of that plane.
 Planes = dict[tuple[int, ...], LabelledPolygons]
-"""The polygons of each plane that has any, by its index in the stored stack."""
 
 
 class DrawnRegion(NamedTuple):
     """One polygon of an outline, with its name or else its class."""
 
     corners: Array
-    """A row of pixel indices for each."""
+    """A row of pixel indices for each corner."""
     name: str
     colour: tuple[int, int, int] | None
 
 
 def read_outline_file(path: Path, name: str) -> OutlineFile:
-    """The outlines of a file. Lines and points are left out, with a note."""
+    """Read the outlines of a file. Lines and points are left out, with a note."""
     require_present(path)
     read = imagej.read if formats.outline_format(path) == "imagej" else geojson.read
     with explain_errors(path):
-        drawing = read(path)
-    if drawing.n_without_area and not drawing.outlines:
+        outline_file = read(path)
+    if outline_file.n_without_area and not outline_file.outlines:
         raise SegscopeError(
             f"{path.name} holds only lines or points, which go around no pixels; draw closed "
             "outlines, or in ImageJ use Edit > Selection > Line to Area."
         )
-    if drawing.n_without_area:
-        note(f"Lines and points of {name} that were left out: {drawing.n_without_area:,}.")
-    return drawing
+    if outline_file.n_without_area:
+        note(f"Lines and points of {name} that were left out: {outline_file.n_without_area:,}.")
+    return outline_file
 
 
 def read_layers(path: Path, name: str) -> list[Scan]:
-    """Its detections, their nuclei and its annotations, as far as it has them, each read alone."""
-    drawing = read_outline_file(path, name)
-    return [each.alone() for each in layers_in(drawing, name)]
+    """Read a file's detections, their nuclei and its annotations, without their image."""
+    outline_file = read_outline_file(path, name)
+    return [each.alone() for each in layers_in(outline_file, name)]
 
 
-def layers_in(drawing: OutlineFile, name: str) -> list["OutlineLabels"]:
-    """As `read_layers`, before they are filled. All but the first are named for what they are."""
+def layers_in(outline_file: OutlineFile, name: str) -> list["OutlineLabels"]:
+    """Return a file's layers, not yet rasterised. All but the first get their title as a suffix."""
     return [
-        OutlineLabels(f"{name}_{title}" if index else name, title, numbered, drawing)
-        for index, (title, numbered) in enumerate(numbering.layers_of(drawing).items())
+        OutlineLabels(f"{name}_{title}" if index else name, title, numbered, outline_file)
+        for index, (title, numbered) in enumerate(numbering.layers_of(outline_file).items())
     ]
 
 
 def read_layer(path: Path, name: str, wanted: str | None, like: Scan | None) -> Scan:
-    """One layer, by default the first, which "objects" and "classes" number anew."""
-    drawing = read_outline_file(path, name)
-    layers = numbering.layers_of(drawing)
+    """Read one layer, by default the first. "objects" and "classes" renumber the first layer."""
+    outline_file = read_outline_file(path, name)
+    layers = numbering.layers_of(outline_file)
     first = next(iter(layers.values()))
     if wanted is None and len(layers) > 1 and numbering.ANNOTATIONS in layers:
         note(f"The detections of {name} were read, and not its annotations.")
@@ -93,22 +93,22 @@ def read_layer(path: Path, name: str, wanted: str | None, like: Scan | None) -> 
     else:
         choices = ", ".join([*layers, numbering.OBJECTS, numbering.CLASSES])
         raise SegscopeError(f"{path.name} has no {wanted!r}; choose from {choices}.")
-    labels = OutlineLabels(name, wanted or next(iter(layers)), chosen, drawing)
+    labels = OutlineLabels(name, wanted or next(iter(layers)), chosen, outline_file)
     return labels.alone() if like is None else labels.on(like)
 
 
 @dataclass(frozen=True, eq=False)
 class OutlineLabels:
-    """Numbered outlines, which become labels once it is known what image they lie on."""
+    """Numbered outlines, which can be rasterised as labels once their image is known."""
 
     name: str
     title: str
-    """What they are in their file, such as "detections"."""
+    """The name of the layer within its file, such as "detections"."""
     numbered: NumberedOutlines
-    drawing: OutlineFile
+    outline_file: OutlineFile
 
     def alone(self) -> Scan:
-        """On a grid that just holds them. An operation fills them again on that of its image."""
+        """Rasterise on the smallest grid. An operation later repeats this on its image's grid."""
         labels = self.on(self.least_grid())
         if isinstance(labels.data, np.ndarray):
             # A change to these pixels would be lost when they are filled again.
@@ -116,17 +116,19 @@ class OutlineLabels:
         return replace(labels, outlined=PendingOutlines(labels.data, self.on))
 
     def on(self, image: Scan) -> Scan:
-        """On the grid of an image. Those of a slide are lazy, and have coarser levels."""
-        stamp = self.drawing.stamp
-        if stamp is not None and not self.fits(image):
+        """Rasterise on the grid of an image. The labels of a slide are lazy, and have levels."""
+        metadata = self.outline_file.metadata
+        if metadata is not None and not self.fits(image):
             raise SegscopeError(
-                f"{self.name} was made on an image of {shape_text(stamp.plane_shape)} pixels, and "
-                f"{image.name} has {shape_text(planes.stored_shape(image)[-2:])}; choose the image "
-                "that it belongs to."
+                f"{self.name} was made on an image of {shape_text(metadata.plane_shape)} pixels, "
+                f"and {image.name} has {shape_text(planes.stored_shape(image)[-2:])}; choose the "
+                "image that it belongs to."
             )
-        by_plane = _planes_of(self.numbered, image, _stack_channels(self.drawing, image), self.name)
+        by_plane = _planes_of(
+            self.numbered, image, _stack_channels(self.outline_file, image), self.name
+        )
         shape = planes.stored_shape(image)
-        self._tell_of_strays(by_plane, shape, image.name)
+        self._report_outside(by_plane, shape, image.name)
         dtype = _dtype_for(self.numbered.ids)
         levels = []
         if _is_lazy(image):
@@ -143,22 +145,22 @@ class OutlineLabels:
         return replace(labels, name=self.name, levels=tuple(levels))
 
     def fits(self, image: Scan) -> bool:
-        """Whether the image has the size that Segscope exported them for, if it did."""
-        stamp = self.drawing.stamp
-        return stamp is None or stamp.plane_shape == planes.stored_shape(image)[-2:]
+        """Return whether the image has the size that Segscope exported the outlines for, if any."""
+        metadata = self.outline_file.metadata
+        return metadata is None or metadata.plane_shape == planes.stored_shape(image)[-2:]
 
     def regions_on(self, image: Scan) -> list[DrawnRegion]:
-        """Each polygon in the pixels of a picture, if a person drew them all in one plane.
+        """Return each polygon as a region of a picture, if a person drew them all in one plane.
 
-        Labels that were exported are no regions. Nor are outlines in several planes, since a
-        region reaches through all of them.
+        Exported labels give no regions. Nor do outlines in several planes, since a region extends
+        through all the planes.
         """
         outlines = self.numbered.outlines
         places = {(each.time, each.z, each.position) for each in outlines}
         is_drawn = any(each.label is None for each in outlines)
         if not is_drawn or len(places) > 1 or image.kind != "picture" or image.stored_planes:
             return []
-        n_channels = _stack_channels(self.drawing, image)
+        n_channels = _stack_channels(self.outline_file, image)
         plane = _indices_of(outlines[0], image.shape[:-2], image, n_channels)[0]
         regions = []
         for outline in outlines:
@@ -170,18 +172,25 @@ class OutlineLabels:
         return regions
 
     def least_grid(self) -> Scan:
-        """That of the image that they were exported for, or else the least that holds them."""
-        if self.drawing.stamp is not None:
-            shape = (*self.drawing.stamp.stack_shape, *self.drawing.stamp.plane_shape)
+        """Return the grid that the outlines were exported for, or the smallest that holds them."""
+        if self.outline_file.metadata is not None:
+            shape = (
+                *self.outline_file.metadata.stack_shape,
+                *self.outline_file.metadata.plane_shape,
+            )
         else:
-            outlines = self.drawing.outlines
+            outlines = self.outline_file.outlines
             bounds = bounds_of([polygon for each in outlines for polygon in each.polygons])
             width, height = map(math.ceil, bounds[:, 2:].max(axis=0, initial=1))
             n_frames = 1 + max([0, *(each.time or 0 for each in outlines)])
             n_slices = 1 + max([0, *(each.z or each.position or 0 for each in outlines)])
-            stack = [n_frames, n_slices] if n_frames > 1 else [n_slices] * (n_slices > 1)
+            stack = []
+            if n_frames > 1:
+                stack = [n_frames, n_slices]
+            elif n_slices > 1:
+                stack = [n_slices]
             shape = (*stack, height, width)
-        if max(shape) > _LONGEST_SIDE or math.prod(shape[:-2]) > _MOST_PLANES:
+        if max(shape) > _LONGEST_SIDE or math.prod(shape[:-2]) > _MAX_PLANES:
             raise SegscopeError(
                 f"The outlines of {self.name} spread over {shape_text(shape)}, which no image "
                 "does; export them in pixels."
@@ -189,7 +198,8 @@ class OutlineLabels:
         blank = np.broadcast_to(np.uint8(0), shape)
         return Scan.picture(blank, (1.0,) * min(len(shape), 3), name="any image")
 
-    def _tell_of_strays(self, by_plane: Planes, shape: Sequence[int], image: str) -> None:
+    def _report_outside(self, by_plane: Planes, shape: Sequence[int], image: str) -> None:
+        """Note how many outlines lie outside the image, and raise if all of them do."""
         bounds = np.concatenate([np.empty((0, 4)), *(each.bounds for each in by_plane.values())])
         left, top, right, bottom = bounds.T
         is_outside = (right <= 0) | (bottom <= 0) | (left >= shape[-1]) | (top >= shape[-2])
@@ -202,16 +212,16 @@ class OutlineLabels:
             note(f"Outlines of {self.name} that lie outside {image}: {is_outside.sum():,}.")
 
 
-def _stack_channels(drawing: OutlineFile, image: Scan) -> int:
-    """How many images of ImageJ's stack are one plane."""
-    has_channels = isinstance(image.channel_axis, int) and not drawing.has_exported_rois
+def _stack_channels(outline_file: OutlineFile, image: Scan) -> int:
+    """Return how many consecutive images of ImageJ's stack make one plane."""
+    has_channels = isinstance(image.channel_axis, int) and not outline_file.has_exported_rois
     return image.n_channels if has_channels else 1
 
 
 def _indices_of(
     outline: Outline, stack: tuple[int, ...], image: Scan, n_channels: int
 ) -> list[tuple[int, ...]]:
-    """The planes of a stored stack in which an outline lies. None do if it lies beyond them."""
+    """Return the planes of a stored stack that an outline lies in; none if it is out of range."""
     n_planes = math.prod(stack)
     if outline.position is not None:
         plane = outline.position // n_channels
@@ -221,15 +231,16 @@ def _indices_of(
         # The programs often disagree on whether the one axis of a stack is depth or time.
         if outline.time and outline.z:
             return []
-        own = outline.time if planes.has_frames(image) else outline.z
-        place = outline.time or outline.z or own
+        stack_index = outline.time if planes.has_frames(image) else outline.z
+        place = outline.time or outline.z or stack_index
         if not stack:
             return [] if place else [()]
         places = [place]
     pairs = list(zip(places, stack, strict=True))
     if any(place is not None and not 0 <= place < length for place, length in pairs):
         return []
-    return list(product(*(range(length) if place is None else [place] for place, length in pairs)))
+    choices = [range(length) if place is None else [place] for place, length in pairs]
+    return list(product(*choices))
 
 
 def _planes_of(numbered: NumberedOutlines, image: Scan, n_channels: int, name: str) -> Planes:
@@ -260,7 +271,7 @@ def _is_lazy(image: Scan) -> bool:
     if image.stored_planes:
         return False
     is_large = lazy.is_large(image.data) and math.prod(image.shape) > lazy.SLIDE_PIXELS
-    return is_large or math.prod(planes.stored_shape(image)[-2:]) > _MOST_PLANE_PIXELS
+    return is_large or math.prod(planes.stored_shape(image)[-2:]) > _MAX_PLANE_PIXELS
 
 
 def _lazy_level(
@@ -284,7 +295,7 @@ def _fill_lazily(
     shape: tuple[int, ...],
     index: tuple[int | slice, ...],
 ) -> Array:
-    """The index that dask hands over may have open ends, steps and plain numbers."""
+    """Rasterise the part that dask asks for. Its index may have open ends, steps and integers."""
     ranges = [range(length)[each] for each, length in zip(index, shape, strict=True)]
     wanted = [range(each, each + 1) if isinstance(each, int) else each for each in ranges]
     box = tuple(slice(each.start, max(each.start, each.stop)) for each in wanted)
@@ -298,6 +309,7 @@ def _fill(
     step: int,
     box: Box,
 ) -> Array:
+    """Rasterise a box of the pyramid level that holds every `step`-th pixel."""
     filled = np.zeros(box_shape(box), dtype)
     for within in np.ndindex(filled.shape[:-2]):
         index = tuple(side.start + place for side, place in zip(box, within, strict=False))

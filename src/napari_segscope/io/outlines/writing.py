@@ -1,4 +1,4 @@
-"""Saving labels as outlines that follow the edges of their pixels."""
+"""Saves labels as outlines that follow the edges of their pixels."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -34,18 +34,18 @@ def write_outlines(path: Path, labels: Scan, image: Scan, corner: tuple[int, int
                 named = labels.classes.get(label)
                 yield Outline(polygons, label, named, time, z, is_detection=kind in NUMBERING_KINDS)
 
-    def stamp() -> ExportMetadata:
+    def metadata() -> ExportMetadata:
         shape = planes.stored_shape(image)
         return ExportMetadata(kind, shape[-2:], shape[:-2], unused)
 
     if formats.ending_of(path) == formats.ROI_SET:
-        imagej.write(path, outlines(), stamp, image, kind)
+        imagej.write(path, outlines(), metadata, image, kind)
     else:
-        geojson.write(path, outlines(), stamp)
+        geojson.write(path, outlines(), metadata)
 
 
 def is_own(path: Path) -> bool:
-    """Whether Segscope wrote the file that is to be replaced. Any other archive is an error."""
+    """Return whether Segscope wrote a file. Raise for a zip file that is not a set of ROIs."""
     if formats.ending_of(path) != formats.ROI_SET:
         return geojson.is_own(path)
     if formats.outline_format(path) != "imagej":

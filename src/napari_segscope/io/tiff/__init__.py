@@ -1,4 +1,4 @@
-"""TIFF, with the axes and sizes that ImageJ and OME give it, through tifffile."""
+"""Reads and writes TIFF with tifffile, including the axes and sizes of ImageJ and OME."""
 
 from napari_segscope.io.tiff.reading import read, titles
 from napari_segscope.io.tiff.writing import write_labels

@@ -1,4 +1,4 @@
-"""The images of a TIFF file. A pyramid or a slide is read tile by tile, when it is needed."""
+"""Reads the images of a TIFF file. A pyramid or a slide is read lazily, tile by tile."""
 
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -24,41 +24,47 @@ from napari_segscope.io.errors import (
 from napari_segscope.io.label_metadata import labels_from_metadata
 from napari_segscope.io.tiff import metadata, values
 
+# These are the highest ratios of TIFF's compressions: none, LZW, two codes for Deflate, PackBits.
 _BEST_RATIO = {1: 1, 5: 4096, 8: BEST_DEFLATE_RATIO, 32946: BEST_DEFLATE_RATIO, 32773: 64}
-"""How far each of TIFF's compressions can pack: none, LZW, Deflate twice, and PackBits."""
 _BEST_OTHER_RATIO = 2**15
+# A header that claims at most this many bytes is believed, however small its file is.
 _HARMLESS_BYTES = 2**26
+# Slide scanners give these names to the snapshots that they store after the slide.
 _PREVIEWS = ("thumbnail", "label", "macro", "map", "overview", "label image", "macro image")
-"""What slide scanners call the snapshots that they store after the slide."""
+# tifffile uses these axis letters for regions, mosaic tiles and stage positions.
 _POSITIONS = "RMP"
-"""tifffile's letters for the regions, mosaic tiles and positions of a stage."""
+# tifffile's axes of wavelength (E) and lifetime (H) are read as channels.
 _AS_CHANNELS = str.maketrans("EH", "CC")
-"""Its letters for wavelengths and lifetimes."""
 
 
 class _Image(NamedTuple):
+    """One image of a file: a series, or one stage position within a series."""
+
     series: int
     position: tuple[int | slice, ...]
-    """The index of its part of the series."""
+    """The index that selects the image from the array of its series."""
 
 
 def titles(path: Path) -> list[str]:
-    """What the file calls each of its images."""
+    """Return the name of each image in the file."""
     with tifffile.TiffFile(path) as file:
         return [file.series[image.series].name for image in _images(file)]
 
 
 def read(path: Path, number: int = 0) -> list[Scan]:
-    """Read an image, as (time, channel, z, y, x) or those of them that it has."""
+    """Read one image as (time, channel, z, y, x), without the axes that it lacks."""
     with tifffile.TiffFile(path) as file:
-        if not (images := _images(file)):
+        images = _images(file)
+        if not images:
             raise damaged_error(path)
         index, position = images[number]
         series = file.series[index]
         page = file.series[index].keyframe
         _require_whole(file, series, path)
-        letters = "".join(a for a in series.axes if a not in _POSITIONS).translate(_AS_CHANNELS)
-        stamp = page.tags.valueof(metadata.STAMP_TAG)
+        letters = "".join(letter for letter in series.axes if letter not in _POSITIONS).translate(
+            _AS_CHANNELS
+        )
+        label_metadata = page.tags.valueof(metadata.LABEL_METADATA_TAG)
         if _stays_on_disk(series):
             levels = [_lazy(path, index, n, each)[position] for n, each in enumerate(series.levels)]
             letters = letters.replace("S", values.sample_letter(page))
@@ -69,14 +75,17 @@ def read(path: Path, number: int = 0) -> list[Scan]:
                 letters = f"Z{letters}"
             else:
                 data = series.asarray()[position]
-            if stamp and (labels := labels_from_metadata(data, stamp)):
+            labels = labels_from_metadata(data, label_metadata) if label_metadata else None
+            if labels is not None:
                 return [labels]
             if _are_planes(file, data, letters):
                 letters = letters.replace("S", "Q" if len(letters) == 3 else "C")
             else:
                 data, letters = values.interpreted(data, letters, page, path)
             levels = [data]
-        if "S" in letters and file.is_imagej:  # its channels of RGB are the planes of a stack
+        # In an RGB file, what ImageJ calls channels are the planes of a stack. Q is an unnamed
+        # axis.
+        if "S" in letters and file.is_imagej:
             letters = letters.replace("C", "Q")
         axes = Axes.of(letters, levels[0].shape, path)
         data, *coarser = map(axes.arranged, levels)
@@ -88,15 +97,18 @@ def read(path: Path, number: int = 0) -> list[Scan]:
 
 
 def is_slide(path: Path) -> bool:
-    """Whether a file has a plane that is labelled tile by tile, from its headers alone."""
+    """Return whether a file has a plane that is labelled tile by tile. Only headers are read."""
     with explain_errors(path), tifffile.TiffFile(path) as file:
         return any(_stays_on_disk(each) and _is_large(each.keyframe) for each in file.series)
 
 
 def _stays_on_disk(series: Any) -> bool:
+    """Return whether a series is read lazily."""
     page = series.keyframe
     # Our own labels are loaded, so that they can be painted on.
-    is_tiled_slide = page.is_tiled and _is_large(page) and metadata.STAMP_TAG not in page.tags
+    is_tiled_slide = (
+        page.is_tiled and _is_large(page) and metadata.LABEL_METADATA_TAG not in page.tags
+    )
     return bool((series.is_pyramidal or is_tiled_slide) and values.is_plain(page))
 
 
@@ -105,7 +117,7 @@ def _is_large(page: Any) -> bool:
 
 
 def _images(file: tifffile.TiffFile) -> list[_Image]:
-    """Each position of each series, but for previews and the series of a set's other files."""
+    """List each position of each series, except previews and series stored in other files."""
     images = []
     for index, series in enumerate(file.series[:1] if _is_stack_of_pages(file) else file.series):
         is_preview = series.keyframe.is_reduced or series.name.lower() in _PREVIEWS
@@ -114,25 +126,31 @@ def _images(file: tifffile.TiffFile) -> list[_Image]:
         if file.is_ome and not any(page is not None and page.parent is file for page in series):
             continue
         lengths = [
-            n if a in _POSITIONS else 1 for a, n in zip(series.axes, series.shape, strict=True)
+            n if letter in _POSITIONS else 1
+            for letter, n in zip(series.axes, series.shape, strict=True)
         ]
         for at in np.ndindex(*lengths):
             sides = zip(series.axes, at, strict=True)
             images.append(
-                _Image(index, tuple(n if a in _POSITIONS else slice(None) for a, n in sides))
+                _Image(
+                    index, tuple(n if letter in _POSITIONS else slice(None) for letter, n in sides)
+                )
             )
     return images
 
 
 def _is_stack_of_pages(file: tifffile.TiffFile) -> bool:
-    """A stack that was written a plane at a time has a series for each plane."""
+    """Return whether the file is a stack that was written plane by plane, as separate series."""
     shapes = {(series.shape, series.dtype) for series in file.series}
     is_described = file.is_ome or "axes" in (file.shaped_metadata or [{}])[0]
     return not is_described and len(shapes) == 1 and 1 < len(file.series) == len(file.pages)
 
 
 def _are_planes(file: tifffile.TiffFile, data: Array, letters: str) -> bool:
-    """Given three or four planes and no axes, tifffile marks them as the planes of a colour."""
+    """Return whether the samples of an RGB image are really the planes of a stack.
+
+    tifffile marks three or four planes as RGB if the writer names no axes.
+    """
     described = (file.shaped_metadata or [{"axes": ""}])[0]
     if "axes" in described or not letters.endswith("SYX") or not values.is_plain(file.pages.first):
         return False
@@ -141,11 +159,11 @@ def _are_planes(file: tifffile.TiffFile, data: Array, letters: str) -> bool:
 
 
 def _could_be_labels(planes: Array) -> bool:
-    return bool(planes.min() == 0) and holds_ids(planes, is_ground_blank=True)
+    return bool(planes.min() == 0) and holds_ids(planes, is_background_blank=True)
 
 
 def _capacity(series: Any) -> float:
-    """The most bytes of pixels that the files of a series can hold."""
+    """Return the most bytes of pixels that the files of a series can hold."""
     pages = [page for page in series if page is not None] if series.is_multifile else []
     files = {series.keyframe.parent} | {page.parent for page in pages}
     ratio = _BEST_RATIO.get(series.keyframe.compression, _BEST_OTHER_RATIO)
@@ -153,7 +171,7 @@ def _capacity(series: Any) -> float:
 
 
 def _require_whole(file: tifffile.TiffFile, series: Any, path: Path) -> None:
-    """Tifffile only logs a truncated stack, and returns the planes that are left."""
+    """Refuse a truncated stack, for which tifffile only logs and returns the remaining planes."""
     page = series.keyframe
     handle = file.filehandle
     if page.compression not in tifffile.TIFF.DECOMPRESSORS:
@@ -163,8 +181,12 @@ def _require_whole(file: tifffile.TiffFile, series: Any, path: Path) -> None:
     planes = series.size // page.size
     promised = (file.imagej_metadata or {}).get("images", planes) if not file.is_ome else 0
     handle.seek(file.pages.next_page_offset or 0)
-    goes_on = any(handle.read(file.tiff.offsetsize))
-    if goes_on or planes < promised or (series.dataoffset is None and None in list(series.pages)):
+    has_unread_page = any(handle.read(file.tiff.offsetsize))
+    if (
+        has_unread_page
+        or planes < promised
+        or (series.dataoffset is None and None in list(series.pages))
+    ):
         raise damaged_error(path)
 
 
@@ -184,7 +206,7 @@ def _read_tile(key: tuple[Path, int, int, int], box: Box) -> Array:
 
 @lru_cache(maxsize=64)
 def _stored(path: Path, _modified: int, index: int, level: int) -> Any:
-    """Each process opens a level once. Only pyramids wait for the import of zarr."""
+    """Open a level once in each process. zarr is imported here, since only pyramids need it."""
     from napari_segscope.io.tiff.tile_store import open_level
 
     return open_level(path, index, level)

@@ -1,4 +1,4 @@
-"""The pixel size of slides whose scanner keeps it outside TIFF's own tags."""
+"""Reads the pixel size of slides whose scanner stores it outside TIFF's standard tags."""
 
 import re
 from typing import Any
@@ -11,7 +11,7 @@ _NUMBER = r"\d+(?:[.,]\d+)?"
 
 
 def scanner_pixel_size(file: tifffile.TiffFile, series: Any) -> tuple[float, float] | None:
-    """Down and across, in micrometres; None if it is no such slide, or gives no size."""
+    """Return the pixel's height and width in micrometres, or None if no known scanner gives it."""
     if file.is_svs:
         return _square(re.search(rf"\|\s*MPP\s*=\s*({_NUMBER})", file.pages.first.description))
     if file.is_bif:
@@ -32,7 +32,7 @@ def _square(found: re.Match[str] | None) -> tuple[float, float] | None:
 
 
 def _of_philips(description: ElementTree.Element) -> tuple[float, float] | None:
-    """The first of its levels gives the steps in millimetres."""
+    """Return the pixel size of a Philips slide, whose first level states it in millimetres."""
     level = './/DataObject[@ObjectType="PixelDataRepresentation"]'
     steps = description.findtext(f'{level}/Attribute[@Name="DICOM_PIXEL_SPACING"]')
     if not steps:
@@ -42,7 +42,7 @@ def _of_philips(description: ElementTree.Element) -> tuple[float, float] | None:
 
 
 def _of_leica(description: ElementTree.Element, series: Any) -> tuple[float, float] | None:
-    """Each of its images gives its own extent on the slide, in nanometres."""
+    """Return the pixel size of a Leica slide, whose images state their extent in nanometres."""
     page = series.keyframe
     for image in description.iterfind(".//{*}image"):
         pages = {int(each.attrib["ifd"]) for each in image.iterfind("{*}pixels/{*}dimension")}

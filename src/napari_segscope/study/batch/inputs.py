@@ -70,7 +70,7 @@ def without_folders(message: str, sources: Sequence[io.Source]) -> str:
 
 def is_segmentation(source: io.Source) -> bool:
     """Whether it is a DICOM SEG or a file of outlines."""
-    is_seg = isinstance(source, Series) and source.labelled is not None
+    is_seg = isinstance(source, Series) and source.segmented_uids is not None
     return is_seg or isinstance(source, OutlineSource)
 
 

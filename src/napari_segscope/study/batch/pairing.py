@@ -159,7 +159,7 @@ class _Index:
         for each in companions:
             name = _RESULT_ENDING.sub("", given_name(each)) if role == RESULT else given_name(each)
             self.companions[self.key(name), self.place(each)].append(each)
-            for uid in each.labelled or () if isinstance(each, Series) else ():
+            for uid in each.segmented_uids or () if isinstance(each, Series) else ():
                 self.segmentations[uid].append(each)
 
     def key(self, name: str) -> Words:

@@ -105,7 +105,7 @@ def origins_of(labels: Sequence[io.Source]) -> list[io.Source]:
 
 
 def _exam(source: io.Source) -> str:
-    return source.exam if isinstance(source, Series) else ""
+    return source.study_uid if isinstance(source, Series) else ""
 
 
 def _closest(name: bids.BidsName, partners: list[io.Source], role: str) -> Companion:

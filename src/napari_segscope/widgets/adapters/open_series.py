@@ -55,7 +55,7 @@ def tie_to_named_series(viewer: Any, source: Source, read: list[LayerData]) -> N
 
     Other series may share the grid, so the grid alone does not identify the right one.
     """
-    referenced_uids = source.labelled if isinstance(source, Series) else None
+    referenced_uids = source.segmented_uids if isinstance(source, Series) else None
     if not referenced_uids:
         return
     for image in viewer.layers:

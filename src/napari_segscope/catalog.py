@@ -278,7 +278,7 @@ EVALUATE = Operation(
     "evaluate",
     "Evaluate",
     "Measure",
-    "panels.evaluate:EvaluateWidget",
+    "evaluate:EvaluateWidget",
     "metrics",
     Takes.LABELS,
     Kind.TABLE,

@@ -67,7 +67,8 @@ def test_empty_labels_and_several_references():
     empty = np.zeros_like(NUCLEI)
     assert metrics.panoptic_quality(empty, empty) == 1
     assert metrics.panoptic_quality(empty, NUCLEI) == metrics.panoptic_quality(NUCLEI, empty) == 0
-    assert metrics.match_objects(NUCLEI, [NUCLEI, empty])["found"].tolist() == [30] * 5
+    table = metrics.match_objects(NUCLEI, [NUCLEI, empty], thresholds=(0.5,))
+    assert table[["reference", "found"]].to_numpy().tolist() == [[1, 60], [2, 0]]
 
 
 @pytest.mark.parametrize("seed", range(3))

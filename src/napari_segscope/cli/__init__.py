@@ -13,7 +13,7 @@ from napari_segscope.core.errors import SegscopeError
 _COMMANDS = {
     "run": ("batch:run", "Run a saved recipe on files and folders."),
     "train": ("train:train", "Teach a model from strokes, for segment classify."),
-    "compare": ("compare:compare", "Rank methods, or the values of one setting, on an image."),
+    "compare": ("compare:compare", "Rank methods, or the values of one setting, on images."),
     "evaluate": ("evaluate:evaluate", "Score labels against a reference or against the image."),
     "measure": ("measure:measure", "Measure the size, shape and intensity of each label."),
     "review": ("review:review", "Correct, accept or reject a folder's labels, one by one."),

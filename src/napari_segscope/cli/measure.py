@@ -1,25 +1,25 @@
 """`segscope measure`."""
 
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from napari_segscope import io
 from napari_segscope.cli.options import require_suffix
-from napari_segscope.cli.terminal import output, print_table, progress_bar
+from napari_segscope.cli.terminal import errors, output, print_table, progress_bar
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.kinds import Kind
 from napari_segscope.core.notes import noting
-from napari_segscope.geometry.binding import labels_on
 from napari_segscope.io import formats
 from napari_segscope.io.sites import Site, joined_sites
 from napari_segscope.io.units import MILLIMETRES, SYMBOLS
-from napari_segscope.measure import regions
-from napari_segscope.measure.columns import convert_units, with_micrometres
+from napari_segscope.measure.columns import convert_units
 from napari_segscope.measure.counts import class_counts
 from napari_segscope.measure.stains import DAB_THRESHOLD
-from napari_segscope.metrics.wording import length_unit
+from napari_segscope.study.cases import is_folder_of_cases
 from napari_segscope.study.folder import without_labels
+from napari_segscope.study.measuring import measure_folder, measure_labels, with_unit
 
 
 def measure(
@@ -32,16 +32,16 @@ def measure(
     dab_threshold: float | None = None,
     stack_axis: int | None = None,
     out: Path | None = None,
-) -> None:
+) -> int:
     """Measure each label's size, position and shape, and its intensity in each channel.
 
     Parameters
     ----------
     labels
-        Any labels.
+        Any labels, or a folder of them, which gives one table with the column `case`.
     image
         What to measure the intensity of. Repeat it for further channels. For a site that is stored
-        as a file a channel, give their folder.
+        as a file a channel, give their folder. For a folder of labels, give folders.
     join_channels
         Whether files that are named like the channels of one site are one image. For
         files that are given one by one, the columns then end as in a batch's tables.
@@ -56,30 +56,48 @@ def measure(
         and for a micrograph in micrometres too.
     """
     require_suffix(out, "a table", ".csv", ".tsv")
+    options: dict[str, Any] = {
+        "stains": stains or dab_threshold is not None,
+        "dab_threshold": DAB_THRESHOLD if dab_threshold is None else dab_threshold,
+        "stack_axis": stack_axis,
+    }
+    if is_folder_of_cases(labels):
+        return _measure_folder(labels, image or [], options, out)
     with progress_bar(), noting() as notes:
         scan = io.read(labels)
         images = _read_images(image or [], labels, join_channels)
-        scan = scan.drawn_on(images[0]) if images else scan
-        if images and images[0].unit and not scan.unit:  # a PNG has no pixel size of its own
-            scan = images[0].with_labels(labels_on(scan, images[0]), scan.label_kind, scan.classes)
-        channels = images if images[1:] else next(iter(images), None)
-        table = regions(
-            scan,
-            channels,
-            stains=stains or dab_threshold is not None,
-            dab_threshold=DAB_THRESHOLD if dab_threshold is None else dab_threshold,
-            stack_axis=stack_axis,
-        )
+        scan, table = measure_labels(scan, images, **options)
     if out:
-        unit = length_unit(scan.spacing, scan.unit)
-        io.write_table(out, with_micrometres(table.assign(unit=unit)))
-        notes.append(f"Wrote {len(table):,} {'row' if len(table) == 1 else 'rows'} to {out}.")
+        notes.append(_save(out, with_unit(table, scan)))
     else:
         print_table(_as_shown(table, scan))
     if "positive" in table or (scan.label_kind is Kind.OBJECTS and scan.classes):
         print_table(class_counts(table))
     for sentence in notes:
         output.print(sentence)
+    return 0
+
+
+def _measure_folder(
+    labels: Path, images: list[Path], options: dict[str, Any], out: Path | None
+) -> int:
+    with progress_bar():
+        measured = measure_folder(labels, images, **options)
+    if out:
+        output.print(_save(out, measured.table))
+    else:
+        print_table(measured.table)
+    for sentence in measured.notes:
+        output.print(sentence)
+    for fault in measured.faults:
+        errors.print(fault)
+    return 1 if measured.faults else 0
+
+
+def _save(out: Path, table: pd.DataFrame) -> str:
+    """Write the table, and return a sentence that says so."""
+    io.write_table(out, table)
+    return f"Wrote {len(table):,} {'row' if len(table) == 1 else 'rows'} to {out}."
 
 
 def _read_images(paths: list[Path], labels: Path, join_channels: bool | None) -> list[io.Scan]:

@@ -76,3 +76,19 @@ def with_signature(
     command.__annotations__ = {each.name: each.annotation for each in parameters}
     command.__doc__ = summary
     return command
+
+
+def require_output_folder(out: Path | None, inputs: Iterable[Path | None]) -> None:
+    """Refuse, before the work, a place where a study's results cannot or must not go."""
+    from napari_segscope.study.batch.inputs import require_writable
+    from napari_segscope.study.cases import require_outside
+
+    if out is None:
+        return
+    if out.suffix.lower() in (".csv", ".tsv", ".json", ".html") and not out.is_dir():
+        raise SegscopeError(
+            f"For folders, --out is a folder for all the results, so it cannot be the file "
+            f"{out.name}; give a name without that ending."
+        )
+    require_outside(out, [path for path in inputs if path])
+    require_writable(out.absolute())

@@ -12,6 +12,7 @@ from napari_segscope.core.errors import SegscopeError
 _HEADINGS = {
     "^std(?=_|$)": "SD",
     "^dab(?=_|$)": "DAB",
+    "^p_holm$": "p (Holm)",
     "h_score$": "H-score",
     "percent_positive$": "% positive",
     "_um2$": " (µm²)",

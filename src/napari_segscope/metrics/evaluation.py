@@ -36,8 +36,8 @@ from napari_segscope.metrics.object_matching import OBJECT_SCORES, object_scores
 from napari_segscope.metrics.scoring import Scoring
 from napari_segscope.ndimage.label_kinds import judge_kind
 
-_MANY_OBJECTS = 8
-"""Fewer labels may as well be classes that happen to lie apart."""
+# Fewer labels than this may as well be classes that happen to lie apart.
+MANY_OBJECTS = 8
 
 
 @dataclass(frozen=True)
@@ -105,8 +105,10 @@ def evaluate(
 
     The table has the columns `metric`, `label` and `value`; a score of the whole image has no
     label. Each metric runs at its defaults. There are two further names: `hausdorff_95`, and
-    `foreground_accuracy` where the reference has a ground of 0. Given a reference, `ssim` and `snr`
-    use it. Numbered objects get scores of their own, which count whole objects and ignore ids.
+    `foreground_accuracy` where the reference has a background of 0. Given a reference, `ssim` and
+    `snr` use it. Numbered objects get scores of their own, which count whole objects and ignore
+    ids. Scores are averaged over several references, but a count of objects has a row for each,
+    numbered from 1 in a further column, `reference`.
 
     Parameters
     ----------
@@ -163,7 +165,7 @@ def holds_objects(scoring: Scoring, *, labels_do: bool = False) -> bool:
         return False
     table = (first := scoring.comparisons[0]).table
     truth, labels = (each[len(each) // 2].squeeze() for each in (first.truth, first.labels))
-    if np.count_nonzero(table.column_ids) < (2 if labels_do else _MANY_OBJECTS):
+    if np.count_nonzero(table.column_ids) < (2 if labels_do else MANY_OBJECTS):
         return False
     if labels_do:
         return judge_kind(truth) is not Kind.CLASSES
@@ -176,23 +178,23 @@ def holds_objects(scoring: Scoring, *, labels_do: bool = False) -> bool:
     )
 
 
-def _score_table(results: dict[str, float | dict[int, float]]) -> pd.DataFrame:
-    """What metrics returned, by their names, as `evaluate`'s table."""
-    names: list[str] = []
-    labels: list[int | None] = []
-    values: list[float] = []
+def _score_table(results: dict[str, float | list[float] | dict[int, float]]) -> pd.DataFrame:
+    """Make the table of `evaluate`. A dict has a value a class, and a list a value a reference."""
+    rows: list[tuple[str, int | None, float, int | None]] = []
     for name, result in results.items():
-        scores: dict[Any, float] = result if isinstance(result, dict) else {None: result}
-        names += [name] * len(scores)
-        labels += scores.keys()
-        values += scores.values()
-    return pd.DataFrame(
-        {
-            "metric": pd.Series(names, dtype=str),
-            "label": pd.Series(labels, dtype="Int64"),
-            "value": pd.Series(values, dtype=float),
-        }
-    )
+        if isinstance(result, dict):
+            rows += [(name, label, value, None) for label, value in result.items()]
+        elif isinstance(result, list):
+            rows += [(name, None, value, number) for number, value in enumerate(result, 1)]
+        else:
+            rows.append((name, None, result, None))
+    dtypes: dict[str, Any] = {"metric": str, "label": "Int64", "value": float}
+    if any(isinstance(result, list) for result in results.values()):
+        dtypes["reference"] = "Int64"
+    columns = {}
+    for place, (name, dtype) in enumerate(dtypes.items()):
+        columns[name] = pd.Series([row[place] for row in rows], dtype=dtype)
+    return pd.DataFrame(columns)
 
 
 def _chosen(scoring: Scoring, names: Collection[str] | None, kind: str) -> list[str]:
@@ -203,13 +205,22 @@ def _chosen(scoring: Scoring, names: Collection[str] | None, kind: str) -> list[
         if scoring.comparisons and (kind == "objects" or (is_open and holds_objects(scoring))):
             return list(OBJECT_SCORES)
         return [name for name, score in SCORES.items() if score.applies(scoring)]
+    require_metrics(names, has_truth=bool(scoring.comparisons), has_image=scoring.has_image)
+    return list(names)
+
+
+def require_metrics(names: Collection[str], *, has_truth: bool, has_image: bool) -> None:
+    """Refuse a name that is no metric, and a metric that lacks its input."""
     known = [*SCORES, *OBJECT_SCORES]
     for name in names:
         if name not in known:
             raise SegscopeError(f"{name!r} is not a metric; choose from {', '.join(known)}.")
-        needs = SCORES[name].needs if name in SCORES else "truth"
-        if needs == "truth" and not scoring.comparisons:
-            raise SegscopeError(f"{name} needs reference labels; give them, or leave it out.")
-        if needs == "image" and not scoring.has_image:
+        if needs_image(name) and not has_image:
             raise SegscopeError(f"{name} needs the image; give it, or leave it out.")
-    return list(names)
+        if not needs_image(name) and not has_truth:
+            raise SegscopeError(f"{name} needs reference labels; give them, or leave it out.")
+
+
+def needs_image(name: str) -> bool:
+    """Return whether a score is worked out from the image."""
+    return name in SCORES and SCORES[name].needs == "image"

@@ -117,7 +117,8 @@ def match_objects(
     -------
     DataFrame
         A row a `threshold`, with the counts `found`, `missed`, `extra`, `merged` and `split`, and
-        the scores `precision`, `recall`, `f1`, `matched_iou` and `panoptic_quality`.
+        the scores `precision`, `recall`, `f1`, `matched_iou` and `panoptic_quality`. Each of
+        several references has rows of its own, numbered from 1 in a last column, `reference`.
 
     Examples
     --------
@@ -128,12 +129,13 @@ def match_objects(
     1        0.5      1       1      1  0.5
     """
     tables = Scoring.of(labels, truth, mask=mask).object_tables()
-    first, *others = (
-        pd.DataFrame([Matching(table, least).scores() for least in thresholds]) for table in tables
-    )
-    scores = sum(others, first) / len(tables) if others else first
-    scores.insert(0, "threshold", thresholds)
-    return scores
+    rows = []
+    for number, table in enumerate(tables, 1):
+        for threshold in thresholds:
+            scores = Matching(table, threshold).scores()
+            rows.append({"threshold": threshold, **scores, "reference": number})
+    scored = pd.DataFrame(rows)
+    return scored if len(tables) > 1 else scored.drop(columns="reference")
 
 
 @declared
@@ -201,21 +203,30 @@ def object_error_map(labels: Labels, truth: Truth, *, mask: Mask = None) -> Arra
     return window.restore(mistakes if window.inside is None else mistakes * window.inside)
 
 
-_IN_EVALUATE = {
-    **{f"objects_{name}": (name, 0.5) for name in ("found", *OBJECT_MISTAKES.values())},
-    **{f"object_{name}": (name, 0.5) for name in ("precision", "recall")},
-    **{f"f1_at_{100 * least:.0f}": ("f1", least) for least in THRESHOLDS},
-    **{name: (name, 0.5) for name in ("matched_iou", "panoptic_quality")},
+OBJECT_COUNTS = {f"objects_{name}": name for name in ("found", *OBJECT_MISTAKES.values())}
+"""The rows of `evaluate` that count objects, each with its column of `match_objects`."""
+
+# Each of these rows of `evaluate` is a column of `match_objects`, at one IoU threshold.
+_SHARES = {
+    "object_precision": ("precision", 0.5),
+    "object_recall": ("recall", 0.5),
+    **{f"f1_at_{100 * threshold:.0f}": ("f1", threshold) for threshold in THRESHOLDS},
+    "matched_iou": ("matched_iou", 0.5),
+    "panoptic_quality": ("panoptic_quality", 0.5),
 }
-OBJECT_SCORES = (*_IN_EVALUATE, "detection_f1", "foreground_dice")
+OBJECT_SCORES = (*OBJECT_COUNTS, *_SHARES, "detection_f1", "foreground_dice")
 """The rows of `evaluate` for objects."""
 
 
-def object_scores(scoring: Scoring) -> Iterator[tuple[str, float]]:
-    """Each of `OBJECT_SCORES` with its value."""
-    table = match_objects(scoring, []).set_index("threshold")
-    for name, (column, least) in _IN_EVALUATE.items():
-        yield name, float(table[column][least])
+def object_scores(scoring: Scoring) -> Iterator[tuple[str, float | list[float]]]:
+    """Yield each of `OBJECT_SCORES` with its value, or with a count for each reference."""
+    tables = scoring.object_tables()
+    at = {each: [Matching(table, each).scores() for table in tables] for each in THRESHOLDS}
+    for name, column in OBJECT_COUNTS.items():
+        counts = [scores[column] for scores in at[0.5]]
+        yield name, counts if len(counts) > 1 else counts[0]
+    for name, (column, threshold) in _SHARES.items():
+        yield name, fmean(scores[column] for scores in at[threshold])
     yield "detection_f1", fmean(map(_detection_f1, scoring.object_tables()))
     yield "foreground_dice", scoring.mean_of_tables(_foreground_dice)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.masks import has_too_many_ids, is_soft_mask
-from napari_segscope.metrics.object_matching import OBJECT_SCORES
+from napari_segscope.metrics.object_matching import OBJECT_COUNTS, OBJECT_SCORES
 from napari_segscope.metrics.scoring import Comparison, Scoring
 from napari_segscope.ndimage.contingency import Contingency
 
@@ -49,6 +49,8 @@ def describe(scoring: Scoring, names: Collection[str], mask_name: str | None, un
         sentences.append(f"Distances are in {unit}.")
     if len(scoring.comparisons) > 1:
         sentences.append(f"Scores are the mean over {len(scoring.comparisons)} references.")
+        if not set(OBJECT_COUNTS).isdisjoint(names):
+            sentences.append("Objects are counted against each reference by itself.")
     if scoring.comparisons and (painted := [n.upper() for n in ("ssim", "snr") if n in names]):
         sentences.append(f"For {' and '.join(painted)} the reference stands in for the image.")
     if "objects_found" in names:

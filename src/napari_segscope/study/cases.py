@@ -97,6 +97,26 @@ def images_for(folder: Path, labels: Sequence[io.Source] = ()) -> list[io.Source
     return images
 
 
+def images_of(labels: Sequence[io.Source], images: Sequence[io.Source]) -> list[io.Source | None]:
+    """Find the image of each file of labels, or None if there is none.
+
+    That is the image that a batch made the labels from, or else the one whose name fits. Of
+    several that fit, such as a T1 and a FLAIR, it is the first.
+    """
+    if not images:
+        return [None] * len(labels)
+    by_anchor = {image.anchor: image for image in images}
+    by_name: dict[Path, io.Source] = {}
+    for role in ("truth", RESULT):
+        for image, found in zip(images, pair(images, labels, role), strict=True):
+            if isinstance(found, io.Source):
+                by_name.setdefault(found.anchor, image)
+    return [
+        by_anchor.get(origin.anchor) or by_name.get(each.anchor)
+        for each, origin in zip(labels, origins_of(labels), strict=True)
+    ]
+
+
 def pair_labels(
     cases: Sequence[io.Source], labels: Sequence[io.Source]
 ) -> list[io.Source | Ambiguous | None]:

@@ -223,7 +223,14 @@ def _as_paths(path: Paths) -> list[Path]:
     return [Path(path)] if isinstance(path, str | Path) else [Path(name) for name in path]
 
 
-def _as_layer_data(viewer: Any, read: list[tuple[Path, io.Scan]]) -> list[scan_layers.LayerData]:
+def add_scans(viewer: Any, scans: Sequence[io.Scan]) -> list[Layer]:
+    """Add layers for scans that are already in memory, and that belong to no file."""
+    return scan_layers.add_layers(viewer, _as_layer_data(viewer, [(None, scan) for scan in scans]))
+
+
+def _as_layer_data(
+    viewer: Any, read: Sequence[tuple[Path | None, io.Scan]]
+) -> list[scan_layers.LayerData]:
     """Return the layer data of the scans, each positioned relative to the open layers."""
     files = [file for file, _ in read]
     scans = [scan for _, scan in read]

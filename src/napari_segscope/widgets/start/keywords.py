@@ -93,7 +93,10 @@ KEYWORDS = {
     "split_touching": "watershed, separate, declump, connected components",
     "filter_objects": "filter, size, gate",
     "interpolate_slices": "interpolation",
-    "evaluate": "score, ground truth, reference, validate, metrics, errors",
+    "evaluate": (
+        "score, ground truth, reference, validate, metrics, errors, folders, study, benchmark, "
+        "statistics, confidence interval, bootstrap, Wilcoxon, p-value, figure, report"
+    ),
     "dice": "DSC, F1",
     "jaccard": "IoU",
     "precision": "PPV",

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -15,22 +15,34 @@ from napari_segscope import catalog
 from napari_segscope.core import progress
 from napari_segscope.core.kinds import Kind
 from napari_segscope.core.parameters import Array
-from napari_segscope.metrics.evaluation import SCORES, evaluate, holds_objects
+from napari_segscope.metrics.evaluation import evaluate, holds_objects
 from napari_segscope.metrics.mistakes import MISTAKES, confusion_matrix, error_map
-from napari_segscope.metrics.object_matching import OBJECT_MISTAKES, Matching, object_error_map
+from napari_segscope.metrics.object_matching import (
+    OBJECT_COUNTS,
+    OBJECT_MISTAKES,
+    Matching,
+    object_error_map,
+)
 from napari_segscope.metrics.scoring import Scoring
+from napari_segscope.study.evaluation.score_names import is_higher_better, title_of
 from napari_segscope.widgets.adapters import lineage
 from napari_segscope.widgets.adapters.class_style import features_of
 from napari_segscope.widgets.adapters.layer_order import bring_forward
+from napari_segscope.widgets.adapters.layers import fill_canvas
 from napari_segscope.widgets.adapters.output import Output
 from napari_segscope.widgets.adapters.record import LayerRecord
 from napari_segscope.widgets.base.dock import DockWidget, reporting
 from napari_segscope.widgets.base.form import Form
 from napari_segscope.widgets.base.parts import Note
 from napari_segscope.widgets.base.plot import Plot
+from napari_segscope.widgets.evaluate.case_layers import CaseLayers, show_most_different_slice
+from napari_segscope.widgets.evaluate.folders import StudyScores
 from napari_segscope.widgets.methods.metric import title_with_unit
 from napari_segscope.widgets.methods.pairing import AutomaticPairing
 from napari_segscope.widgets.methods.scores import ScorePanel, ScoreRequest, pairs_of
+
+if TYPE_CHECKING:
+    from napari_segscope.study.evaluation.study import ScoredLabels
 
 # Blue, gold, magenta and mint differ in lightness too, and so under every common colour blindness.
 _COLOURS: dict[Any, Any] = {
@@ -40,23 +52,19 @@ _COLOURS: dict[Any, Any] = {
     3: "#dc267f",
     4: "#00e0b0",
 }
+_COLOUR_NAMES = {1: "blue", 2: "gold", 3: "magenta", 4: "mint"}
 
-_TITLES = {
-    "foreground_accuracy": "Foreground accuracy",
+# These titles are short enough for the dock, where the usual ones are not.
+_SHORT_TITLES = {
     "misclassification_error": "Misclassification",
     "hausdorff": "Hausdorff",
-    "hausdorff_95": "95% Hausdorff",
     "average_surface_distance": "Avg surface dist.",
     "boundary_displacement_error": "BDE",
     "variation_of_information": "VoI",
     "global_consistency_error": "GCE",
     "undersegmentation_error": "Undersegmentation",
     "snr": "SNR",
-    "matched_iou": "Matched IoU",
-    "detection_f1": "F1 at any overlap",
-    "foreground_dice": "Foreground Dice",
 }
-"""Titles short enough for the dock, where the catalog's are not."""
 _CLASSES_DRAWN = 9
 _THRESHOLDS_DRAWN = tuple(step / 20 for step in range(2, 20))
 
@@ -77,6 +85,8 @@ class EvaluateWidget(DockWidget):
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
         self.add(Note("Score labels against a reference or the image."))
+        self.folders = self.add(StudyScores(self, self._open_case))
+        self._case_layers = CaseLayers(self.viewer)
         self.form = self.add(Form(self, catalog.EVALUATE, without=("match", "metrics")))
         self.run_bar = self.add_run_bar("Evaluate", self.run)
         self.note = self.run_bar.note
@@ -93,6 +103,34 @@ class EvaluateWidget(DockWidget):
         self.table.blanked.connect(self._hide_pictures)
         self._hide_pictures()
         self._suggest_inputs()
+        self.folders.set_open(self.form["labels"].value is None)
+
+    def _open_case(self, scored: "ScoredLabels") -> str:
+        """Show a case of a study, score it as the study did, and return a sentence about it."""
+        self.error_map.remove()
+        masks = [scored.mask] if scored.mask else []
+        images = [scored.image] if scored.image else []
+        added = self._case_layers.show([*images, *masks, *scored.references, scored.labels])
+        n_labels = len(masks) + len(scored.references) + 1
+        image_layers = added[:-n_labels]
+        *references, labels = added[len(image_layers) + len(masks) :]
+        self.form["labels"].value = labels
+        self.form["truth"].value = references[0] if references else None
+        self.form["more_references"].value = references[1:]
+        self.form["image"].value = None if references else image_layers[0]
+        self.form["mask"].value = added[len(image_layers)] if masks else None
+        self.form["kind"].value = "objects" if scored.kind == "objects" else "classes"
+        if self.scores.pairing:
+            self.scores.pairing.choose(True if scored.kind == "regions" else scored.pairs or False)
+        if references:
+            show_most_different_slice(self.viewer, labels, references[0])
+        fill_canvas(self.viewer, labels)
+        self.run()
+        if not references:
+            return scored.description
+        names = OBJECT_MISTAKES if scored.kind == "objects" else MISTAKES
+        legend = ", ".join(f"{_COLOUR_NAMES[value]} is {name}" for value, name in names.items())
+        return f"{scored.description} In the error map, {legend}."
 
     def _suggest_inputs(self) -> None:
         """Start on the image that the labels came from, and on the only likely reference."""
@@ -167,9 +205,10 @@ def _evaluate(request: ScoreRequest) -> _Outcome:
         description += " The pictures show the first reference."
     if table["label"].nunique() > _CLASSES_DRAWN:  # or the classes would bury the rest
         table = table.sort_values("label", key=pd.notna, kind="stable")
-    if as_objects:  # counts show without decimals, unless they are means over references
+    if as_objects:
+        # Counts show without decimals.
         rows = zip(table["metric"], table["value"], strict=True)
-        shown = [int(v) if name.startswith("objects_") and v % 1 == 0 else v for name, v in rows]
+        shown = [int(value) if name in OBJECT_COUNTS else value for name, value in rows]
         table["value"] = pd.Series(shown, dtype=object)
     titles = {name: _title(name, request.unit) for name in table["metric"].unique()}
     table["metric"] = table["metric"].map(titles)
@@ -201,13 +240,8 @@ def _scores_objects(request: ScoreRequest, scoring: Scoring) -> bool:
 
 
 def _title(name: str, unit: str) -> str:
-    if name not in SCORES:
-        title = _TITLES.get(name, name.capitalize().replace("_at_", " at IoU 0.").replace("_", " "))
-        is_mistake = name.removeprefix("objects_") in OBJECT_MISTAKES.values()
-        return f"{title} {'↓' if is_mistake else '↑'}"
-    metric = catalog.metric(SCORES[name].function.__name__)
-    title = title_with_unit(_TITLES.get(name, metric.title), name, unit)
-    return f"{title} {'↑' if metric.higher_is_better else '↓'}"
+    title = _SHORT_TITLES.get(name, title_of(name))
+    return f"{title_with_unit(title, name, unit)} {'↑' if is_higher_better(name) else '↓'}"
 
 
 def _paint_f1(scores: list[float], axes: Axes) -> None:

@@ -1,0 +1,1 @@
+"""Scoring the label folders of several methods over a whole study."""

@@ -1,0 +1,122 @@
+"""The tables of a scored study."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from napari_segscope.metrics.wording import LENGTHS
+from napari_segscope.study.evaluation.score_names import is_higher_better, title_of
+from napari_segscope.study.evaluation.scoring import CaseScores, labels_or_none
+
+# Unless the user names the metrics, these get the figures and the terminal's table.
+_MAIN_METRICS = (
+    ("dice", "hausdorff_95", "surface_dice"),
+    ("f1_at_50", "panoptic_quality", "foreground_dice"),
+    ("rand_index", "variation_of_information", "covering", "boundary_recall"),
+    ("borsotti_q", "region_entropy", "ssim", "nonuniformity"),
+)
+# With more classes than this, only their mean is a main score.
+_MOST_MAIN_CLASSES = 6
+
+Key = tuple[str, int | None]
+"""A metric and a class. The class is None for the whole image, or for the mean over classes."""
+
+
+@dataclass(frozen=True)
+class Results:
+    """What a study's evaluation found."""
+
+    scores: pd.DataFrame
+    """A row for each metric, class, method and case."""
+    summary: pd.DataFrame
+    differences: pd.DataFrame
+    cases: Sequence[CaseScores]
+    sentences: list[str]
+    """What was done, including every rule that replaced a score."""
+    is_chosen: bool
+    """The user named the metrics."""
+    n_unreadable: int
+    """The number of cases that were left out because their reference or image is faulty."""
+
+    @property
+    def has_faults(self) -> bool:
+        """Whether any file could not be read or scored."""
+        statuses = (each.status for case in self.cases for each in case.methods.values())
+        return self.n_unreadable > 0 or "failed" in statuses
+
+    @property
+    def keys(self) -> list[Key]:
+        """Every metric and class of the summary, the main ones first."""
+        return list(dict.fromkeys([*self.main_keys, *_keys_of(self.summary)]))
+
+    @property
+    def main_keys(self) -> list[Key]:
+        """The few metrics and classes that are shown first."""
+        metrics = list(self.summary["metric"].unique())
+        if not self.is_chosen:
+            groups = ([name for name in group if name in metrics] for group in _MAIN_METRICS)
+            metrics = next(filter(None, groups), metrics)
+        keys = _keys_of(self.summary)
+        if self.summary["label"].nunique() > _MOST_MAIN_CLASSES:
+            keys = [key for key in keys if key[1] is None]
+        return [key for metric in metrics for key in keys if key[0] == metric]
+
+    @property
+    def best_method(self) -> str:
+        """The method with the best mean of the first main score."""
+        key = self.main_keys[0]
+        means = rows_of(self.summary, [key]).set_index("method")["mean"]
+        return str(means.idxmax() if is_higher_better(key[0]) else means.idxmin())
+
+    def title(self, key: Key) -> str:
+        """Name a score in words, with its unit and, if there are several, its class."""
+        metric, label = key
+        title = title_of(metric)
+        if metric in LENGTHS:
+            title += f" ({' or '.join(sorted({case.unit for case in self.cases}))})"
+        if self.summary["label"][self.summary["metric"] == metric].nunique() < 2:
+            return title
+        if label is None:
+            return f"{title}, mean of classes"
+        names = (case.classes.get(label) for case in self.cases)
+        return f"{title}, {next(filter(None, names), f'label {label}')}"
+
+    def column_name(self, key: Key) -> str:
+        """Name a score for a column or a file: `dice`, or `dice_2` among several classes."""
+        metric, label = key
+        if label is None or self.summary["label"].nunique() < 2:
+            return metric
+        return f"{metric}_{label}"
+
+    def case_table(self) -> pd.DataFrame:
+        """Make a table with a row for each method and case, and a column for each score."""
+        rows = []
+        for method in self.cases[0].methods:
+            for case in self.cases:
+                scores = case.methods[method]
+                rows.append((method, case.name, scores.status, " ".join(case.notes), scores.note))
+        table = pd.DataFrame(rows, columns=["method", "case", "status", "shared", "own"])
+        notes = (table.pop("shared") + " " + table.pop("own")).str.strip()
+        groups = self.scores.groupby(["metric", "label"], sort=False, dropna=False)
+        columns = {}
+        for key, (_, group) in zip(_keys_of(self.scores), groups, strict=True):
+            columns[self.column_name(key)] = group.set_index(["method", "case"])["value"]
+        table = table.join(pd.DataFrame(columns), on=["method", "case"])
+        return table.assign(note=notes)
+
+
+def rows_of(table: pd.DataFrame, keys: Sequence[Key]) -> pd.DataFrame:
+    """Select the rows of some metrics and classes, in the order of `keys`."""
+    parts = []
+    for metric, label in keys:
+        labels = table["label"]
+        is_class = labels.isna() if label is None else labels.eq(label).fillna(False)
+        parts.append(table[(table["metric"] == metric) & is_class])
+    return pd.concat(parts)
+
+
+def _keys_of(table: pd.DataFrame) -> list[Key]:
+    distinct = table.drop_duplicates(["metric", "label"])
+    labels = labels_or_none(distinct)
+    return list(zip(distinct["metric"], labels, strict=True))

@@ -7,10 +7,14 @@ from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.parameters import Array
 from napari_segscope.samples.sample import Sample
 
+# This is the size of the volume along its three axes, in millimetres.
 _FIELD_OF_VIEW = (140.0, 180.0, 150.0)
+# These are the signals of CSF, grey matter and white matter.
 _BRIGHTNESS = (42.0, 110.0, 150.0)
-_CORTEX = 3.8
-_GYRUS_PAIR = 27.0
+# The cortex is this thick.
+_CORTEX_MM = 3.8
+# One wavelength of the folds spans two gyri.
+_FOLD_WAVELENGTH_MM = 27.0
 
 Point = tuple[Array, Array, Array]
 
@@ -53,15 +57,13 @@ def brain_phantom(
         )
     random = np.random.default_rng(seed)
     spacing = tuple(size / length for size, length in zip(_FIELD_OF_VIEW, shape, strict=True))
-    z, y, x = np.meshgrid(
-        *(
-            (np.arange(length, dtype=np.float32) - (length - 1) / 2) * step
-            for length, step in zip(shape, spacing, strict=True)
-        ),
-        indexing="ij",
-        sparse=True,
-    )
-    depth, pial, white = _surfaces((-z, y, x), random)  # from the crown down, as scans open
+    axes = [
+        (np.arange(length, dtype=np.float32) - (length - 1) / 2) * step
+        for length, step in zip(shape, spacing, strict=True)
+    ]
+    z, y, x = np.meshgrid(*axes, indexing="ij", sparse=True)
+    # The slices run from the crown down, which is how scans open in the viewer.
+    depth, pial, white = _surfaces((-z, y, x), random)
     inside = depth > 0
     blur = 1.2 * min(spacing)
     csf, grey, bright = _BRIGHTNESS
@@ -77,17 +79,22 @@ def brain_phantom(
 
 
 def _surfaces(at: Point, random: np.random.Generator) -> tuple[Array, Array, Array]:
-    """How far each voxel lies inside the brain's outline, the pial and the white surface."""
+    """Return how far each voxel lies inside the brain's outline, pial and white surface.
+
+    All lengths are in millimetres.
+    """
     z, y, x = at
     side = np.abs(x)
-    narrowed = x / (1 + 0.09 * np.tanh(y / 45))  # the front of the head is narrower than the back
+    # The front of the head is narrower than the back.
+    narrowed = x / (1 + 0.09 * np.tanh(y / 45))
     depth = _inside_ellipsoid((z, y, narrowed), (64, 85, 68))
 
     folds, reach = _folds(at, random)
     sulci = np.hypot(folds, np.maximum(depth - 19 - 6 * reach, 0)) - 0.75
     callosum = _inside_ellipsoid((z + 12, y, np.zeros_like(x)), (40, 43, 50))
     fissure = np.hypot(side + 0.6 * np.sin(y / 7), np.maximum(callosum, 0)) - 1.3
-    cortex = -np.logaddexp(np.logaddexp(-sulci, -fissure), 1.2 - depth)  # a rounded minimum
+    # This is a smooth minimum of the three distances.
+    cortex = -np.logaddexp(np.logaddexp(-sulci, -fissure), 1.2 - depth)
 
     arch = z - 6 + (y / 15) ** 2
     ventricles = _inside_ellipsoid((arch, y - 1, side - 6.5 - ((y + 5) / 11) ** 2), (13, 33, 5.5))
@@ -95,12 +102,12 @@ def _surfaces(at: Point, random: np.random.Generator) -> tuple[Array, Array, Arr
     putamen = _inside_ellipsoid((z + 3, y + 2, side - 28 - y / 5), (12, 14, 4.5))
     thalamus = _inside_ellipsoid((z + 8, y - 10, side - 9), (10, 12, 8))
     nuclei = np.maximum(np.maximum(caudate, putamen), thalamus)
-    white = np.minimum(cortex - _CORTEX, -np.maximum(nuclei, ventricles))
+    white = np.minimum(cortex - _CORTEX_MM, -np.maximum(nuclei, ventricles))
     return depth, np.minimum(cortex, -ventricles), white
 
 
 def _inside_ellipsoid(at: Point, radii: tuple[float, float, float]) -> Array:
-    """About the distance to its surface; negative outside."""
+    """Return the approximate distance to an ellipsoid's surface, which is negative outside."""
     scaled = [along / radius for along, radius in zip(at, radii, strict=True)]
     level = np.sqrt(sum(each**2 for each in scaled)) + 1e-6
     slope = np.sqrt(sum((each / r) ** 2 for each, r in zip(scaled, radii, strict=True)))
@@ -108,8 +115,8 @@ def _inside_ellipsoid(at: Point, radii: tuple[float, float, float]) -> Array:
 
 
 def _folds(at: Point, random: np.random.Generator) -> tuple[Array, Array]:
-    """The distance to a maze of sheets that run towards the centre, and a slow random wave."""
-    # Waves of one length in all directions vanish on a maze. They are drawn on a fixed grid, so
+    """Return the distance to a maze of sheets that run towards the centre, and a slow wave."""
+    # The zeros of random waves of one length form a maze. The waves are drawn on a fixed grid, so
     # that every shape shows the same brain.
     size = 96
     step = 2.0
@@ -124,10 +131,8 @@ def _folds(at: Point, random: np.random.Generator) -> tuple[Array, Array]:
         band = fft.irfftn(spectrum * np.exp(-(((frequency * length - 1) / 0.2) ** 2)))
         return np.asarray(band / band.std())
 
-    maze = waves(_GYRUS_PAIR)
+    maze = waves(_FOLD_WAVELENGTH_MM)
     slope = np.sqrt(sum(each**2 for each in np.gradient(maze, step)) + 0.01)
-    distance, reach = (
-        ndimage.map_coordinates(each, where, np.float32, order=1)
-        for each in (maze / slope, waves(60))
-    )
+    distance = ndimage.map_coordinates(maze / slope, where, np.float32, order=1)
+    reach = ndimage.map_coordinates(waves(60), where, np.float32, order=1)
     return distance, np.tanh(reach)

@@ -24,7 +24,7 @@ def four_class_phantom() -> Sample:
 
 
 def cracked_tile(seed: int = 0) -> Sample:
-    """An unevenly lit, ground surface with a dark crack (1 in the truth) and a blowhole (2).
+    """An unevenly lit, machined surface with a dark crack (1 in the truth) and a blowhole (2).
 
     Parameters
     ----------

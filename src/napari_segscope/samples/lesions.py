@@ -10,8 +10,8 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.samples.head import DrawnHead, HeadSample
 from napari_segscope.segment.brain.anatomy import AtlasClass
 
-# Each lesion is a ball cut to the white matter: where it lies, the point that it lies nearest to
-# (right, anterior, superior) and its radius, both in millimetres.
+# Each lesion is a ball that is cut to the white matter. Its entry gives its location, a point near
+# it (right, anterior, superior), and its radius. Lengths are in millimetres.
 LESIONS = (
     ("periventricular", (-22, -32, 18), 8.0),
     ("periventricular", (20, 22, 12), 7.0),
@@ -21,13 +21,14 @@ LESIONS = (
     ("deep", (-26, -8, 38), 4.0),
     ("infratentorial", (4, -14, -40), 5.0),
 )
-# A lesion's signal, as a multiple of that of white matter.
+# A lesion's signal is this multiple of that of white matter.
 _RELATIVE_SIGNAL = {"FLAIR": 1.7, "T1": 0.75}
 # The centre of a lesion that touches a ventricle or the cortex lies this share of its radius away.
 _TOUCHING = 0.5
-# Any other lies at least this many millimetres clear of what it must not touch.
+# Any other lesion lies at least this far from what it must not touch.
 _CLEARANCE_MM = 4.0
-_SMALLEST_VENTRICLE_MM3 = 2000
+# A smaller piece of ventricle is a stray, and does not count.
+_MIN_VENTRICLE_MM3 = 2000
 
 
 def lesion_phantom(
@@ -74,19 +75,20 @@ def lesion_phantom(
 
 
 def _drawn_lesions(head: DrawnHead) -> Array:
-    """The uint8 number of the lesion in each voxel."""
+    """Return the uint8 number of the lesion in each voxel."""
     voxels = np.nonzero(head.atlas_classes >= AtlasClass.BRAINSTEM)
     points = np.transpose(voxels) @ head.affine[:3, :3].T + head.affine[:3, 3]
     # Stray voxels of CSF lie around the ventricles, and touching one of those does not count.
     pieces, _ = ndimage.label(head.atlas_classes == AtlasClass.VENTRICLE)
-    is_large = np.bincount(pieces.ravel()) * np.prod(head.spacing) > _SMALLEST_VENTRICLE_MM3
-    to_ventricle, to_cortex = (
-        ndimage.distance_transform_edt(~landmark, head.spacing)[voxels]
-        for landmark in ((pieces > 0) & is_large[pieces], head.atlas_classes == AtlasClass.CORTEX)
-    )
+    is_large = np.bincount(pieces.ravel()) * np.prod(head.spacing) > _MIN_VENTRICLE_MM3
+    is_ventricle = (pieces > 0) & is_large[pieces]
+    is_cortex = head.atlas_classes == AtlasClass.CORTEX
+    to_ventricle = ndimage.distance_transform_edt(~is_ventricle, head.spacing)[voxels]
+    to_cortex = ndimage.distance_transform_edt(~is_cortex, head.spacing)[voxels]
     truth = np.zeros(head.atlas_classes.shape, np.uint8)
     for number, (location, near, radius) in enumerate(LESIONS, 1):
-        # How many millimetres each voxel is from being a centre that suits the location.
+        # The misfit is how many millimetres each voxel is from being a centre that suits the
+        # location.
         misfit = np.zeros(len(points))
         for touched, distances in ("periventricular", to_ventricle), ("juxtacortical", to_cortex):
             if location == touched:

@@ -70,20 +70,22 @@ def add_noise(
             "Rician noise is for magnitude images, and this one has negative values; "
             "use Gaussian noise."
         )
+    # A flat image has no range, so its value stands in, or else 1.
     span = high - low or abs(high) or 1.0
     random = np.random.default_rng(seed)
     for start in range(0, values.size, CHUNK_PIXELS):
         progress.report("Adding noise", start / values.size)
         part = values[start : start + CHUNK_PIXELS]
-        disturbed = _disturb(part.astype(np.float64), kind, amount, low, span, random)
+        disturbed = _with_noise(part.astype(np.float64), kind, amount, low, span, random)
         part[...] = _storable(disturbed, part.dtype)
     channels[finite] = values
     return noisy
 
 
-def _disturb(
+def _with_noise(
     values: Array, kind: str, amount: float, low: float, span: float, random: np.random.Generator
 ) -> Array:
+    """Return the values with noise. `low` and `span` give the range of the whole image."""
     deviation = amount * span
     if kind == "gaussian":
         noisy = random_noise(values, "gaussian", rng=random, clip=False, var=deviation**2)
@@ -102,6 +104,7 @@ def _disturb(
 
 
 def _storable(values: Array, dtype: np.dtype) -> Array:
+    """Return the values rounded and clipped to what the dtype can hold."""
     if dtype.kind == "f":
         return np.asarray(values.clip(np.finfo(dtype).min, np.finfo(dtype).max))
     # The largest 64-bit integer rounds up to a float that no longer fits.

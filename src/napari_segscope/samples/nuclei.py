@@ -8,11 +8,12 @@ from napari_segscope.samples.sample import Sample
 
 _SHAPE = (384, 384)
 _NUCLEI = 60
-_MOST_HIDDEN = 0.04  # of a nucleus, by those placed before it
+# At most this share of a nucleus is hidden by those that were placed before it.
+_MAX_HIDDEN = 0.04
 
 
 def nuclei_phantom(seed: int = 0) -> Sample:
-    """Sixty stained nuclei of unequal brightness, some touching, on a glowing ground.
+    """Sixty stained nuclei of unequal brightness, some touching, on a glowing background.
 
     The truth numbers them from 1.
 
@@ -37,7 +38,7 @@ def nuclei_phantom(seed: int = 0) -> Sample:
             centre[0], centre[1], radii[0], radii[1], shape=_SHAPE, rotation=turn
         )
         free = truth[rows, columns] == 0
-        if free.mean() >= 1 - _MOST_HIDDEN:
+        if free.mean() >= 1 - _MAX_HIDDEN:
             placed += 1
             truth[rows[free], columns[free]] = placed
 

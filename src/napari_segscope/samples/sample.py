@@ -1,4 +1,4 @@
-"""What every generator of sample data returns."""
+"""The type that every generator of sample data returns."""
 
 from dataclasses import dataclass
 

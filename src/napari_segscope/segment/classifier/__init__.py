@@ -1,1 +1,1 @@
-"""A pixel classifier that is taught with strokes, and then labels other images."""
+"""A pixel classifier that is trained on strokes, and then labels other images."""

@@ -1,4 +1,4 @@
-"""Matching an image's channels to a model's by their names."""
+"""Matches an image's channels to a model's by their names."""
 
 import re
 from collections.abc import Sequence
@@ -10,10 +10,11 @@ _BETWEEN_WORDS = re.compile(r"[\s_-]+")
 
 
 def distinctive_names(names: Sequence[str]) -> tuple[str, ...]:
-    """The names without the words that they all have, or none if they tell no channels apart.
+    """Return the names without the words that they all share.
 
-    ImageJ repeats the name of the file in that of each channel, and the next file has another.
-    A reader calls a channel that has no name by its number.
+    ImageJ repeats the name of the file in the name of each channel, and the next file has another.
+    The result is empty if the names tell no channels apart, or if they are only the numbers that a
+    reader gives to unnamed channels.
     """
     words = [_BETWEEN_WORDS.split(name.strip()) for name in names]
     shared = set.intersection(*map(set, words)) if words else set()
@@ -24,45 +25,48 @@ def distinctive_names(names: Sequence[str]) -> tuple[str, ...]:
     return kept if len(kept) > 1 and are_unique and not are_numbers else ()
 
 
-def trained_channel_order(taught: Sequence[str], names: Sequence[str]) -> list[int] | None:
-    """The number of each taught channel among an image's, or None if they count by order."""
+def trained_channel_order(trained: Sequence[str], names: Sequence[str]) -> list[int] | None:
+    """Return the index of each trained channel in an image, or None to match them by order."""
     numbers = _numbers_by_spelling(names)
-    if not taught or not numbers:
+    if not trained or not numbers:
         return None
-    if _are_all_renamed(taught, names):
+    if _are_all_renamed(trained, names):
         note(
             f"It took the channels by their order: {', '.join(names)} for the taught "
-            f"{', '.join(taught)}."
+            f"{', '.join(trained)}."
         )
         return None
-    missing = _missing_names(taught, names)
+    missing = _missing_names(trained, names)
     if missing:
         raise SegscopeError(
-            f"The model was taught on the channels {', '.join(taught)}, but this image has "
+            f"The model was taught on the channels {', '.join(trained)}, but this image has "
             f"{', '.join(names)} and no {' or '.join(missing)}; give its channels those names, "
             "or teach a new model."
         )
-    return [numbers[_spelling(name)] for name in taught]
+    return [numbers[_spelling(name)] for name in trained]
 
 
-def can_match(taught: Sequence[str], names: Sequence[str]) -> bool:
-    """Whether `trained_channel_order` accepts these names."""
-    return _are_all_renamed(taught, names) or not _missing_names(taught, names)
+def can_match(trained: Sequence[str], names: Sequence[str]) -> bool:
+    """Tell whether `trained_channel_order` accepts these names."""
+    return _are_all_renamed(trained, names) or not _missing_names(trained, names)
 
 
-def _are_all_renamed(taught: Sequence[str], names: Sequence[str]) -> bool:
-    """Planes are often named after the files that they came from, and the next image has others."""
-    return len(_missing_names(taught, names)) == len(taught) == len(names)
+def _are_all_renamed(trained: Sequence[str], names: Sequence[str]) -> bool:
+    """Tell whether the image has as many channels as the model, but none of the names.
+
+    Planes are often named after the files that they came from, and the next image has others.
+    """
+    return len(_missing_names(trained, names)) == len(trained) == len(names)
 
 
-def _missing_names(taught: Sequence[str], names: Sequence[str]) -> list[str]:
-    """The taught names that an image lacks. One without any names lacks none."""
+def _missing_names(trained: Sequence[str], names: Sequence[str]) -> list[str]:
+    """Return the trained names that an image lacks. An image without names lacks none."""
     numbers = _numbers_by_spelling(names)
-    return [name for name in taught if numbers and _spelling(name) not in numbers]
+    return [name for name in trained if numbers and _spelling(name) not in numbers]
 
 
 def _numbers_by_spelling(names: Sequence[str]) -> dict[str, int]:
-    """Each channel goes by its distinctive name and by its whole name."""
+    """Return each channel's index, under both its distinctive name and its whole name."""
     distinctive = distinctive_names(names)
     if not distinctive:
         return {}
@@ -71,4 +75,5 @@ def _numbers_by_spelling(names: Sequence[str]) -> dict[str, int]:
 
 
 def _spelling(name: str) -> str:
+    """Return a name without differences in case or in the separators between words."""
     return _BETWEEN_WORDS.sub(" ", name.strip()).casefold()

@@ -1,8 +1,8 @@
-"""The range of values that means anything to a classifier. What lies far beyond it is debris.
+"""Finds the range of values that matters to a classifier. Values far beyond it are debris.
 
-A speck that is a hundred times as bright as the objects would set the image's exposure and the
-scale of every feature, and the wide blurs would spread it over its surroundings. So it is clipped.
-A range is a (2, channels) array of the lowest and the highest value.
+A speck that is a hundred times as bright as the objects would set the image's normalisation and the
+scale of every feature, and the wide blurs would spread it over its surroundings. So the speck is
+clipped. A range is a (2, channels) array of the lowest and the highest value.
 """
 
 import numpy as np
@@ -15,11 +15,12 @@ from napari_segscope.segment.classifier.normalisation import pixel_levels
 _FAR_OUT = 2
 # A value is widespread if this share of the cells of a grid over the image reach it.
 _WIDESPREAD = 0.25
+# The grid has this many cells along the rows and along the columns.
 _CELLS_A_SIDE = 16
 
 
 def widespread_range(values: Array, places: Array) -> Array:
-    """The range of (channels, n) values at (2, n) rows and columns, without local extremes.
+    """Return the range of (channels, n) values at (2, n) pixels, without local extremes.
 
     Bright spots may cover as few pixels as a speck does, but they are found all over the image.
     """
@@ -38,7 +39,7 @@ def widespread_range(values: Array, places: Array) -> Array:
 
 
 def painted_range(values: Array, labels: Array) -> Array:
-    """The range of the classes' medians, from the (n, channels) values of painted pixels.
+    """Return the range of the classes' medians, from painted pixels' (n, channels) values.
 
     Of three classes or more, the brightest or the darkest may be the debris itself. They do not
     count, since a class that is clipped still stands out from the others.
@@ -49,23 +50,24 @@ def painted_range(values: Array, labels: Array) -> Array:
 
 
 def union(ranges: list[Array]) -> Array:
-    """The range that holds them all."""
+    """Return the smallest range that holds all these ranges."""
     ends = np.vstack(ranges)
     return np.array([ends.min(axis=0), ends.max(axis=0)])
 
 
 def far_out_fences(usual: Array, colour: bool) -> Array:
-    """The range beyond which a value is far out from the usual range. Colours share one margin."""
+    """Return the range beyond which a value is far out. The channels of a colour share a margin."""
     low, high = usual
     margin = _FAR_OUT * ((high - low).max() if colour else high - low)
     return np.array([low - margin, high + margin], float)
 
 
 def dimmed_to(fences: Array, features: Array, bank: FeatureBank) -> Array:
-    """(n, features) of pixels, as if any debris that they lie on had been clipped to the fences."""
+    """Scale the (n, features) of pixels on debris, as if it had been clipped to the fences."""
     levels = pixel_levels(features, bank)
     margin = (fences[1] - fences[0]).clip(1)
-    # The fences of a reader lie a little further out, and what it has clipped stays as it is.
+    # An extractor's own fences lie a little further out. Pixels that it has clipped stay as they
+    # are.
     is_beyond = (levels < fences[0] - margin) | (levels > fences[1] + margin)
     if not is_beyond.any():
         return features

@@ -1,11 +1,11 @@
-"""Reading an image as a classifier sees it: tile by tile, at the pixel size that it was taught."""
+"""Extracts an image's features tile by tile, at the pixel size of the training images."""
 
 import copy
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from itertools import product
+from itertools import pairwise, product
 from typing import Any, Self
 
 import numpy as np
@@ -36,25 +36,33 @@ from napari_segscope.segment.classifier.normalisation import (
 )
 from napari_segscope.segment.classifier.tile import Tile, rows_of
 
+# A tile holds at most this many values, without its halo.
 TILE_VALUES = 2**21
-"""The most values in a tile, without its halo."""
 
+# The normalisation is measured on about this many pixels.
 _SAMPLED_PIXELS = 2**15
+# The survey holds the features of about this many pixels.
 _SURVEYED_PIXELS = 2048
+# In a large image, the survey is taken from this many patches with the next number of pixels.
 _PATCHES = 24
 _PATCH_PIXELS = 2**15
-_POINTS = 2**10  # whose features are worked out at once
-_FILL_WIDTH = 2  # of the blur that carries the image on beyond its mask
+# The features of this many single pixels are computed at once.
+_POINTS = 2**10
+# The image is continued beyond its mask by a blur of this many pixels.
+_FILL_WIDTH = 2
+# Pixel sizes that differ by less than this factor count as the same.
 _SAME_SIZE = 1.05
-_MOST_ZOOM = 8
-# An image that is being painted on is clipped for its strokes, by itself, and for the model.
+# Pixel sizes that differ by more than this factor are taken to be in different units.
+_MAX_ZOOM = 8
+# This many clipped versions are cached. An image that is being painted on is clipped in three ways:
+# for its strokes, by its own values, and for the model.
 _KEPT_CLIPPINGS = 3
 # A range that is narrower than this is that of a flat channel, and clips nothing.
-_LEAST_REACH = 1e-6
+_MIN_REACH = 1e-6
 
 
 def bank_for(prepared: PreparedImage, channel_names: Sequence[str] = ()) -> FeatureBank:
-    """The features of a classifier whose first image this is."""
+    """Return the feature bank for a classifier whose first training image this is."""
     sides = prepared.grid.spacing[-_ndim(prepared) :]
     steps = tuple(round(side / min(sides), 4) for side in sides)
     size = min(sides) if prepared.has_spacing else None
@@ -63,9 +71,10 @@ def bank_for(prepared: PreparedImage, channel_names: Sequence[str] = ()) -> Feat
 
 
 class FeatureExtractor:
-    """The features of a picture, in units of its own `exposure`.
+    """Computes the features of a prepared image, under the image's own normalisation.
 
-    They lie on a lattice with the bank's pixel size, which starts at the corner of the mask's box.
+    The features lie on a lattice with the bank's pixel size, which starts at the corner of the
+    mask's box.
     """
 
     def __init__(self, prepared: PreparedImage, bank: FeatureBank) -> None:
@@ -77,32 +86,36 @@ class FeatureExtractor:
         self._lattice = _box(0 * shape, shape + -shape % self.bank.alignment)
         self._is_surveyed_whole = self._is_one_tile and box_shape(prepared.box)[0] == 1
         self._positions, self._sample = _sampled(prepared)
-        self._start(self._sample, None)
+        self._reset(self._sample, None)
 
-    def _start(self, sample: Array, fences: Array | None) -> None:
-        """Take the exposure of these values, and know no features yet."""
+    def _reset(self, sample: Array, fences: Array | None) -> None:
+        """Measure the normalisation on these values, and drop all cached features."""
         own = IntensityNormalisation.of(sample, self.prepared.colour)
         self._unit = IntensityNormalisation(own.mean, np.where(own.std > 1e-6, own.std, 1))
         self.exposure = IntensityNormalisation(
             self.prepared.to_input_units(self._unit.mean), self._unit.std * self.prepared.span
         )
         self._fences = fences
-        self._kept: tuple[int, Box, Tile] | None = None
-        self._known = np.empty(0, int), np.empty((0, len(self.bank.features)), np.float32)
+        self._cached_tile: tuple[int, Box, Tile] | None = None
+        self._cached_features = (
+            np.empty(0, int),
+            np.empty((0, len(self.bank.features)), np.float32),
+        )
         self._clippings: dict[bytes, Self] = {}
         vars(self).pop("survey", None)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_kept": None, "_clippings": {}}
+        return vars(self) | {"_cached_tile": None, "_clippings": {}}
 
     @cached_property
     def _widespread(self) -> Array:
         return widespread_range(self._sample, self._positions[2:])
 
     def fences(self, strokes: tuple[Array, Array] | None = None) -> Array:
-        """The range of input values beyond which a pixel is taken for debris.
+        """Return the range of input values beyond which a pixel is taken for debris.
 
-        It holds what is widespread and, given the places and labels of strokes, what is painted.
+        The range holds the values that are widespread. Given the places and labels of `strokes`, it
+        also holds the values that are painted.
         """
         usual = self.prepared.to_input_units(self._widespread)
         if strokes is not None:
@@ -112,11 +125,11 @@ class FeatureExtractor:
         return far_out_fences(usual, self.prepared.colour)
 
     def clipped_to(self, fences: Array) -> Self:
-        """The reader of the picture, clipped to a range of input values or a little beyond it.
+        """Return the extractor of the image clipped to a range of input values, or a little more.
 
-        What is clipped has no say in the exposure.
+        Clipped pixels are left out of the normalisation.
         """
-        fences = self._widened((fences - self.prepared.low) / self.prepared.span)
+        fences = self._rounded_outwards((fences - self.prepared.low) / self.prepared.span)
         low, high = fences[..., None]
         if (low == 0).all() and (high == 1).all():
             return self
@@ -127,23 +140,23 @@ class FeatureExtractor:
         clipped = self._clippings.pop(fences.tobytes(), None)
         if clipped is None:
             clipped = copy.copy(self)
-            clipped._start(self._sample.compress(is_within, axis=1), fences)
+            clipped._reset(self._sample.compress(is_within, axis=1), fences)
         latest = [*self._clippings.items(), (fences.tobytes(), clipped)]
         self._clippings = dict(latest[-_KEPT_CLIPPINGS:])
         return clipped
 
-    def _widened(self, fences: Array) -> Array:
-        """Moved out in steps, so that one more stroke seldom changes the picture's features."""
+    def _rounded_outwards(self, fences: Array) -> Array:
+        """Round the fences outwards, so that one more stroke seldom changes the features."""
         middle = self._widespread.mean(axis=0)
         outwards = np.array([[-1], [1]])
         reach = outwards * (fences - middle)
-        reach = np.where(reach > _LEAST_REACH, reach, 1)
+        reach = np.where(reach > _MIN_REACH, reach, 1)
         widened = middle + outwards * 2 ** np.ceil(np.log2(reach))
         return np.asarray(widened.clip(0, 1), np.float32)
 
     @property
     def halo(self) -> int:
-        """How many of the picture's pixels around a tile are read for it."""
+        """The number of the image's pixels that are read around a tile."""
         return int(((self.bank.reach + self.bank.alignment) / self._zoom + self._margin).max()) + 1
 
     @cached_property
@@ -152,74 +165,76 @@ class FeatureExtractor:
 
     @property
     def _margin(self) -> int:
-        """What the blurs in `_values` reach over."""
+        """The number of pixels that the blurs in `_values` reach over."""
         return 3 * _FILL_WIDTH + math.ceil(2 / float(self._zoom.min()))
 
     def tiles(self, box: Box) -> list[Box]:
-        """Even parts of a (z, y, x) box, each small enough for one tile."""
+        """Split a (z, y, x) box into even parts that are each small enough for one tile."""
         lengths = np.array(box_shape(box))
         counts = np.ones(3, int)
-        most = max(TILE_VALUES // self.bank.n_channels, TILE_VALUES // 8)
-        while (lengths * self._zoom / counts).prod() > most:
+        max_pixels = max(TILE_VALUES // self.bank.n_channels, TILE_VALUES // 8)
+        while (lengths * self._zoom / counts).prod() > max_pixels:
             counts[np.argmax(lengths * self._zoom / counts / self.bank.reach.clip(1))] += 1
-        ends = (
-            np.linspace(s.start, s.stop, n + 1).astype(int)
-            for s, n in zip(box, counts, strict=True)
-        )
-        return list(product(*(map(slice, each[:-1].tolist(), each[1:].tolist()) for each in ends)))
+        slices = []
+        for side, count in zip(box, counts, strict=True):
+            ends = np.linspace(side.start, side.stop, count + 1).astype(int).tolist()
+            slices.append([slice(start, stop) for start, stop in pairwise(ends)])
+        return list(product(*slices))
 
     def forget(self) -> None:
-        """Let go of the last tile, which is kept since a small image has no other."""
-        self._kept = None
+        """Free the last tile, which is cached because a small image has only one."""
+        self._cached_tile = None
 
     def tile(self, frame: int, box: Box, *, halo: bool = True) -> tuple[Tile, Box]:
-        """The tile for a box of the picture, and the box of the lattice that it covers."""
+        """Return the tile for a box of the image, and the box of the lattice that it covers."""
         low, high = _ends(self.on_lattice(box))
-        reach = self.bank.reach * halo
+        reach = self.bank.reach if halo else 0
         cell = self.bank.alignment
         low = (low - reach) // cell * cell
         high = high + reach + -(high + reach) % cell
         covered = overlap(_box(low, high), self._lattice)
-        kept = self._kept
+        kept = self._cached_tile
         if halo and kept and kept[0] == frame and overlap(kept[1], covered) == covered:
             return kept[2], kept[1]
-        kept = self._kept = None
+        # The old tile is freed before the new one is made.
+        del kept
+        self._cached_tile = None
         tile = Tile(self._values(frame, covered), self.bank)
         if halo and not self.prepared.is_lazy:
-            self._kept = frame, covered, tile
+            self._cached_tile = frame, covered, tile
         return tile, covered
 
     def on_lattice(self, box: Box) -> Box:
-        """The part of the lattice from which values for a box of the picture are interpolated."""
+        """Return the part of the lattice from which a box of the image is interpolated."""
         low, high = _ends(box)
-        first = self._placed(low)
-        last = self._placed(high - 1)
+        first = self._to_lattice(low)
+        last = self._to_lattice(high - 1)
         return overlap(_box(np.floor(first), np.ceil(last) + 1), self._lattice)
 
     def on_picture(self, planes: Array, box: Box) -> Array:
-        """(n, Z, Y, X) planes of `on_lattice(box)`, at the pixels of that box."""
+        """Resample (n, Z, Y, X) planes from `on_lattice(box)` to the pixels of that box."""
         if (self._zoom == 1).all():
             return planes
-        first = self._placed(_ends(box)[0]) - _ends(self.on_lattice(box))[0]
+        first = self._to_lattice(_ends(box)[0]) - _ends(self.on_lattice(box))[0]
         return _resampled(planes, self._zoom, first, box_shape(box))
 
     def at(self, places: Array) -> Array:
-        """(n, features) at the (4, n) frame, z, y and x of some pixels, in rising order.
+        """Return the (n, features) at the sorted (4, n) frame, z, y and x of some pixels.
 
         The last answer is kept, so that one more stroke costs only the tile around it.
         """
         keys = np.ravel_multi_index(tuple(places), self.prepared.grid.folded_shape)
         found = np.empty((len(keys), len(self.bank.features)), np.float32)
-        known_keys, known = self._known
+        known_keys, known = self._cached_features
         is_new = ~np.isin(keys, known_keys)
         found[~is_new] = known[np.searchsorted(known_keys, keys[~is_new])]
         for chosen, box in self._by_tile(places, is_new):
             found[chosen] = self._at(places[:, chosen], box)
-        self._known = keys, found
+        self._cached_features = keys, found
         return found
 
     def is_inside(self, places: Array) -> Array:
-        """Which of the (4, n) pixels are in the mask, and finite."""
+        """Return which of the (4, n) pixels are in the mask, and finite."""
         inside = np.zeros(places.shape[1], bool)
         for chosen, box in self._by_tile(places, ~inside):
             frames, *space = places[:, chosen]
@@ -228,11 +243,12 @@ class FeatureExtractor:
         return inside
 
     def _by_tile(self, places: Array, wanted: Array) -> Iterator[tuple[Array, Box]]:
-        """For each tile that holds any wanted pixels: which, and the box around them."""
+        """Yield, for each tile with wanted pixels, the mask of those and the box around them."""
         parts = list(product(np.unique(places[0]).tolist(), self.tiles(self.prepared.box[1:])))
         for index, (frame, box) in enumerate(parts):
             progress.report("Reading the strokes", index / len(parts))
-            if (chosen := wanted & within(places, frame, box)).any():
+            chosen = wanted & within(places, frame, box)
+            if chosen.any():
                 pixels = places[1:, chosen]
                 yield chosen, _box(pixels.min(axis=1), pixels.max(axis=1) + 1)
 
@@ -241,7 +257,7 @@ class FeatureExtractor:
             places[0, 0], self.prepared.box[1:] if self._is_one_tile else box, halo=halo
         )
         low, high = _ends(covered)
-        nearest = np.rint(self._placed(places[1:].T)).astype(int).clip(low, high - 1) - low
+        nearest = np.rint(self._to_lattice(places[1:].T)).astype(int).clip(low, high - 1) - low
         nearest = np.ascontiguousarray(nearest, np.uint64)
 
         def features(start: int, stop: int) -> Array:
@@ -251,16 +267,17 @@ class FeatureExtractor:
 
     @cached_property
     def survey(self) -> Array:
-        """(n, features) of pixels from all over the picture; from patches, if it is large."""
+        """The (n, features) of random pixels from all over the image, or from patches if large."""
         frames, *space = self.prepared.box
         if self._is_surveyed_whole:
             return self._surveyed(frames.start, tuple(space), _SURVEYED_PIXELS, halo=True)
         half = _PATCH_PIXELS ** (1 / self.bank.ndim) / 2 / self._zoom
         rising = self._positions[:, np.lexsort(self._positions[::-1])]
-        return np.vstack([
-            self._surveyed(frame, overlap(_box(at - half, at + half + 1), tuple(space)))
-            for frame, *at in subsample(rising.T, _PATCHES).tolist()
-        ])  # fmt: skip
+        parts = []
+        for frame, *centre in subsample(rising.T, _PATCHES).tolist():
+            patch = overlap(_box(centre - half, centre + half + 1), tuple(space))
+            parts.append(self._surveyed(frame, patch))
+        return np.vstack(parts)
 
     def _surveyed(
         self, frame: int, box: Box, count: int = _SURVEYED_PIXELS // _PATCHES, halo: bool = False
@@ -270,16 +287,16 @@ class FeatureExtractor:
         return self._at(positions(block, chosen), box, halo=halo)
 
     def strips(self, frame: int, box: Box) -> tuple[Tile, Array]:
-        """The tile for a box, and its rows that make up `on_lattice(box)`."""
+        """Return the tile for a box, and the tile's rows that make up `on_lattice(box)`."""
         tile, covered = self.tile(frame, box)
         return tile, rows_of(relative(self.on_lattice(box), covered))
 
-    def _placed(self, pixels: Array) -> Array:
-        """Where (..., 3) pixels of the picture lie on the lattice."""
+    def _to_lattice(self, pixels: Array) -> Array:
+        """Return the lattice coordinates of (..., 3) pixels of the image."""
         return np.asarray((pixels - self._corner + 0.5) * self._zoom - 0.5)
 
     def _values(self, frame: int, covered: Box) -> Array:
-        """The standardised channels on a box of the lattice."""
+        """Return the normalised channels on a box of the lattice."""
         low, high = _ends(covered)
         first = (low + 0.5) / self._zoom - 0.5 + self._corner
         needed = _box(np.floor(first), np.ceil(high / self._zoom) + self._corner)
@@ -290,7 +307,7 @@ class FeatureExtractor:
             lacking = high - low - values.shape[1:]
             ends = [(0, 0), *((0, each) for each in lacking)]
             return np.pad(values, ends, "symmetric") if lacking.any() else values
-        # The blur that leaves a finer image as noisy as if its pixels had been binned.
+        # This blur leaves a finer image as noisy as if its pixels had been binned.
         widths = np.sqrt((1 / self._zoom**2 - 1).clip(1e-9) / 12)
         gaussian_blur(values, tuple(1 / widths), 1)
         return _resampled(values, 1 / self._zoom, first - _ends(block.box)[0], high - low)
@@ -315,13 +332,18 @@ def _ndim(prepared: PreparedImage) -> int:
 
 
 def _require_alike(prepared: PreparedImage, bank: FeatureBank) -> None:
-    def channels(count: int, colour: bool) -> str:
-        return "red, green and blue" if colour else f"{count} channel{'s' * (count > 1)}"
+    """Refuse an image whose channels or dimensions are not those of the bank."""
 
-    taught, given = (channels(each.n_channels, each.colour) for each in (bank, prepared))
-    if taught != given:
+    def channels(count: int, colour: bool) -> str:
+        if colour:
+            return "red, green and blue"
+        return f"{count} channels" if count > 1 else f"{count} channel"
+
+    trained = channels(bank.n_channels, bank.colour)
+    given = channels(prepared.n_channels, prepared.colour)
+    if trained != given:
         raise SegscopeError(
-            f"The model was taught on {taught} but this image has {given}; give it the same "
+            f"The model was taught on {trained} but this image has {given}; give it the same "
             "channels, or teach a new model."
         )
     if _ndim(prepared) != bank.ndim:
@@ -332,7 +354,10 @@ def _require_alike(prepared: PreparedImage, bank: FeatureBank) -> None:
 
 
 def _fitted_to(prepared: PreparedImage, bank: FeatureBank) -> tuple[FeatureBank, Array]:
-    """The bank with its thick axis where the picture's is, and its pixels to one of those."""
+    """Return the bank with its thick axis where the image's is, and the zoom along z, y and x.
+
+    The zoom is the number of lattice pixels for each pixel of the image.
+    """
     zoom = np.ones(3)
     if not prepared.has_spacing or bank.pixel_size is None:
         return bank, zoom
@@ -341,19 +366,20 @@ def _fitted_to(prepared: PreparedImage, bank: FeatureBank) -> tuple[FeatureBank,
     # No feature depends on the order of the axes.
     steps[np.lexsort((steps, sides))] = np.sort(steps)
     ratios = sides / steps / bank.pixel_size
-    if not 1 / _MOST_ZOOM <= (finest := sides.min() / bank.pixel_size) <= _MOST_ZOOM:
+    finest = sides.min() / bank.pixel_size
+    if not 1 / _MAX_ZOOM <= finest <= _MAX_ZOOM:
         note(
             f"Its pixels are {finest:,.4g} times the size that the model was taught on. That was "
             "taken for another unit, and not allowed for."
         )
         ratios /= finest
-    ratios = ratios.clip(1 / _MOST_ZOOM, _MOST_ZOOM)
+    ratios = ratios.clip(1 / _MAX_ZOOM, _MAX_ZOOM)
     zoom[-bank.ndim :] = np.where(np.abs(np.log(ratios)) < math.log(_SAME_SIZE), 1, ratios)
     return replace(bank, steps=tuple(steps.tolist())), zoom
 
 
 def _sampled(prepared: PreparedImage) -> tuple[Array, Array]:
-    """The (4, n) positions of random pixels, and their (channels, n) values."""
+    """Return the (4, n) positions of random pixels, and their (channels, n) values."""
     share = _SAMPLED_PIXELS / prepared.count
 
     def draw(block: Block) -> tuple[Array, Array]:
@@ -363,15 +389,16 @@ def _sampled(prepared: PreparedImage) -> tuple[Array, Array]:
 
     places, values = (np.hstack(each) for each in zip(*prepared.map_blocks(draw), strict=True))
     # A padded border or a saturated patch says nothing of the exposure.
-    telling = (values.max(axis=0) > 1e-6) & (values.min(axis=0) < 1 - 1e-6)
-    if 0.05 * len(telling) < np.count_nonzero(telling) < len(telling):
-        return places.compress(telling, axis=1), values.compress(telling, axis=1)
+    is_informative = (values.max(axis=0) > 1e-6) & (values.min(axis=0) < 1 - 1e-6)
+    if 0.05 * len(is_informative) < np.count_nonzero(is_informative) < len(is_informative):
+        return places.compress(is_informative, axis=1), values.compress(is_informative, axis=1)
     return places, values
 
 
 def _resampled(planes: Array, steps: Array, first: Array, shape: Any) -> Array:
-    """(n, Z, Y, X) planes at `first`, and then every `steps`, by linear interpolation."""
-    for axis in np.argsort(-steps).tolist():  # shrinking first leaves less to do
+    """Interpolate (n, Z, Y, X) planes linearly, at `first` and then at every `steps`."""
+    # The axis that shrinks most comes first, which leaves less to do for the others.
+    for axis in np.argsort(-steps).tolist():
         progress.checkpoint()
         last = planes.shape[axis + 1] - 1
         places = (first[axis] + steps[axis] * np.arange(shape[axis])).clip(0, last)
@@ -393,7 +420,7 @@ def _box(low: Array, high: Array) -> Box:
 
 
 def within(places: Array, frame: int, box: Box) -> Array:
-    """Which of (4, n) frame, z, y and x lie in a box of a frame."""
+    """Return which of (4, n) frame, z, y and x lie in a box of a frame."""
     sides = [
         (at >= side.start) & (at < side.stop) for at, side in zip(places[1:], box, strict=True)
     ]

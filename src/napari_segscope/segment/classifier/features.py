@@ -1,7 +1,7 @@
-"""What the classifier sees of a pixel: brightness, edges, ridges and texture at several widths.
+"""Lists the features of a pixel: brightness, edges, ridges and texture at several scales.
 
-Lengths are in the finest side of a pixel. Every feature is proportional to the image's contrast,
-and only brightness follows its offset.
+Lengths are in units of a pixel's shortest side. Every feature is proportional to the image's
+contrast, and only brightness follows the image's offset. `tile` computes the features.
 """
 
 import math
@@ -15,22 +15,23 @@ import numpy as np
 from napari_segscope.core.parameters import Array
 from napari_segscope.segment.classifier.pyramid import TRUNCATE
 
+# These are the standard deviations of the blurs, in 2D and in 3D.
 WIDTHS = {2: (0, 1, 2, 4, 8, 16), 3: (0, 1, 2, 4, 8)}
-"""The standard deviations of the blurs, in 2D and 3D."""
+# The edges and ridges at these blurs are averaged into texture.
 _GRAINS = {2: (0, 1, 2, 4), 3: (0, 1, 2)}
-"""The blurs whose edges and ridges are averaged into texture."""
+# Each such average has a standard deviation, and is kept on a grid of cells with some side. These
+# are the pairs of the two.
 WINDOWS = {2: ((4, 4), (16, 8)), 3: ((4, 4), (8, 4))}
-"""The standard deviation of each such average, and the side of its cells."""
 
 
 class Feature(NamedTuple):
-    """What one row of a table of features stands for."""
+    """The description of one feature."""
 
     channel: int
     kind: Literal["brightness", "shape", "texture"]
     width: int
     grain: int | None = None
-    """Of a texture, the width of the blur that it was measured at."""
+    """For a texture, the width of the blur whose edges and ridges are averaged."""
 
 
 @dataclass(frozen=True)
@@ -39,37 +40,40 @@ class FeatureBank:
 
     n_channels: int
     colour: bool
-    """The channels are then brightness and two of hue. Only brightness has texture."""
+    """Whether the channels are brightness and two of hue. Only brightness then has texture."""
     steps: tuple[float, ...]
-    """The sides of a pixel along [z,] y and x, of which the least is 1."""
+    """The sides of a pixel along [z,] y and x, scaled so that the shortest is 1."""
     pixel_size: float | None = None
-    """That least side in the units of the spacing, where it is known."""
+    """The shortest side in the units of the spacing, if that is known."""
     channel_names: tuple[str, ...] = ()
     """A name for each channel, or none."""
 
     @property
     def ndim(self) -> int:
-        """2 or 3."""
+        """The number of spatial axes, which is 2 or 3."""
         return len(self.steps)
 
     @cached_property
     def features(self) -> list[Feature]:
-        """In the order in which `Tile.rows` gives them."""
+        """All features, in the order in which `Tile.rows` gives them."""
         listed = []
         for channel in range(self.n_channels):
             listed.append(Feature(channel, "brightness", 0))
             for width in WIDTHS[self.ndim][1:]:
                 listed.append(Feature(channel, "brightness", width))
+                # These are the gradient's length and the Hessian's eigenvalues.
                 listed += [Feature(channel, "shape", width)] * (1 + self.ndim)
             for grain in self.grains(channel):
                 for window, _ in WINDOWS[self.ndim]:
                     if window > grain:
+                        # These are the two mean curvatures, upwards and downwards, and the
+                        # structure tensor's eigenvalues.
                         listed += [Feature(channel, "texture", window, grain)] * (2 + self.ndim)
         return listed
 
     @cached_property
     def index(self) -> dict[Feature, int]:
-        """Where each first stands among the `features`."""
+        """The first position of each description in `features`."""
         return {feature: at for at, feature in reversed(list(enumerate(self.features)))}
 
     @cached_property
@@ -78,31 +82,31 @@ class FeatureBank:
 
     @property
     def channels(self) -> Array:
-        """That of each feature."""
+        """The channel of each feature."""
         return self._columns[0]
 
     def are(self, kind: str, width: int | None = None) -> Array:
-        """Which features are of a kind, and perhaps of a width."""
+        """Return the mask of the features that have this kind, and this width if one is given."""
         _, kinds, widths, _ = self._columns
         return np.asarray((kinds == kind) & (width is None or widths == width))
 
     def grains(self, channel: int) -> tuple[int, ...]:
-        """The widths at which a channel's texture is measured."""
+        """Return the widths of the blurs at which a channel's texture is measured."""
         return () if self.colour and channel else _GRAINS[self.ndim]
 
     def strides(self, side: float) -> tuple[int, ...]:
-        """How many pixels along z, y and x make a cell of about this side: powers of two."""
+        """Return the powers of two, along z, y and x, of pixels in a cell of about this side."""
         powers = [max(0, math.floor(math.log2(max(side, 1) / step) + 0.25)) for step in self.steps]
         return (1,) * (3 - self.ndim) + tuple(2**power for power in powers)
 
     @cached_property
     def alignment(self) -> Array:
-        """The largest cell. A tile starts and ends at multiples of it."""
+        """The shape of the largest cell. A tile starts and ends at multiples of it."""
         return np.array(self.strides(WIDTHS[self.ndim][-1] / 2))
 
     @cached_property
     def reach(self) -> Array:
-        """How many pixels away, along z, y and x, a pixel's features can be changed."""
+        """The distance in pixels, along z, y and x, from which a pixel's features are affected."""
         widths = WIDTHS[self.ndim]
         blurs = sum(math.sqrt(wide**2 - narrow**2) for narrow, wide in pairwise(widths))
         along = np.array([0] * (3 - self.ndim) + [TRUNCATE * blurs / step for step in self.steps])

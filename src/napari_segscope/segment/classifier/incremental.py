@@ -1,4 +1,7 @@
-"""Teaching stroke by stroke, over several images, without working out anything twice."""
+"""Trains the classifier again after each new stroke, over several images.
+
+Features and training examples are cached, so that a new stroke costs little.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -14,83 +17,83 @@ from napari_segscope.segment.classifier.features import FeatureBank
 from napari_segscope.segment.classifier.model import Classifier, TrainingExamples
 from napari_segscope.segment.classifier.result import Classified, ClassifierModel
 
+# This is a function that reads an image for a feature bank, with or without its unscanned areas.
 Prepare = Callable[[FeatureBank | None, bool], PreparedImage]
-"""Reads an image for a bank, with or without its unscanned areas."""
 
 
 class TrainingImage:
-    """An image to teach on. It is read when first needed, and kept until `rest`."""
+    """An image to train on. It is read when first needed, and kept until `release`."""
 
     def __init__(self, prepare: Prepare, channel_names: Sequence[str]) -> None:
         self._prepare = prepare
         self._channel_names = channel_names
-        self._readers: dict[FeatureBank | None, FeatureExtractor] = {}
-        self._readers_of_scanned: dict[FeatureBank, FeatureExtractor] = {}
+        self._extractors: dict[FeatureBank | None, FeatureExtractor] = {}
+        self._scanned_extractors: dict[FeatureBank, FeatureExtractor] = {}
 
     def extractor(self, bank: FeatureBank | None) -> FeatureExtractor:
-        """For that bank, or for the one that suits it best."""
-        readers = self._readers
-        if bank not in readers:
+        """Return the extractor for this bank, or for the bank that suits the image if None."""
+        extractors = self._extractors
+        if bank not in extractors:
             prepared = self._prepare(bank, True)
             suited = bank or bank_for(prepared, self._channel_names)
-            readers[bank] = readers[suited] = FeatureExtractor(prepared, suited)
-        return readers[bank]
+            extractors[bank] = extractors[suited] = FeatureExtractor(prepared, suited)
+        return extractors[bank]
 
     def extractor_for(self, classifier: Classifier) -> FeatureExtractor:
-        """Of what that classifier labels, which may leave out unscanned areas."""
+        """Return the extractor of the area that a classifier labels.
+
+        That is the whole image, or the image without its unscanned areas.
+        """
         bank = classifier.bank
         whole = self.extractor(bank)
         if classifier.labels_unscanned:
             return whole
-        readers = self._readers_of_scanned
-        if bank not in readers:
+        extractors = self._scanned_extractors
+        if bank not in extractors:
             scanned = self._prepare(bank, False)
-            readers[bank] = (
+            extractors[bank] = (
                 whole if scanned.count == whole.prepared.count else FeatureExtractor(scanned, bank)
             )
-        return readers[bank]
+        return extractors[bank]
 
-    def rest(self) -> None:
-        """Give back the memory."""
-        self._readers = {}
-        self._readers_of_scanned = {}
+    def release(self) -> None:
+        """Free the memory of the image and its features."""
+        self._extractors = {}
+        self._scanned_extractors = {}
 
 
 class Strokes:
-    """What is painted on a subject. Once that is closed, only what was learnt from it is left."""
+    """The painted pixels of one image. Once the image is closed, only their examples are left."""
 
     def __init__(self, training_image: TrainingImage, painted: Array) -> None:
         self.training_image: TrainingImage | None = training_image
         self._where = np.nonzero(painted)
         self.labels = painted[self._where]
         self.example_sets: dict[FeatureBank, TrainingExamples | None] = {}
-        """For each bank that was asked for; None where it does not suit the image."""
+        """The examples for each bank that was asked for, or None if the bank does not suit."""
 
     def is_painted_like(self, other: "Strokes") -> bool:
-        """Whether the same pixels have the same labels."""
+        """Tell whether other strokes give the same labels to the same pixels."""
         same_places = map(np.array_equal, self._where, other._where)
         return np.array_equal(self.labels, other.labels) and all(same_places)
 
     def example_set(self, bank: FeatureBank) -> TrainingExamples | None:
-        """What they teach a classifier with this bank, if anything."""
-        if (
-            bank not in self.example_sets
-            and (training_image := self.training_image)
-            and self.labels.size
-        ):
+        """Return the training examples of these strokes for a bank, if there are any."""
+        training_image = self.training_image
+        if bank not in self.example_sets and training_image and self.labels.size:
             try:
                 extractor = training_image.extractor(bank)
-            except SegscopeError:  # an image with other channels
+            except SegscopeError:
+                # The image has other channels or other dimensions than the bank.
                 self.example_sets[bank] = None
             else:
                 places, labels = self.inside(extractor)
-                self.example_sets[bank] = (
-                    TrainingExamples.of(extractor, places, labels) if labels.size else None
-                )
+                examples = TrainingExamples.of(extractor, places, labels) if labels.size else None
+                self.example_sets[bank] = examples
         return self.example_sets.get(bank)
 
     def inside(self, extractor: FeatureExtractor) -> tuple[Array, Array]:
-        """The (4, n) frame, z, y and x, rising, of those inside the mask, and their labels."""
+        """Return the sorted (4, n) frame, z, y and x of the masked strokes, and their labels."""
         nowhere = np.zeros(len(self.labels), int)
         axes = extractor.prepared.grid.axes
         places = np.array([nowhere if axis is None else self._where[axis] for axis in axes])
@@ -102,41 +105,49 @@ class Strokes:
 def train_incrementally(
     strokes: Strokes, others: Sequence[Strokes], earlier: Classifier | None
 ) -> "IncrementalFit | None":
-    """Label an image from its strokes, those on others like it, and an earlier model.
+    """Train on an image's strokes, the strokes on images like it, and an earlier model's examples.
 
-    None until there are two classes. The fit depends on the order of the images, so `others` may
-    hold `strokes` too, to give them their place. Otherwise they come last.
+    Return None until two classes are painted. The fit depends on the order of the images, so
+    `others` may hold `strokes` too, to give them their place. Otherwise they come last.
     """
-    own = strokes.training_image
-    assert own is not None
-    course = list(dict.fromkeys([*others, strokes]))
-    others = [each for each in course if each is not strokes]
-    bank = earlier.bank if earlier else _shared_bank(own, others)
-    own.extractor(bank)  # An image that does not suit the bank is refused here.
+    image = strokes.training_image
+    assert image is not None
+    ordered = list(dict.fromkeys([*others, strokes]))
+    others = [each for each in ordered if each is not strokes]
+    bank = earlier.bank if earlier else _shared_bank(image, others)
+    # An image that does not suit the bank is refused here.
+    image.extractor(bank)
+
+    # The other images are read one at a time and released, to bound the memory.
     for each in others:
         each.example_set(bank)
-        if training_image := each.training_image:
-            training_image.rest()
-    new = [example_set for each in course if (example_set := each.example_set(bank))]
-    if earlier and not new:
-        return IncrementalFit(earlier, own.extractor_for(earlier), strokes)
-    every = [*(earlier.example_sets if earlier else ()), *new]
-    if not every or all((each.labels == every[0].labels[0]).all() for each in every):
+        other_image = each.training_image
+        if other_image:
+            other_image.release()
+
+    found = [each.example_set(bank) for each in ordered]
+    example_sets = [each for each in found if each is not None]
+    if earlier:
+        if not example_sets:
+            return IncrementalFit(earlier, image.extractor_for(earlier), strokes)
+        example_sets = [*earlier.example_sets, *example_sets]
+    if not example_sets:
         return None
-    taught = Classifier.taught(bank, every)
-    return IncrementalFit(taught, own.extractor_for(taught), strokes)
+    first_label = example_sets[0].labels[0]
+    if all((each.labels == first_label).all() for each in example_sets):
+        return None
+    classifier = Classifier.taught(bank, example_sets)
+    return IncrementalFit(classifier, image.extractor_for(classifier), strokes)
 
 
 def _shared_bank(training_image: TrainingImage, others: Sequence[Strokes]) -> FeatureBank:
-    """That of the first image with the same channels and axes."""
+    """Return the bank of the first image with the same channels and axes, else the image's own."""
     own = training_image.extractor(None).bank
-    used = (
-        bank
-        for each in others
-        for bank, example_set in list(each.example_sets.items())
-        if example_set
-    )
-    return next((bank for bank in used if _are_of_one_kind(bank, own)), own)
+    for strokes in others:
+        for bank, examples in list(strokes.example_sets.items()):
+            if examples and _are_of_one_kind(bank, own):
+                return bank
+    return own
 
 
 def _are_of_one_kind(first: FeatureBank, second: FeatureBank) -> bool:
@@ -145,7 +156,7 @@ def _are_of_one_kind(first: FeatureBank, second: FeatureBank) -> bool:
 
 
 class IncrementalFit:
-    """A classifier, and the image that it is being taught on."""
+    """A classifier, and the image that it is being trained on."""
 
     def __init__(
         self, classifier: Classifier, extractor: FeatureExtractor, strokes: Strokes
@@ -155,20 +166,26 @@ class IncrementalFit:
         self._strokes = strokes
 
     def result(self, background: int | None) -> Classified:
-        """The image's labels, in which the strokes stay. They are worked out when asked for."""
+        """Return the image's labels, which keep the strokes and are computed when first read."""
         prepared = self._reader.prepared
         ids = self.classifier.ids
-        labeller = ClassifierModel(self.classifier, self._reader)
-        result = _AroundStrokes(prepared, labeller, background if background in ids else None, {})
+        model = ClassifierModel(self.classifier, self._reader)
+        result = _ClassifiedWithStrokes(
+            prepared, model, background if background in ids else None, {}
+        )
         places, labels = self._strokes.inside(self._reader)
-        if labels.size:  # it cannot be unlike itself
+        # An image that the model was trained on gets no note about being unlike the training
+        # images.
+        if labels.size:
             result.report.pop("notes", None)
         result.places = places
         result.seeds = np.searchsorted(ids, labels) + 1
         return result
 
 
-class _AroundStrokes(Classified):
+class _ClassifiedWithStrokes(Classified):
+    """A classified image in which the painted pixels keep their labels."""
+
     places: Array
     seeds: Array
 
@@ -181,5 +198,7 @@ class _AroundStrokes(Classified):
     def _seeded(self, block: Block) -> Block:
         seeds = np.zeros(block.inside.shape, np.uint8)
         here = within(self.places, block.frame, block.box)
-        seeds[*(self.places[1:, here] - [[side.start] for side in block.box])] = self.seeds[here]
+        corner = np.array([[side.start] for side in block.box])
+        z, y, x = self.places[1:, here] - corner
+        seeds[z, y, x] = self.seeds[here]
         return replace(block, seeds=seeds)

@@ -1,8 +1,8 @@
-"""Derivatives, eigenvalues and interpolation, for a few rows of an image at a time.
+"""The kernels behind the features: derivatives, eigenvalues and interpolation.
 
-Results are (planes, rows, width). A gradient's planes are x, y, z and a symmetric tensor's xx, yy,
-xy, zz, xz, yz, so that 2D takes the first of each. Indices are unsigned where that lets a loop
-vectorise.
+They work on a few rows of an image at a time, and their results are (planes, rows, width). The
+planes of a gradient are x, y, z, and those of a symmetric tensor are xx, yy, xy, zz, xz, yz. A 2D
+image has only the first two or three. Indices are unsigned where that lets a loop vectorise.
 """
 
 import math
@@ -16,28 +16,28 @@ from napari_segscope.core.parameters import Array
 f32 = np.float32
 u64 = np.uint64
 _TINY = f32(1e-12)
+# These are the two axes of each plane of a tensor.
 _AXES = np.array([(0, 0), (1, 1), (0, 1), (2, 2), (0, 2), (1, 2)])
-"""Those of each plane of a tensor."""
 
 
 @kernel
 def mix(values: Array, out: Array, centre: Array, weights: Array, start: int, stop: int) -> None:
-    """`out = weights @ (values - centre)`, for a range of (channels, pixels) values."""
-    for to in range(u64(centre.size)):
+    """Compute `out = weights @ (values - centre)`, for a range of (channels, pixels) values."""
+    for target in range(u64(centre.size)):
         for i in range(u64(start), u64(stop)):
-            out[to, i] = 0
+            out[target, i] = 0
         for channel in range(u64(centre.size)):
-            weight = weights[to, channel]
+            weight = weights[target, channel]
             middle = centre[channel]
             for i in range(u64(start), u64(stop if weight else start)):
-                out[to, i] += weight * (values[channel, i] - middle)
+                out[target, i] += weight * (values[channel, i] - middle)
 
 
 @kernel
 def copy_rows(pixels: Array, jumps: Array, rows: Array, out: Array) -> None:
-    """Write the brightness alone of rows as `describe` takes them."""
+    """Write only the brightness of some rows. The arguments are those of `describe`."""
     for n in range(u64(rows.shape[0])):
-        start = _start(jumps, rows[n, 0], rows[n, 1], rows[n, 2])
+        start = _flat_index(jumps, rows[n, 0], rows[n, 1], rows[n, 2])
         for i in range(u64(out.shape[2])):
             out[0, n, i] = pixels[start + i]
 
@@ -52,10 +52,12 @@ def describe(
     first: int,
     out: Array,
 ) -> None:
-    """Write brightness, the gradient's length and the Hessian's eigenvalues from row `first` on.
+    """Write the brightness, the gradient's length and the Hessian's eigenvalues of some rows.
 
-    The image is flat and has a rim, and `rows` are the (n, 3) pixels at which they begin. For x, y
-    and perhaps z, `jumps` lead to the next pixel, and `gains` multiply the central differences.
+    `pixels` is a flattened image with a border of one pixel, and `rows` has the (n, 3) pixels at
+    which the rows begin. `jumps` are the offsets to the next pixel along x, y and z, and `gains`
+    scale the central differences along the axes in use. The results go into `out` from row `first`
+    on, and the gradient itself goes into `gradient`.
     """
     x = u64(1)
     y = jumps[1]
@@ -64,48 +66,53 @@ def describe(
     gy = gains[1]
     gz = gains[-1]
     for n in range(u64(rows.shape[0])):
-        start = _start(jumps, rows[n, 0], rows[n, 1], rows[n, 2])
-        to = u64(first) + n
+        start = _flat_index(jumps, rows[n, 0], rows[n, 1], rows[n, 2])
+        target = u64(first) + n
         for i in range(u64(out.shape[2])):
             at = start + i
-            dx, xx = _along(pixels[at - x], pixels[at], pixels[at + x], gx)
-            dy, yy = _along(pixels[at - y], pixels[at], pixels[at + y], gy)
-            xy = _mixed(pixels, at, x, y) * gx * gy
-            out[0, to, i] = pixels[at]
+            dx, xx = _differences(pixels[at - x], pixels[at], pixels[at + x], gx)
+            dy, yy = _differences(pixels[at - y], pixels[at], pixels[at + y], gy)
+            xy = _mixed_difference(pixels, at, x, y) * gx * gy
+            out[0, target, i] = pixels[at]
             gradient[0, n, i] = dx
             gradient[1, n, i] = dy
             if len(gains) == 2:
-                out[1, to, i] = math.sqrt(dx * dx + dy * dy)
-                out[2, to, i], out[3, to, i] = _roots_2d(xx, yy, xy)
+                out[1, target, i] = math.sqrt(dx * dx + dy * dy)
+                out[2, target, i], out[3, target, i] = _eigenvalues_2d(xx, yy, xy)
             else:
-                dz, zz = _along(pixels[at - z], pixels[at], pixels[at + z], gz)
-                xz = _mixed(pixels, at, x, z) * gx * gz
-                yz = _mixed(pixels, at, y, z) * gy * gz
-                out[1, to, i] = math.sqrt(dx * dx + dy * dy + dz * dz)
+                dz, zz = _differences(pixels[at - z], pixels[at], pixels[at + z], gz)
+                xz = _mixed_difference(pixels, at, x, z) * gx * gz
+                yz = _mixed_difference(pixels, at, y, z) * gy * gz
+                out[1, target, i] = math.sqrt(dx * dx + dy * dy + dz * dz)
                 gradient[2, n, i] = dz
-                out[2, to, i], out[3, to, i], out[4, to, i] = _roots_3d(xx, yy, xy, zz, xz, yz)
+                out[2, target, i], out[3, target, i], out[4, target, i] = _eigenvalues_3d(
+                    xx, yy, xy, zz, xz, yz
+                )
 
 
 @kernel
-def _start(jumps: Array, z: u64, y: u64, x: u64) -> Any:
+def _flat_index(jumps: Array, z: u64, y: u64, x: u64) -> Any:
+    """Return the flat index of a pixel in an image with a border of one pixel."""
     return (z + u64(1)) * jumps[2] + (y + u64(1)) * jumps[1] + x + u64(1)
 
 
 @kernel
-def _along(before: f32, at: f32, after: f32, gain: f32) -> tuple[f32, f32]:
+def _differences(before: f32, at: f32, after: f32, gain: f32) -> tuple[f32, f32]:
+    """Return the first and the second central difference at a pixel."""
     return (after - before) * (f32(0.5) * gain), (after + before - f32(2) * at) * (gain * gain)
 
 
 @inline
-def _mixed(pixels: Array, at: u64, a: u64, b: u64) -> Any:
+def _mixed_difference(pixels: Array, at: u64, a: u64, b: u64) -> Any:
+    """Return the mixed second difference along the two axes with the offsets `a` and `b`."""
     along = pixels[at - a - b] + pixels[at + a + b]
     across = pixels[at + a - b] + pixels[at - a + b]
     return f32(0.25) * (along - across)
 
 
 @kernel
-def _roots_2d(xx: f32, yy: f32, xy: f32) -> tuple[f32, f32]:
-    """The eigenvalues of a symmetric tensor, falling."""
+def _eigenvalues_2d(xx: f32, yy: f32, xy: f32) -> tuple[f32, f32]:
+    """Return the eigenvalues of a symmetric 2 x 2 tensor, the larger first."""
     mean = f32(0.5) * (xx + yy)
     half = f32(0.5) * (xx - yy)
     radius = f32(math.sqrt(half * half + xy * xy))
@@ -113,23 +120,28 @@ def _roots_2d(xx: f32, yy: f32, xy: f32) -> tuple[f32, f32]:
 
 
 @inline
-def _roots_3d(xx: f32, yy: f32, d: f32, zz: f32, e: f32, f: f32) -> tuple[f32, f32, f32]:
-    """The same, by the trigonometric roots of the characteristic cubic."""
+def _eigenvalues_3d(xx: f32, yy: f32, xy: f32, zz: f32, xz: f32, yz: f32) -> tuple[f32, f32, f32]:
+    """Return the eigenvalues of a symmetric 3 x 3 tensor, the largest first.
+
+    They are the trigonometric roots of the characteristic cubic.
+    """
     mean = (xx + yy + zz) * f32(1 / 3)
     a = xx - mean
     b = yy - mean
     c = zz - mean
-    radius = f32(math.sqrt((a * a + b * b + c * c + f32(2) * (d * d + e * e + f * f)) * f32(1 / 6)))
-    determinant = a * (b * c - f * f) - d * (d * c - e * f) + e * (d * f - b * e)
+    radius = f32(
+        math.sqrt((a * a + b * b + c * c + f32(2) * (xy * xy + xz * xz + yz * yz)) * f32(1 / 6))
+    )
+    determinant = a * (b * c - yz * yz) - xy * (xy * c - xz * yz) + xz * (xy * yz - b * xz)
     cosine = determinant / (f32(2) * radius * radius * radius + _TINY * _TINY)
-    up = radius * _trisected(cosine)
-    down = radius * _trisected(-cosine)
+    up = radius * _trisect(cosine)
+    down = radius * _trisect(-cosine)
     return mean + up, mean + down - up, mean - down
 
 
 @kernel
-def _trisected(cosine: f32) -> f32:
-    """2 cos(arccos(cosine) / 3) to 2e-5, as a polynomial in the cosine of half the angle."""
+def _trisect(cosine: f32) -> f32:
+    """Return 2 cos(arccos(cosine) / 3) to 2e-5, by a polynomial in the cosine of half the angle."""
     square = f32(0.5) + f32(0.5) * cosine
     half = f32(math.sqrt(square if square > 0 else f32(0)))
     series = f32(-0.2133481) + half * (f32(0.0772613) + half * f32(-0.0176473))
@@ -157,10 +169,10 @@ def sum_texture(
                 line[i] = 0
             for row in range(n * rows, n * rows + rows):
                 if plane < 2:
-                    bend = u64(2 + plane * (shape.shape[0] - 3))
+                    eigenvalue = u64(2 + plane * (shape.shape[0] - 3))
                     sign = f32(1 - 2 * plane)
                     for i in range(width):
-                        curve = sign * shape[bend, row, i]
+                        curve = sign * shape[eigenvalue, row, i]
                         line[i] += curve if curve > 0 else f32(0)
                 else:
                     a = u64(_AXES[plane - 2, 0])
@@ -176,20 +188,20 @@ def sum_texture(
 
 @kernel
 def finish_texture_2d(means: Array, out: Array) -> None:
-    """Copy (planes, cells) of `sum_texture`, with its tensor's eigenvalues for the tensor."""
+    """Copy the (planes, cells) means of `sum_texture`, with eigenvalues in place of the tensor."""
     for i in range(u64(out.shape[1])):
         out[0, i] = means[0, i]
         out[1, i] = means[1, i]
-        out[2, i], out[3, i] = _roots_2d(means[2, i], means[3, i], means[4, i])
+        out[2, i], out[3, i] = _eigenvalues_2d(means[2, i], means[3, i], means[4, i])
 
 
 @kernel
 def finish_texture_3d(means: Array, out: Array) -> None:
-    """The same for a volume."""
+    """Do what `finish_texture_2d` does, for a volume."""
     for i in range(u64(out.shape[1])):
         out[0, i] = means[0, i]
         out[1, i] = means[1, i]
-        out[2, i], out[3, i], out[4, i] = _roots_3d(
+        out[2, i], out[3, i], out[4, i] = _eigenvalues_3d(
             means[2, i], means[3, i], means[4, i], means[5, i], means[6, i], means[7, i]
         )
 
@@ -201,12 +213,13 @@ def interpolate_rows(
     """Interpolate (planes, Z, Y, X) maps linearly, into those `planes` of `out`.
 
     Each of (n, 3) `rows` gives the z, y and x at which it begins, and all have the same x. `cells`
-    and `shares` are from `between`. `lines` is room for two rows of pixels and one of cells.
+    and `shares` are from `between`. `lines` is scratch space for two rows of pixels and one of
+    cells.
     """
     width = u64(out.shape[2])
     left = rows[0, 2]
     for plane in range(u64(planes.size)):
-        to = planes[plane]
+        target = planes[plane]
         last_z = u64(0)
         last_upper = u64(0)
         last_lower = u64(0)
@@ -215,24 +228,27 @@ def interpolate_rows(
             y = rows[n, 1]
             front = cells[0, 0, z]
             back = cells[0, 1, z]
-            deep = shares[0, z]
+            z_weight = shares[0, z]
             upper = u64(cells[1, 0, y])
             lower = u64(cells[1, 1, y])
-            low = shares[1, y]
+            y_weight = shares[1, y]
             for side in range(2):
                 row = lower if side else upper
+                # A row of cells that the previous row of pixels used is still in `lines`.
                 if n and z == last_z and (row == last_upper or row == last_lower):  # noqa: SIM109
-                    continue  # it is still in `lines`
+                    continue
                 for i in range(u64(maps.shape[3])):
                     lines[2, i] = _blend(
-                        maps[plane, front, row, i], maps[plane, back, row, i], deep
+                        maps[plane, front, row, i], maps[plane, back, row, i], z_weight
                     )
                 for i in range(width):
                     near = lines[2, cells[2, 0, left + i]]
                     far = lines[2, cells[2, 1, left + i]]
                     lines[row & u64(1), i] = _blend(near, far, shares[2, left + i])
             for i in range(width):
-                out[to, n, i] = _blend(lines[upper & u64(1), i], lines[lower & u64(1), i], low)
+                out[target, n, i] = _blend(
+                    lines[upper & u64(1), i], lines[lower & u64(1), i], y_weight
+                )
             last_z = z
             last_upper = upper
             last_lower = lower
@@ -242,25 +258,25 @@ def interpolate_rows(
 def interpolate_points(
     maps: Array, cells: Array, shares: Array, planes: Array, points: Array, out: Array
 ) -> None:
-    """The same for (n, 3) single pixels."""
+    """Do what `interpolate_rows` does, for (n, 3) single pixels."""
     for plane in range(u64(planes.size)):
         for n in range(u64(points.shape[0])):
             z = points[n, 0]
             y = points[n, 1]
             x = points[n, 2]
             total = f32(0)
-            deep = shares[0, z]
-            low = shares[1, y]
-            right = shares[2, x]
-            for side in range(2 if deep else 1):
+            z_weight = shares[0, z]
+            y_weight = shares[1, y]
+            x_weight = shares[2, x]
+            for side in range(2 if z_weight else 1):
                 layer = cells[0, side, z]
                 upper = cells[1, 0, y]
                 lower = cells[1, 1, y]
                 a = cells[2, 0, x]
                 b = cells[2, 1, x]
-                near = _blend(maps[plane, layer, upper, a], maps[plane, layer, upper, b], right)
-                far = _blend(maps[plane, layer, lower, a], maps[plane, layer, lower, b], right)
-                total = _blend(total, _blend(near, far, low), deep if side else f32(1))
+                near = _blend(maps[plane, layer, upper, a], maps[plane, layer, upper, b], x_weight)
+                far = _blend(maps[plane, layer, lower, a], maps[plane, layer, lower, b], x_weight)
+                total = _blend(total, _blend(near, far, y_weight), z_weight if side else f32(1))
             out[planes[plane], n, 0] = total
 
 
@@ -270,12 +286,13 @@ def _blend(first: f32, second: f32, share: f32) -> f32:
 
 
 def between(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[Array, Array]:
-    """Where the pixels along z, y and x lie among cells, whose values are at their centres.
+    """Locate the pixels along z, y and x among cells whose values lie at their centres.
 
-    Returns the (3, 2, pixels) cells on either side, and the second one's (3, pixels) share.
+    Return the (3, 2, pixels) cells on either side of each pixel, and the (3, pixels) weight of the
+    second of them.
     """
-    steps = np.c_[list(strides)]
-    last = np.c_[list(shape)] // np.c_[list(strides)] - 1
+    steps = np.array(strides)[:, None]
+    last = np.array(shape)[:, None] // steps - 1
     places = ((np.arange(max(shape)) + 0.5) / steps - 0.5).clip(0, last)
     cells = np.stack([places, np.minimum(places + 1, last)], axis=1)
     return cells.astype(np.uint32), (places % 1).astype(f32)

@@ -1,4 +1,4 @@
-"""Teaching a classifier with strokes, and labelling images with it."""
+"""Trains a classifier on strokes, and labels images with it."""
 
 import os
 from collections.abc import Sequence
@@ -33,7 +33,12 @@ from napari_segscope.segment.classifier.model import MOST_CLASSES, Classifier, T
 from napari_segscope.segment.classifier.result import Classified, ClassifierModel
 
 
+def _as_list(given: Any) -> list[Any]:
+    return list(given) if isinstance(given, list | tuple) else [given]
+
+
 def _classifier(given: Any) -> Classifier:
+    """Return a classifier that is given as itself or as the path of its file."""
     if isinstance(given, str | os.PathLike):
         return storage.load(given)
     if not isinstance(given, Classifier):
@@ -43,7 +48,7 @@ def _classifier(given: Any) -> Classifier:
     return given
 
 
-TaughtModel = Annotated[
+TrainedModel = Annotated[
     Classifier, Stored(storage.SUFFIX, _classifier, storage.to_bytes, storage.digest), Basic()
 ]
 
@@ -99,41 +104,44 @@ def train_classifier(
     >>> train_classifier(image, strokes).ids
     (1, 2)
     """
-    listed = [list(e) if isinstance(e, list | tuple) else [e] for e in (images, scribbles)]
-    masks = list(mask) if isinstance(mask, list | tuple) else [mask] * len(listed[0])
-    for name, given in ("scribbles", listed[1]), ("masks", masks):
-        if len(given) != len(listed[0]):
+    images = _as_list(images)
+    scribbles = _as_list(scribbles)
+    masks = list(mask) if isinstance(mask, list | tuple) else [mask] * len(images)
+    for name, given in ("scribbles", scribbles), ("masks", masks):
+        if len(given) != len(images):
             raise SegscopeError(
-                f"There are {len(listed[0])} images but {len(given)} {name}; give one for each."
+                f"There are {len(images)} images but {len(given)} {name}; give one for each."
             )
     earlier = None if model is None else _classifier(model)
-    bank, example_sets = (earlier.bank, list(earlier.example_sets)) if earlier else (None, [])
+    bank = earlier.bank if earlier else None
+    example_sets = list(earlier.example_sets) if earlier else []
     named = dict(earlier.classes) if earlier else {}
     layout: dict[str, Any] = {"spacing": spacing, "stack_axis": stack_axis}
-    layout |= {} if channel_axis == "auto" else {"channel_axis": channel_axis}
-    for image, painted, inside in zip(*listed, masks, strict=True):
+    if channel_axis != "auto":
+        layout["channel_axis"] = channel_axis
+    for image, painted, inside in zip(images, scribbles, masks, strict=True):
         prepared = declare.fit(prepare_image, image, inside, painted, bank=bank, **layout)
         named |= as_scan(painted, None).classes
         if prepared.painted_ids:
-            bank = bank or bank_for(
-                prepared, image.channel_names if isinstance(image, Scan) else ()
-            )
-            example_sets.append(
-                TrainingExamples.of(FeatureExtractor(prepared, bank), *_painted_pixels(prepared))
-            )
+            channel_names = image.channel_names if isinstance(image, Scan) else ()
+            bank = bank or bank_for(prepared, channel_names)
+            extractor = FeatureExtractor(prepared, bank)
+            example_sets.append(TrainingExamples.of(extractor, *_painted_pixels(prepared)))
     if bank is None:
         raise SegscopeError("The scribbles are empty; paint a stroke in each class.")
-    taught = Classifier.taught(bank, example_sets)
+    classifier = Classifier.taught(bank, example_sets)
     background = earlier.background if earlier and background is None else background
-    if background not in (None, *taught.ids):
-        raise SegscopeError(f"background is {background} but the classes are {list(taught.ids)}.")
-    return taught.with_classes(named | dict(classes or {}), background)
+    if background not in (None, *classifier.ids):
+        raise SegscopeError(
+            f"background is {background} but the classes are {list(classifier.ids)}."
+        )
+    return classifier.with_classes(named | dict(classes or {}), background)
 
 
 @declare.declared
 def classify(
     image: Image,
-    model: TaughtModel,
+    model: TrainedModel,
     *,
     mask: Mask = None,
     background: Background = None,
@@ -177,10 +185,10 @@ def classify(
     prepared = prepare_image(
         image, mask, None, *layout, bank=model.bank, keeps_unscanned=model.labels_unscanned
     )
-    labeller = ClassifierModel(model, FeatureExtractor(prepared, model.bank), exposure)
+    block_model = ClassifierModel(model, FeatureExtractor(prepared, model.bank), exposure)
     background = model.background if background is None else background
     report = {"parameters": {"model": storage.digest(model), "background": background}}
-    return Classified(prepared, labeller, background, report)
+    return Classified(prepared, block_model, background, report)
 
 
 def prepare_image(
@@ -195,9 +203,12 @@ def prepare_image(
     bank: Any = None,
     keeps_unscanned: bool = True,
 ) -> PreparedImage:
-    """The image for a bank of features. For one of 2D, a volume is a stack of its finest slices."""
+    """Prepare an image for a feature bank.
+
+    For a 2D bank, a volume becomes a stack of the slices with the finest pixels.
+    """
     if bank is not None and channel_names and isinstance(channel_axis, int):
-        image = _in_taught_order(image, channel_axis, channel_names, bank.channel_names)
+        image = _in_trained_order(image, channel_axis, channel_names, bank.channel_names)
     if bank is not None and bank.ndim == 2 and stack_axis is None:
         shape = channels_first(np.broadcast_to(False, np.shape(image)), channel_axis)[0].shape[1:]
         grid = Grid.of(shape, spacing)
@@ -209,20 +220,23 @@ def prepare_image(
     return PreparedImage(image, mask, *layout, scribbles, blockwise=True, unscanned=unscanned)
 
 
-def _in_taught_order(image: Any, axis: int, names: Sequence[str], taught: Sequence[str]) -> Any:
-    """The image with the channels that have the taught names."""
+def _in_trained_order(image: Any, axis: int, names: Sequence[str], trained: Sequence[str]) -> Any:
+    """Return the image with the channels that have the trained names, in their order."""
     count = len(channels_first(np.broadcast_to(False, np.shape(image)), axis)[0])
     if len(names) != count:
         raise SegscopeError(f"There are {len(names)} channel_names for {count} channels.")
-    order = trained_channel_order(taught, names)
+    order = trained_channel_order(trained, names)
     if order is None or order == list(range(count)):
         return image
-    note(f"It took the channels {', '.join(taught)} by their names, in that order.")
+    note(f"It took the channels {', '.join(trained)} by their names, in that order.")
     return np.take(lazy.as_array(image) if lazy.is_lazy(image) else image, order, axis)
 
 
 def _painted_pixels(prepared: PreparedImage) -> tuple[Array, Array]:
-    """Their (4, n) positions, in an order that no tiling changes, and their labels."""
+    """Return the (4, n) positions of the painted pixels, and their labels.
+
+    The pixels are sorted, so that the tiling does not change their order.
+    """
     if len(prepared.painted_ids) > MOST_CLASSES:
         raise SegscopeError(
             f"The scribbles hold {len(prepared.painted_ids)} labels; paint at most {MOST_CLASSES} "

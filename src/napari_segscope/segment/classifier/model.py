@@ -1,4 +1,4 @@
-"""A taught classifier: the lessons that it was given, and the network that was fitted to them."""
+"""A trained classifier: its training examples, and the network that was fitted to them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -24,57 +24,70 @@ from napari_segscope.segment.classifier.normalisation import (
 )
 from napari_segscope.segment.classifier.novelty import NoveltyTest
 
+# Class indices are stored as bytes, which limits their number.
 MOST_CLASSES = 255
 
-_MOST_EXAMPLES = 4000  # of one class on one image
-_NEIGHBOURHOOD = 32
-_COMPARED = 100
-_MOST_EXPOSURES = 4
-_MOST_GAIN = 16
-_TRUST_IN_SHARES = 0.7
-"""The power of a class's share that is its prior. The next image has other shares."""
-_LEAST_SHARE = 0.02  # of an equal share
-# An area of one value has no slope or curvature above this, in units of exposure.
+# About this many pixels of one class are kept from one image.
+_MAX_EXAMPLES = 4000
+# Painted pixels are weighted by how many of their class lie in a cell with this side, in pixels.
+_CROWD_CELL = 32
+# Two images' strokes are compared by this many pixels of each class.
+_N_COMPARED = 100
+# At most this many normalisations of earlier images are tried on a new one.
+_MAX_NORMALISATIONS = 4
+# Two images without a class in common share a normalisation if their contrasts differ by less than
+# this factor.
+_MAX_GAIN = 16
+# A class's prior is its share of the training images to this power. The power is under 1, since the
+# next image has other shares.
+_PRIOR_POWER = 0.7
+# This fraction of an equal share is added to every class's share.
+_SHARE_FLOOR = 0.02
+# An area of one value has no normalised slope or curvature above this.
 _FLAT = 1e-4
-# A stroke that merely strays into such an area has less than this share of all the paint there.
-_STRAYING = 0.02
+# Strokes that merely stray into such an area have less than this share of their pixels there.
+_MAX_STRAY_SHARE = 0.02
 
 
 @dataclass(frozen=True, eq=False)
 class TrainingExamples:
-    """What the strokes on one image teach. It holds neither the image nor where they lie."""
+    """The training examples from the strokes on one image.
+
+    Neither the image nor the positions of the strokes are kept.
+    """
 
     features: Array
-    """(n, features) float16, in units of `exposure`."""
+    """The (n, features) float16 values, under `exposure`."""
     labels: Array
     weights: Array
     exposure: IntensityNormalisation
     variances: Array
-    """Of each feature, over the whole image."""
+    """The variance of each feature over the whole image."""
     shares: Mapping[int, float] = field(default_factory=dict)
     """How much of the image each class covers, as last estimated."""
     fences: Array | None = None
-    """(2, channels): the range of the image's values that is not debris. Format 1 had none."""
+    """The (2, channels) range of the image's values that are not debris. Format 1 had none."""
     survey: Array | None = None
     """The features of random pixels, from which `shares` are estimated. They are never saved."""
 
     @classmethod
     def of(cls, extractor: FeatureExtractor, places: Array, labels: Array) -> Self:
-        """From the (4, n) frame, z, y and x of painted pixels, and their labels."""
+        """Collect the examples at the (4, n) frame, z, y and x of painted pixels."""
         # Crowded pixels count for less, so that a dab is not drowned by a filled area.
         classes = np.unique(labels, return_inverse=True)[1]
-        cells = np.vstack([classes, places[0], places[1:] // _NEIGHBOURHOOD])
+        cells = np.vstack([classes, places[0], places[1:] // _CROWD_CELL])
         keys = np.ravel_multi_index(tuple(cells), cells.max(axis=1) + 1)
         _, cell_of, crowds = np.unique(keys, return_inverse=True, return_counts=True)
-        weights = 1 / crowds[cell_of].clip(_NEIGHBOURHOOD)
-        lots = np.random.default_rng(0).random(len(labels))
+        weights = 1 / crowds[cell_of].clip(_CROWD_CELL)
+        # A class with too many pixels is sampled by weight, and the weights make up for that.
+        draws = np.random.default_rng(0).random(len(labels))
         kept = np.ones(len(labels), bool)
         for label in np.unique(labels):
             own = labels == label
-            if own.sum() > _MOST_EXAMPLES:
-                chances = (_MOST_EXAMPLES * weights[own] / weights[own].sum()).clip(0, 1)
-                kept[own] = lots[own] < chances
-                weights[own] = weights[own] / chances
+            if own.sum() > _MAX_EXAMPLES:
+                keep_probabilities = (_MAX_EXAMPLES * weights[own] / weights[own].sum()).clip(0, 1)
+                kept[own] = draws[own] < keep_probabilities
+                weights[own] = weights[own] / keep_probabilities
         labels = labels[kept].astype(np.int64)
         weights = weights[kept].astype(np.float32)
         fences = extractor.fences((places[:, kept], labels))
@@ -86,79 +99,81 @@ class TrainingExamples:
         )
 
     def seen_as(self, exposure: IntensityNormalisation, bank: FeatureBank) -> Array:
-        """Its features in units of another exposure."""
+        """Return the features under another normalisation."""
         return self.exposure.convert(self.features, exposure, bank)
 
     def repeats(self, other: "TrainingExamples") -> bool:
-        """Whether they are of the same strokes on the same image."""
+        """Tell whether other examples are of the same strokes on the same image."""
         pairs = (self.labels, other.labels), (self.features, other.features)
         return all(np.array_equal(*pair) for pair in pairs)
 
 
-Seen = list[tuple[TrainingExamples, IntensityNormalisation]]
-"""Lessons, each with the exposure that it is seen in."""
+# Each image's examples are paired with the normalisation under which the network sees them.
+NormalisedExamples = list[tuple[TrainingExamples, IntensityNormalisation]]
 
 
 class Reading(NamedTuple):
-    """An image as a classifier sees it."""
+    """An image as a classifier sees it: clipped, and under the chosen normalisation."""
 
     extractor: FeatureExtractor
     exposure: IntensityNormalisation
     distance: float
-    """The mean distance of its pixels' features from those of the strokes."""
+    """The mean distance from the features of the image's pixels to those of the strokes."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Classifier:
-    """What strokes have taught, to label other images with or to go on teaching."""
+    """A trained pixel classifier, which can label other images or be trained further."""
 
     bank: FeatureBank
     example_sets: tuple[TrainingExamples, ...]
     exposures: tuple[IntensityNormalisation, ...]
-    """The one that each lesson was seen in: its own, or an earlier lesson's."""
+    """The normalisation that was chosen for each example set: its own, or an earlier set's."""
     network: Network
     classes: Mapping[int, LabelClass] = field(default_factory=dict)
-    """The names and colours of those that have any."""
+    """The names and colours of the classes that have them."""
     background: int | None = None
     """The class that comes out as 0."""
     path: Path | None = None
-    """The file that it was read from. This is not saved."""
+    """The file that the classifier was read from. It is not saved."""
 
     @classmethod
     def taught(cls, bank: FeatureBank, example_sets: Sequence[TrainingExamples]) -> Self:
-        """Fit a network to the lessons."""
-        example_sets = [
-            e for n, e in enumerate(example_sets) if not any(map(e.repeats, example_sets[n + 1 :]))
-        ]
+        """Fit a network to the examples of some images."""
+        example_sets = _without_repeats(example_sets)
         labels = np.hstack([each.labels for each in example_sets])
         ids, classes = np.unique(labels, return_inverse=True)
         if not 2 <= len(ids) <= MOST_CLASSES:
+            noun = "classes" if len(ids) > 1 else "class"
             raise SegscopeError(
-                f"The scribbles hold {len(ids)} class{'es' * (len(ids) > 1)}; paint from 2 to "
+                f"The scribbles hold {len(ids)} {noun}; paint from 2 to "
                 f"{MOST_CLASSES}, such as the background and what is on it."
             )
+
         exposures = _common_exposures(example_sets, bank)
-        seen = list(zip(example_sets, exposures, strict=True))
-        features = _examples(seen, bank)
+        pairs = list(zip(example_sets, exposures, strict=True))
+        features = _examples(pairs, bank)
         weights = np.hstack([each.weights for each in example_sets]).astype(np.float64)
-        variances = [
-            example_set.variances * example_set.exposure.change_to(exposure, bank)[0] ** 2
-            for example_set, exposure in _with_several_classes(seen)
-        ]
+        variances = []
+        for examples, exposure in _with_several_classes(pairs):
+            gain, _ = examples.exposure.change_to(exposure, bank)
+            variances.append(examples.variances * gain**2)
         network = Network.fitted(features, classes, weights, np.mean(variances, axis=0), bank)
-        for index, (example_set, exposure) in enumerate(seen):
-            if example_set.survey is not None:
-                survey = example_set.exposure.convert(example_set.survey, exposure, bank)
-                shares = _shares(network.probabilities(survey.T)).tolist()
-                example_sets[index] = replace(
-                    example_set, shares=dict(zip(ids.tolist(), shares, strict=True))
-                )
-        shares = np.mean([[e.shares.get(label, 0) for label in ids] for e in example_sets], axis=0)
-        priors = (shares + _LEAST_SHARE / len(ids)) ** _TRUST_IN_SHARES
+
+        # The network takes the classes as equally common. Unpainted pixels tell their true shares.
+        # Examples that were read from a file have no such pixels, and keep their stored shares.
+        for index, (examples, exposure) in enumerate(pairs):
+            if examples.survey is not None:
+                survey = examples.exposure.convert(examples.survey, exposure, bank)
+                estimated = _shares(network.probabilities(survey.T)).tolist()
+                by_label = dict(zip(ids.tolist(), estimated, strict=True))
+                example_sets[index] = replace(examples, shares=by_label)
+        shares = [[each.shares.get(label, 0) for label in ids] for each in example_sets]
+        priors = (np.mean(shares, axis=0) + _SHARE_FLOOR / len(ids)) ** _PRIOR_POWER
         return cls(bank, tuple(example_sets), tuple(exposures), network.favouring(priors))
 
     def with_classes(self, classes: Mapping[int, LabelClass], background: int | None) -> Self:
-        """With these names and colours, and with this background if it has such a class."""
+        """Return the classifier with these names and colours, and this background if it has one."""
         known = {label: LabelClass(*classes[label]) for label in self.ids if label in classes}
         background = background if background in self.ids else None
         return replace(self, classes=known, background=background, path=None)
@@ -170,82 +185,83 @@ class Classifier:
 
     @cached_property
     def ids(self) -> tuple[int, ...]:
-        """The labels that were painted, rising."""
+        """The labels that were painted, in rising order."""
         return tuple(np.unique(self.labels).tolist())
 
     @property
-    def _seen(self) -> Seen:
+    def _pairs(self) -> NormalisedExamples:
         return list(zip(self.example_sets, self.exposures, strict=True))
 
     @cached_property
     def examples(self) -> Array:
-        """(n, features) of the painted pixels, as the network saw them."""
-        return _examples(self._seen, self.bank)
+        """The (n, features) of the painted pixels, as the network saw them."""
+        return _examples(self._pairs, self.bank)
 
     @cached_property
     def centres(self) -> Array:
-        """(classes, channels): the mean of each class's painted pixels, in units of exposure."""
+        """The (classes, channels) normalised mean of each class's painted pixels."""
         pixels = pixel_levels(self.examples, self.bank)
         return np.array([pixels[self.labels == label].mean(axis=0) for label in self.ids])
 
     @cached_property
-    def _likeness(self) -> FeatureDistance:
+    def _distance(self) -> FeatureDistance:
         return FeatureDistance(self.examples, self.bank)
 
     @cached_property
     def _fences(self) -> Array | None:
-        return _common_fences(self._seen)
+        return _common_fences(self._pairs)
 
     @cached_property
     def labels_unscanned(self) -> bool:
-        """Whether it gives a class to black, unscanned areas: if such an area was painted on.
+        """Whether black, unscanned areas get a class. They do if such an area was painted on.
 
-        A model of format 1 always does.
+        With a model of format 1 they always do.
         """
         is_flat = (np.abs(self.examples[:, self.bank.are("shape", 1)]) < _FLAT).all(axis=1)
         is_dark = (pixel_levels(self.examples, self.bank) < 0).all(axis=1)
-        return self._fences is None or bool(np.mean(is_flat & is_dark) > _STRAYING)
+        return self._fences is None or bool(np.mean(is_flat & is_dark) > _MAX_STRAY_SHARE)
 
-    def reading_of(self, extractor: FeatureExtractor, exposure: str = "auto") -> Reading:
-        """How it reads an image: without its debris, and in the exposure that suits it."""
-        whole = self._best_reading(extractor, exposure)
+    def reading_of(self, extractor: FeatureExtractor, choice: str = "auto") -> Reading:
+        """Choose how to read an image: without its debris, under the normalisation that suits."""
+        whole = self._best_reading(extractor, choice)
         if self._fences is None:
             return whole
         best = whole
-        is_as_taught = whole.exposure is not extractor.exposure
-        if not is_as_taught or self._clipped(extractor, whole) is not extractor:
+        is_as_trained = whole.exposure is not extractor.exposure
+        if not is_as_trained or self._clipped(extractor, whole) is not extractor:
             # Debris may have misled that choice. So try without all that could be debris, which
             # may include the objects of a sparse field.
-            bare = extractor.clipped_to(extractor.fences())
-            if bare is not extractor:
-                readings = self._best_reading(bare, exposure), whole
+            without_debris = extractor.clipped_to(extractor.fences())
+            if without_debris is not extractor:
+                readings = self._best_reading(without_debris, choice), whole
                 best = readings[best_exposure([each.distance for each in readings])]
         clipped = self._clipped(extractor, best)
-        return whole if clipped is extractor else self._best_reading(clipped, exposure)
+        return whole if clipped is extractor else self._best_reading(clipped, choice)
 
     def _clipped(self, extractor: FeatureExtractor, reading: Reading) -> FeatureExtractor:
         assert self._fences is not None
         return extractor.clipped_to(reading.exposure.values_at(self._fences))
 
-    def _best_reading(self, extractor: FeatureExtractor, exposure: str) -> Reading:
+    def _best_reading(self, extractor: FeatureExtractor, choice: str) -> Reading:
+        """Choose among the normalisations that `choice` allows: "auto", "own" or "taught"."""
         own = extractor.exposure
-        likeness = self._likeness
+        distance = self._distance
         survey = subsample(extractor.survey)
-        taught = [*dict.fromkeys(self.exposures)]
-        candidates = {"auto": [own, *taught], "own": [own], "taught": taught}[exposure]
+        trained = [*dict.fromkeys(self.exposures)]
+        candidates = {"auto": [own, *trained], "own": [own], "taught": trained}[choice]
         surveys = (own.convert(survey, each, self.bank) for each in candidates)
-        distances = [float(likeness.distances(each).mean()) for each in surveys]
-        best = best_exposure(distances) if exposure == "auto" else int(np.argmin(distances))
+        distances = [float(distance.distances(each).mean()) for each in surveys]
+        best = best_exposure(distances) if choice == "auto" else int(np.argmin(distances))
         return Reading(extractor, candidates[best], distances[best])
 
     def network_for(self, reading: Reading) -> Network:
-        """The network for the features as that reader gives them."""
+        """Return the network adapted to the features as the reading's extractor gives them."""
         return self.network.after(
             *reading.extractor.exposure.change_to(reading.exposure, self.bank)
         )
 
     def is_unlike(self, reading: Reading) -> bool:
-        """Whether that image is of another kind than the taught ones."""
+        """Tell whether an image is of another kind than the training images."""
         extractor = reading.extractor
         survey = extractor.exposure.convert(
             subsample(extractor.survey), reading.exposure, self.bank
@@ -254,69 +270,83 @@ class Classifier:
 
     @cached_property
     def _novelty_test(self) -> NoveltyTest:
-        return NoveltyTest(self.examples, self.labels, self.network, self._likeness)
+        return NoveltyTest(self.examples, self.labels, self.network, self._distance)
 
     def __repr__(self) -> str:
         return f"<Classifier of classes {list(self.ids)}, from {len(self.labels):,} painted pixels>"
 
 
+def _without_repeats(example_sets: Sequence[TrainingExamples]) -> list[TrainingExamples]:
+    """Drop each example set that a later one repeats."""
+    return [
+        examples
+        for index, examples in enumerate(example_sets)
+        if not any(examples.repeats(later) for later in example_sets[index + 1 :])
+    ]
+
+
 def _common_exposures(
     example_sets: Sequence[TrainingExamples], bank: FeatureBank
 ) -> list[IntensityNormalisation]:
-    """For each lesson, the exposure in which its classes look most like the earlier lessons'."""
+    """Choose for each example set the normalisation under which it is most like earlier sets."""
     exposures: list[IntensityNormalisation] = []
     earlier: dict[int, list[Array]] = {}
     for example_set in example_sets:
         own = example_set.exposure
         examples = {
-            label: subsample(example_set.features[example_set.labels == label], _COMPARED)
+            label: subsample(example_set.features[example_set.labels == label], _N_COMPARED)
             for label in np.unique(example_set.labels).tolist()
         }
         chosen = own
-        if shared := [label for label in examples if label in earlier]:
-            candidates = [own, *list(dict.fromkeys(exposures))[:_MOST_EXPOSURES]]
+        shared = [label for label in examples if label in earlier]
+        if shared:
+            candidates = [own, *list(dict.fromkeys(exposures))[:_MAX_NORMALISATIONS]]
             distances = np.zeros(len(candidates))
             for label in shared:
-                likeness = FeatureDistance(np.vstack(earlier[label]), bank)
-                seen = (own.convert(examples[label], each, bank) for each in candidates)
-                distances += [likeness.distances(each).mean() for each in seen]
+                distance = FeatureDistance(np.vstack(earlier[label]), bank)
+                pairs = (own.convert(examples[label], each, bank) for each in candidates)
+                distances += [distance.distances(each).mean() for each in pairs]
             chosen = candidates[best_exposure(distances.tolist())]
-        elif exposures and np.abs(np.log(own.std / exposures[0].std)).max() < np.log(_MOST_GAIN):
-            chosen = exposures[0]  # with no class to compare, trust the instrument
+        elif exposures and np.abs(np.log(own.std / exposures[0].std)).max() < np.log(_MAX_GAIN):
+            # With no class to compare, the images are assumed to come from the same instrument.
+            chosen = exposures[0]
         exposures.append(chosen)
         for label, features in examples.items():
             earlier.setdefault(label, []).append(own.convert(features, chosen, bank))
     return exposures
 
 
-def _examples(seen: Seen, bank: FeatureBank) -> Array:
-    """(n, features) of all the painted pixels."""
-    features = np.vstack([example_set.seen_as(exposure, bank) for example_set, exposure in seen])
-    fences = _common_fences(seen)
+def _examples(pairs: NormalisedExamples, bank: FeatureBank) -> Array:
+    """Return the (n, features) of all the painted pixels."""
+    features = np.vstack([example_set.seen_as(exposure, bank) for example_set, exposure in pairs])
+    fences = _common_fences(pairs)
     return features if fences is None else dimmed_to(fences, features, bank)
 
 
-def _with_several_classes(seen: Seen) -> Seen:
-    """Those lessons, if any. Strokes of one class do not tell objects from debris."""
+def _with_several_classes(pairs: NormalisedExamples) -> NormalisedExamples:
+    """Keep the example sets with several classes, or all sets if none has several.
+
+    Strokes of one class do not tell objects from debris.
+    """
     return [
-        (example_set, exposure) for example_set, exposure in seen if np.ptp(example_set.labels)
-    ] or seen
+        (example_set, exposure) for example_set, exposure in pairs if np.ptp(example_set.labels)
+    ] or pairs
 
 
-def _common_fences(seen: Seen) -> Array | None:
-    """The range that holds the lessons' fences, in units of the exposure that each is seen in."""
+def _common_fences(pairs: NormalisedExamples) -> Array | None:
+    """Return the normalised range that holds the fences of all example sets."""
     ranges = [
         exposure.levels_of(example_set.fences)
-        for example_set, exposure in _with_several_classes(seen)
+        for example_set, exposure in _with_several_classes(pairs)
         if example_set.fences is not None
     ]
     return union(ranges) if ranges else None
 
 
 def _shares(probabilities: Array) -> Array:
-    """How common each class is, by expectation-maximisation from (classes, n) probabilities."""
+    """Estimate the classes' shares by expectation-maximisation on (classes, n) probabilities."""
     shares = np.full(len(probabilities), 1 / len(probabilities))
     for _ in range(20):
-        weighed = probabilities * (shares + _LEAST_SHARE / len(shares))[:, None]
+        weighed = probabilities * (shares + _SHARE_FLOOR / len(shares))[:, None]
         shares = (weighed / weighed.sum(axis=0)).mean(axis=1)
     return shares

@@ -1,4 +1,4 @@
-"""A neural network with one hidden layer. `descent` fits it, and a kernel here applies it."""
+"""A neural network with one hidden layer. `training` fits it, and a kernel here applies it."""
 
 import math
 from dataclasses import dataclass, replace
@@ -14,11 +14,16 @@ from napari_segscope.segment.classifier.features import WIDTHS, FeatureBank
 from napari_segscope.segment.classifier.products import Neighbours
 
 u64 = np.uint64
-_DISTRUST = {"brightness": 1, "shape": 1, "texture": 1.3}
-_CONFUSED = 0.2
-_LEAST_NEED = 0.4
-"""From this much confusion by brightness on, the other features have full say; and their least."""
-_COMPARED = 400
+# Each kind of feature is divided by this further factor, which weakens it against the noise that
+# training adds.
+_KIND_SCALES = {"brightness": 1, "shape": 1, "texture": 1.3}
+# If brightness alone misclassifies this share of a class, the other features get their full weight.
+_FULL_CONFUSION = 0.2
+# However well brightness does alone, the other features keep this share of their weight.
+_MIN_NEED = 0.4
+# That error is estimated by classifying this many examples by their nearest of as many others.
+_N_COMPARED = 400
+# For that estimate, noise of this many standard deviations is added to the brightness.
 _JITTER = 0.15
 # An example's brightness is moved by this share of the unevenness of the lighting.
 _LIGHTING_JITTER = 0.7
@@ -43,48 +48,48 @@ class Network:
 
         `variances` are those of the features over the whole images.
         """
-        chances = weights / np.bincount(classes, weights)[classes]
-        chances /= chances.sum()
-        shares = chances.astype(np.float32)
+        sample_weights = weights / np.bincount(classes, weights)[classes]
+        sample_weights /= sample_weights.sum()
+        shares = sample_weights.astype(np.float32)
         mean = np.einsum("n,nf->f", shares, features)
         centred = features - mean
         variances = np.maximum(variances, np.einsum("n,nf->f", shares, centred * centred))
-        confusion = _confusion(features[:, bank.are("brightness", 1)], classes, chances)
-        spread = np.sqrt(variances).clip(1e-3) * _units(bank, confusion)
+        confusion = _confusion(features[:, bank.are("brightness", 1)], classes, sample_weights)
+        spread = np.sqrt(variances).clip(1e-3) * _feature_scales(bank, confusion)
         relit = _relit(features, classes, bank) - mean
         examples = np.multiply(relit, 1 / spread, dtype=np.float32, order="C")
-        arrays = (np.array(each, order="C") for each in descend(examples, classes, chances))
+        arrays = (np.array(each, order="C") for each in descend(examples, classes, sample_weights))
         return cls(*arrays).after(1 / spread, -mean / spread)
 
     def after(self, gain: Array, offset: Array) -> Self:
-        """The network that gives for `x` what this one gives for `gain * x + offset`."""
+        """Return the network that gives for `x` what this one gives for `gain * x + offset`."""
         hidden = self.hidden * gain[:, None]
         bias = self.hidden_bias + np.einsum("f,fu->u", offset, self.hidden)
         return replace(self, hidden=hidden.astype(np.float32), hidden_bias=bias.astype(np.float32))
 
     def favouring(self, odds: Array) -> Self:
-        """The network with each class's probability multiplied by its `odds`."""
+        """Return the network with each class's probability multiplied by its `odds`."""
         return replace(self, output_bias=(self.output_bias + np.log(odds)).astype(np.float32))
 
     def probabilities(self, features: Array) -> Array:
-        """(classes, n) for (features, n)."""
+        """Return the (classes, n) probabilities for (features, n)."""
         out = np.empty((len(self.output_bias), features.shape[1]), np.float32)
         self.write(np.ascontiguousarray(features, np.float32), out, 0)
         return out
 
     def write(self, features: Array, out: Array, first: int) -> None:
         """Write the `probabilities` of contiguous float32 features, from a column of `out` on."""
-        ends = len(features), len(features) + HIDDEN
-        room = zero_planes(ends[1] + len(out))
-        inputs = room[: ends[0]]
-        units = room[ends[0] : ends[1]]
-        scores = room[ends[1] :]
+        n_features = len(features)
+        scratch = zero_planes(n_features + HIDDEN + len(out))
+        inputs = scratch[:n_features]
+        units = scratch[n_features : n_features + HIDDEN]
+        scores = scratch[n_features + HIDDEN :]
         weights = self.hidden, self.hidden_bias, self.output, self.output_bias
         _forward(features, *weights, inputs, units, scores, first, out)
 
 
 def _relit(features: Array, classes: Array, bank: FeatureBank) -> Array:
-    """Each of (n, features) examples as it might look under other lighting.
+    """Return each of (n, features) examples as it might look under other lighting.
 
     In an unevenly lit image a few strokes of one class may all happen to lie where it is bright.
     Noise on single features does not undo that, since it averages out over the widths. So all of a
@@ -105,25 +110,28 @@ def _relit(features: Array, classes: Array, bank: FeatureBank) -> Array:
     return np.asarray(relit)
 
 
-def _units(bank: FeatureBank, confusion: float) -> Array:
-    """How many standard deviations of each feature the network sees as 1. More is less say.
+def _feature_scales(bank: FeatureBank, confusion: float) -> Array:
+    """Return how many standard deviations of each feature the network sees as 1.
 
-    A stroke holds many independent examples of a narrow feature but hardly one of a wide one. And
-    where brightness alone tells the strokes apart, whatever else does is likely to be chance.
-    Where it does not, it has no more say than the finest edges and ridges.
+    A larger scale gives a feature less weight. A stroke holds many independent examples of a
+    narrow feature, but hardly one of a wide feature. Where brightness alone tells the strokes
+    apart, any other difference between them is likely to be chance. Where it does not, brightness
+    has no more weight than the finest edges and ridges.
     """
-    need = min(max(confusion / _CONFUSED, _LEAST_NEED), 1)
-    return np.array([
-        need if kind == "brightness" and width <= 1
-        else _DISTRUST[kind] * math.sqrt(width) / need
-        for _, kind, width, _ in bank.features
-    ])  # fmt: skip
+    need = min(max(confusion / _FULL_CONFUSION, _MIN_NEED), 1)
+    scales = []
+    for _, kind, width, _ in bank.features:
+        if kind == "brightness" and width <= 1:
+            scales.append(need)
+        else:
+            scales.append(_KIND_SCALES[kind] * math.sqrt(width) / need)
+    return np.array(scales)
 
 
-def _confusion(colours: Array, classes: Array, chances: Array) -> float:
-    """The most of any class that the nearest example in (n, channels) colour gets wrong."""
+def _confusion(colours: Array, classes: Array, sample_weights: Array) -> float:
+    """Return the worst class's error rate for a nearest neighbour in (n, channels) colour."""
     rng = np.random.default_rng(0)
-    asked, known = rng.choice(len(classes), (2, _COMPARED), p=chances)
+    asked, known = rng.choice(len(classes), (2, _N_COMPARED), p=sample_weights)
     jitter = _JITTER * np.sqrt(colours[known].var(axis=0).mean())
     nearest = Neighbours(colours[known]).nearest(rng.normal(colours[asked], jitter))[0]
     wrong = np.bincount(classes[asked], classes[known][nearest] != classes[asked])
@@ -143,17 +151,24 @@ def _forward(
     first: int,
     out: Array,
 ) -> None:
-    """`inputs`, `units` and `scores` are room for one set of lanes of each."""
+    """Write the softmax probabilities of (features, n) pixels into `out`, from column `first`.
+
+    One vector of pixels is done at a time. `inputs`, `units` and `scores` are scratch space with
+    one vector for each feature, hidden unit and class.
+    """
     n_features = u64(features.shape[0])
     n_classes = u64(bias.size)
     for at in range(0, features.shape[1], WIDTH):
         left = u64(features.shape[1] - at)
-        for n in range(n_features):  # planes a power of two apart would evict one another
+        # The features are copied first, since planes that lie a power of two apart would evict one
+        # another from the processor's cache.
+        for n in range(n_features):
             if left >= WIDTH:
                 store(inputs, n, 0, load(features, n, at))
             else:
                 for i in range(left):
                     inputs[n, i] = features[n, u64(at) + i]
+        # Eight hidden units are summed at once, in registers.
         for j in range(0, HIDDEN, 8):
             a = b = c = d = e = f = g = h = repeat(0)
             for n in range(n_features):

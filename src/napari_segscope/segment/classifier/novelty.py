@@ -1,7 +1,7 @@
-"""Whether an image is too unlike the taught ones for its labels to be trusted.
+"""Tells whether an image is too unlike the training images for its labels to be trusted.
 
-No one sign tells. An image may lie far from the strokes and still be labelled well, and a network
-may be sure of labels that are wrong. So three signs are multiplied.
+No single sign is enough. An image may lie far from the strokes and still be labelled well, and a
+network may be sure of labels that are wrong. So three signs are multiplied.
 """
 
 import math
@@ -13,48 +13,52 @@ from napari_segscope.segment.classifier.network import Network
 from napari_segscope.segment.classifier.normalisation import FeatureDistance, subsample
 from napari_segscope.segment.classifier.products import Neighbours
 
-# About one good result in twenty passes this, on other images of the set that was taught.
-_MOST_NOVELTY = 0.019
+# An image is novel if the product of the signs is over this. On other images of the training set,
+# about one good result in twenty is. `benchmarks/bench_classifier.py` measures that.
+_MAX_NOVELTY = 0.019
 # Even a network that is sure counts as this unsure, so that the other signs keep their say.
-_LEAST_DOUBT = 0.1
+_MIN_UNCERTAINTY = 0.1
 # A class that has fewer of the compared pixels than this is absent from the image.
-_FEWEST_PIXELS = 2
+_MIN_CLASS_PIXELS = 2
 
 
 class NoveltyTest:
     """Compares the features of an image's pixels with those of the painted examples."""
 
     def __init__(
-        self, examples: Array, labels: Array, network: Network, likeness: FeatureDistance
+        self, examples: Array, labels: Array, network: Network, distance: FeatureDistance
     ) -> None:
         self._network = network
-        self._likeness = likeness
+        self._distance = distance
         self._examples = subsample(examples)
         self._labels = subsample(labels)
         self._unit = self._examples.std(axis=0) * math.sqrt(examples.shape[1]) + 1e-4
         self._neighbours = Neighbours(self._examples / self._unit)
 
     def is_novel(self, pixels: Array) -> bool:
-        """For the (n, features) of a few hundred random pixels, in the exposure of the examples."""
-        doubt = _LEAST_DOUBT + self._doubt(pixels)
-        return doubt**2 * self._strangeness(pixels) * self._absence(pixels) > _MOST_NOVELTY
+        """Judge an image by the (n, features) of random pixels, normalised like the examples."""
+        uncertainty = _MIN_UNCERTAINTY + self._uncertainty(pixels)
+        return (
+            uncertainty**2 * self._distance_to_examples(pixels) * self._distance_to_pixels(pixels)
+            > _MAX_NOVELTY
+        )
 
-    def _doubt(self, pixels: Array) -> float:
-        """The chance that the network gives itself of being wrong, averaged over the classes."""
+    def _uncertainty(self, pixels: Array) -> float:
+        """Return the network's own probability of being wrong, averaged over the classes."""
         probabilities = self._network.probabilities(pixels.T)
         classes = probabilities.argmax(axis=0)
         counts = np.bincount(classes)
-        doubts = np.bincount(classes, 1 - probabilities.max(axis=0))
-        is_present = counts >= min(_FEWEST_PIXELS, counts.max())
-        return float(np.mean(doubts[is_present] / counts[is_present]))
+        uncertainties = np.bincount(classes, 1 - probabilities.max(axis=0))
+        is_present = counts >= min(_MIN_CLASS_PIXELS, counts.max())
+        return float(np.mean(uncertainties[is_present] / counts[is_present]))
 
-    def _strangeness(self, pixels: Array) -> float:
-        """How far the typical pixel lies from the nearest example, in all features."""
+    def _distance_to_examples(self, pixels: Array) -> float:
+        """Return the median distance from a pixel to the nearest example, in all features."""
         _, distances = self._neighbours.nearest(pixels / self._unit)
         return float(np.median(distances))
 
-    def _absence(self, pixels: Array) -> float:
-        """How far the typical example of the class that is least seen lies from any pixel."""
-        distances = self._likeness.distances_between(self._examples, pixels)
-        of_classes = [np.median(distances[self._labels == k]) for k in np.unique(self._labels)]
-        return float(max(of_classes))
+    def _distance_to_pixels(self, pixels: Array) -> float:
+        """Return the median distance from an example to the nearest pixel, in the worst class."""
+        distances = self._distance.distances_between(self._examples, pixels)
+        class_medians = [np.median(distances[self._labels == k]) for k in np.unique(self._labels)]
+        return float(max(class_medians))

@@ -1,6 +1,6 @@
-"""The step from one level of a Gaussian pyramid to the next: pool pixels in pairs, and blur.
+"""The step from one level of a Gaussian pyramid to the next: average pixels in pairs, and blur.
 
-A pyramid's levels are many and small, so all that can be is worked out once for each size.
+A pyramid has many small levels, so the indices and weights for each size are cached.
 """
 
 from functools import lru_cache, partial
@@ -13,16 +13,17 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import LIGHT_CHUNK_PIXELS, run_chunks
 
 u64 = np.uint64
+# A blur reaches this many standard deviations.
 TRUNCATE = 3
-"""How many standard deviations a blur reaches."""
 
 
 def reduced(
     values: Array, pools: tuple[int, ...], sigmas: tuple[float, ...], rim: int = 0
 ) -> Array:
-    """Pool the last axes of float32 values by 1 or 2, and blur them by so many of the new pixels.
+    """Pool the last axes of float32 values by 1 or 2, and blur them.
 
-    Edges are mirrored. The values' `rim` along those axes is ignored, and the result gets one too.
+    `sigmas` are in pixels of the result. Edges are mirrored. The values have a border of `rim`
+    pixels along those axes, which is ignored, and the result gets such a border too.
     """
     for axis, (pool, sigma) in enumerate(zip(pools, sigmas, strict=True), values.ndim - len(pools)):
         before = values.shape[:axis]
@@ -49,7 +50,7 @@ def reduced(
 
 @lru_cache(256)
 def _taps(length: int, pool: int, sigma: float, rim: int) -> tuple[Array, Array]:
-    """The (pool, n) pixels of each cell along a mirrored line, and the weights of the blur."""
+    """Return the (pool, n) pixels of each cell along a mirrored line, and the blur's weights."""
     reach = int(TRUNCATE * sigma + 0.5)
     impulse = np.pad(np.ones(1, np.float32), reach)
     weights = gaussian_filter1d(impulse, sigma, mode="constant", radius=reach)
@@ -61,6 +62,7 @@ def _taps(length: int, pool: int, sigma: float, rim: int) -> tuple[Array, Array]
 def _across_rows(
     lines: Array, sources: Array, weights: Array, out: Array, start: int, stop: int
 ) -> None:
+    """Pool and blur (outer, length, width) `lines` along their middle axis, for some rows."""
     length = u64(out.shape[0] // lines.shape[0])
     for row in range(u64(start), u64(stop)):
         outer = row // length
@@ -83,6 +85,7 @@ def _along(lines: Array, sources: Array, weights: Array, out: Array, start: int,
 def _along_rows(
     lines: Array, sources: Array, weights: Array, cells: Array, out: Array, start: int, stop: int
 ) -> None:
+    """Pool and blur some rows of `lines` along their last axis. `cells` is scratch space."""
     for row in range(u64(start), u64(stop)):
         for i in range(u64(cells.size)):
             cells[i] = lines[row, sources[0, i]]

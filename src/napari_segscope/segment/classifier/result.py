@@ -1,4 +1,4 @@
-"""A classifier, applied to one image."""
+"""Applies a classifier to one image."""
 
 import copy
 from collections.abc import Callable
@@ -22,7 +22,7 @@ from napari_segscope.segment.result import Model, Segmentation
 
 
 class ClassifierModel(BlockModel):
-    """A classifier with the image that it labels. It reads what it needs around a block itself."""
+    """A classifier with the image that it labels. It reads the halo around a block itself."""
 
     def __init__(
         self, classifier: Classifier, extractor: FeatureExtractor, exposure: str = "auto"
@@ -38,11 +38,11 @@ class ClassifierModel(BlockModel):
         self.sizes = self._network.probabilities(self.extractor.survey.T).sum(axis=1)
 
     def classify(self, block: Block) -> Array:
-        """Each pixel's likeliest class."""
+        """Return each pixel's likeliest class."""
         return self._fill(np.zeros(block.inside.shape, np.uint8), block, most_likely_class)
 
     def memberships(self, block: Block) -> Array:
-        """The network's probabilities."""
+        """Return the network's probabilities."""
         shape = len(self.centres), *block.inside.shape
         return self._fill(np.zeros(shape, np.float32), block, lambda each: each)
 
@@ -70,20 +70,20 @@ class ClassifierModel(BlockModel):
         return self.extractor.on_picture(out, box)
 
     def usual_mask(self, image: ArrayLike, channel_axis: int | str | None) -> Array | None:
-        """All of the image, if the classifier labels unscanned areas too."""
+        """Return a mask of the whole image if the classifier labels unscanned areas, else None."""
         if not self.classifier.labels_unscanned:
             return None
         channels, _ = channels_first(np.broadcast_to(True, np.shape(image)), channel_axis)
         return np.asarray(channels[0])
 
     def detached(self) -> Self:
-        """Without the image."""
+        """Return a copy that does not hold the image."""
         bare = copy.copy(self)
         del bare.extractor
         return bare
 
     def adapted_to(self, prepared: PreparedImage) -> Self:
-        """With another image."""
+        """Return the same classifier with another image."""
         return type(self)(
             self.classifier, FeatureExtractor(prepared, self.classifier.bank), self._exposure
         )
@@ -103,9 +103,11 @@ class Classified(Segmentation):
         fitted: Model | None = None,
     ) -> None:
         prepared = copy.copy(prepared)
-        prepared.painted_ids = model.classifier.ids  # painted on other images, but the same ids
+        # The classes were painted on other images, but keep their ids here.
+        prepared.painted_ids = model.classifier.ids
         super().__init__(prepared, model, background, report, fitted)
-        if named := model.classifier.classes:
+        named = model.classifier.classes
+        if named:
             ids = (prepared.painted_ids[index] for index in self.order)
             self.names = tuple(named[k].name if k in named else f"Class {k}" for k in ids)
         if not model.is_familiar:
@@ -116,15 +118,16 @@ class Classified(Segmentation):
 
     @property
     def named_classes(self) -> dict[int, LabelClass]:
-        """The names and colours that the classifier was taught with."""
+        """The names and colours that the classifier was trained with."""
         named = self.block_model.classifier.classes
         return {label: named[label] for label in self.classes if label in named}
 
     @property
     def outcome(self) -> str:
-        """What the labels were learnt from."""
+        """The sentence that says how many images the classifier was trained on."""
         count = len(self.block_model.classifier.example_sets)
-        return f"Learnt from the strokes on {count} image{'s' * (count > 1)}."
+        noun = "images" if count > 1 else "image"
+        return f"Learnt from the strokes on {count} {noun}."
 
     @cached_property
     def labels(self) -> Array:
@@ -135,4 +138,5 @@ class Classified(Segmentation):
             self.block_model.extractor.forget()
 
     def _with_halo(self, work: Callable[[Block], Array], frame: int, box: Box) -> Array:
-        return work(self.prepared.block(frame, box))  # so that the halo is read but not labelled
+        # The block gets no halo, since the model reads that itself and need not label it.
+        return work(self.prepared.block(frame, box))

@@ -1,4 +1,4 @@
-"""A classifier as bytes: NumPy's archive of plain arrays, with its settings as JSON in one."""
+"""Stores a classifier as a NumPy archive of plain arrays, one of which holds JSON settings."""
 
 import os
 from dataclasses import fields, replace
@@ -18,12 +18,14 @@ from napari_segscope.segment.classifier.model import MOST_CLASSES, Classifier, T
 from napari_segscope.segment.classifier.network import Network
 from napari_segscope.segment.classifier.normalisation import IntensityNormalisation
 
+# Any change to the features needs a new format, since files hold features and weights for them.
 FORMAT: Final = model_file.CLASSIFIER.newest_format
-"""Any change to the features makes a new format, since files hold features and weights for them."""
 SUFFIX = model_file.SUFFIX
 
-_OF_A_LESSON = "features", "labels", "weights", "variances"
-# A model of format 1 has none of these. It is written without them, and so keeps its digest.
+# These fields of each example set are stored under their own names.
+_EXAMPLE_ARRAYS = "features", "labels", "weights", "variances"
+# A model of format 1 lacks these entries of the header. It is written without them, and so keeps
+# its digest.
 _SINCE_FORMAT_2 = {"channel_names"}
 _Byte = Annotated[int, Field(ge=0, le=255)]
 
@@ -40,23 +42,23 @@ class _Header(BaseModel):
     classes: dict[PositiveInt, tuple[str, tuple[_Byte, _Byte, _Byte] | None]]
     background: PositiveInt | None
     shares: Annotated[list[dict[PositiveInt, Annotated[float, Field(ge=0)]]], Field(min_length=1)]
-    """Of each lesson."""
+    """The share of each class in each training image."""
     channel_names: tuple[str, ...] = ()
 
 
 def to_bytes(model: Classifier) -> bytes:
-    """The content of its file."""
+    """Return the content of a classifier's file."""
     return model_file.to_bytes(_arrays(model))
 
 
 @lru_cache(1)
 def digest(model: Classifier) -> str:
-    """Stands for its content, wherever and under whatever name it is kept."""
+    """Return a digest of a classifier's content, which does not depend on its file's name."""
     return model_file.digest(_arrays(model))
 
 
 def load(path: str | os.PathLike[str]) -> Classifier:
-    """The classifier in a file, or an error that says what is wrong with it."""
+    """Read the classifier in a file, or raise an error that says what is wrong with the file."""
     path = Path(path).expanduser()
     return replace(model_file.load(path, model_file.CLASSIFIER, _classifier), path=path.resolve())
 
@@ -72,12 +74,12 @@ def _arrays(model: Classifier) -> dict[str, Array]:
     )
     text = header.model_dump_json(exclude=_SINCE_FORMAT_2 if is_format_1 else None)
     arrays = {"header": model_file.header_array(text)} | vars(model.network)
-    for index, (example_set, seen) in enumerate(
+    for index, (example_set, chosen) in enumerate(
         zip(model.example_sets, model.exposures, strict=True)
     ):
         own = example_set.exposure
-        arrays[f"exposures_{index}"] = np.array([own.mean, own.std, seen.mean, seen.std])
-        arrays |= {f"{n}_{index}": getattr(example_set, n) for n in _OF_A_LESSON}
+        arrays[f"exposures_{index}"] = np.array([own.mean, own.std, chosen.mean, chosen.std])
+        arrays |= {f"{name}_{index}": getattr(example_set, name) for name in _EXAMPLE_ARRAYS}
         if example_set.fences is not None:
             arrays[f"fences_{index}"] = example_set.fences
     return arrays
@@ -94,19 +96,19 @@ def _classifier(stored: dict[str, Any], archive: Any) -> Classifier:
     exposures = []
     for index, shares in enumerate(header.shares):
         count = len(archive[f"labels_{index}"])
-        mean, std, seen_mean, seen_std = array(f"exposures_{index}", float, 4, bank.n_channels)
+        mean, std, chosen_mean, chosen_std = array(f"exposures_{index}", float, 4, bank.n_channels)
         features = array(f"features_{index}", np.float16, count, len(bank.features))
         labels = array(f"labels_{index}", np.int64, count)
         weights = array(f"weights_{index}", np.float32, count)
         variances = array(f"variances_{index}", np.float32, len(bank.features))
-        model_file.require(min(each.min() for each in (labels, weights, std, seen_std)) > 0)
+        model_file.require(min(each.min() for each in (labels, weights, std, chosen_std)) > 0)
         has_fences = f"fences_{index}" in archive
         fences = array(f"fences_{index}", float, 2, bank.n_channels) if has_fences else None
         own = IntensityNormalisation(mean, std)
         example_sets.append(
             TrainingExamples(features, labels, weights, own, variances, shares, fences)
         )
-        exposures.append(IntensityNormalisation(seen_mean, seen_std))
+        exposures.append(IntensityNormalisation(chosen_mean, chosen_std))
     ids = np.unique(np.hstack([each.labels for each in example_sets])).tolist()
     model_file.require(2 <= len(ids) <= MOST_CLASSES and header.background in (None, *ids))
     network = Network(

@@ -1,7 +1,7 @@
-"""Working out the features of a part of an image.
+"""Computes the features of one tile of an image.
 
-A wide feature changes slowly, so it is kept on a grid of cells and interpolated. The narrow ones
-are worked out for a few rows, or single pixels, when those are asked for.
+A wide feature changes slowly, so it is kept on a coarse grid of cells and interpolated. The narrow
+features are computed for a few rows, or for single pixels, when those are asked for.
 """
 
 import math
@@ -21,22 +21,26 @@ from napari_segscope.segment.classifier import kernels
 from napari_segscope.segment.classifier.features import WIDTHS, WINDOWS, Feature, FeatureBank
 from napari_segscope.segment.classifier.pyramid import reduced
 
+# The features of this many pixels are computed at once, so that they stay in the processor's cache.
 STRIP_PIXELS = 2**14
-"""How many pixels' features are worked out at once. They then stay in the processor's cache."""
+# A tile uses one more thread for each this many values.
 _PIXELS_A_THREAD = 2**16
 
+# This is the number of pixels in a cell along z, y and x.
 Strides = tuple[int, ...]
-"""How many pixels along z, y and x make a cell."""
 
 
 class Tile:
-    """What it takes to give the features of any pixel of (channels, Z, Y, X) values."""
+    """The Gaussian pyramid and coarse maps that give the features of (channels, Z, Y, X) values."""
 
     def __init__(self, values: Array, bank: FeatureBank) -> None:
-        """The sides must be multiples of the bank's `alignment`."""
+        """Build the maps. The sides of `values` must be multiples of the bank's `alignment`."""
         self._bank = bank
         shape = values.shape[1:]
-        self._maps = {s: _Maps.blank(shape, s, features) for s, features in _grids(bank).items()}
+        self._maps = {
+            strides: _Maps.blank(shape, strides, features)
+            for strides, features in _grids(bank).items()
+        }
         self._fine: list[tuple[_Level, int]] = []
         """The levels whose cells are pixels, each with the index of its first feature."""
         chains: list[Callable[[], object]] = []
@@ -44,7 +48,8 @@ class Tile:
         maps: list[Callable[[], object]] = []
         for channel, source in enumerate(values):
             for plan in _plans(shape, bank):
-                source = level = _Level(source, plan)
+                level = _Level(source, plan)
+                source = level
                 first = bank.index[Feature(channel, "brightness", plan.width)]
                 if plan.width in bank.grains(channel):
                     textures.append(partial(self._map_textures, level, channel))
@@ -53,15 +58,14 @@ class Tile:
                 else:
                     self._fine.append((level, first))
             chains.append(source.values)
-        # Each blur needs the one before it. While one thread goes through those, the next starts
-        # on the textures, the first of which needs none.
+        # Each blur needs the one before it. While one thread goes through that chain, the next
+        # thread starts on the maps and the textures, and waits only for the levels that those need.
         jobs = chains + maps + textures
-        run_chunks(
-            lambda index, _: jobs[index](), len(jobs), 1, 1 + values.size // _PIXELS_A_THREAD
-        )
+        n_threads = 1 + values.size // _PIXELS_A_THREAD
+        run_chunks(lambda index, _: jobs[index](), len(jobs), 1, n_threads)
 
     def rows(self, rows: Array, width: int) -> Array:
-        """(features, pixels) of rows that begin at (n, 3) uint64 pixels, all in one column."""
+        """Return the (features, pixels) of rows that begin at (n, 3) uint64 pixels with one x."""
         out = self._narrow(rows, width)
         for maps in self._maps.values():
             lines = np.empty((3, maps.shares.shape[1]), np.float32)
@@ -69,14 +73,14 @@ class Tile:
         return out.reshape(len(out), -1)
 
     def at(self, pixels: Array) -> Array:
-        """(n, features) of (n, 3) uint64 pixels."""
+        """Return the (n, features) of (n, 3) uint64 pixels."""
         out = self._narrow(pixels, 1)
         for maps in self._maps.values():
             kernels.interpolate_points(*maps, pixels, out)
         return out[..., 0].T
 
     def _narrow(self, rows: Array, width: int) -> Array:
-        """(features, n, width), of which those that have no maps are filled in."""
+        """Return a (features, n, width) array in which only the unmapped features are filled in."""
         out = np.empty((len(self._bank.features), len(rows), width), np.float32)
         gradient = np.empty((self._bank.ndim, len(rows), width), np.float32)
         for level, first in self._fine:
@@ -84,6 +88,7 @@ class Tile:
         return out
 
     def _map_textures(self, level: "_Level", channel: int) -> None:
+        """Fill the maps of a level's texture features, for each averaging window."""
         bank = self._bank
         grain = level.plan.width
         finish = kernels.finish_texture_2d if bank.ndim == 2 else kernels.finish_texture_3d
@@ -99,7 +104,7 @@ class Tile:
 
 
 class _Maps(NamedTuple):
-    """Some of the features at the centres of cells, as the kernels that interpolate take them."""
+    """Some features at the centres of cells, in the form that the interpolation kernels take."""
 
     planes: Array
     cells: Array
@@ -116,7 +121,7 @@ class _Maps(NamedTuple):
 
 
 class _Plan:
-    """What is the same for a level of all tiles of one size."""
+    """The geometry of one pyramid level, which is the same for all tiles of one size."""
 
     def __init__(
         self, shape: tuple[int, ...], narrower: int, width: int, bank: FeatureBank
@@ -125,8 +130,10 @@ class _Plan:
         self.ndim = bank.ndim
         self.strides = bank.strides(width / 2)
         self.step = _step((narrower, narrower / 2), (width, width / 2), bank)
-        self.shape = depth, height, length = tuple(map(floordiv, shape, self.strides))
-        plane = (height + 2) * (length + 2) * (bank.ndim == 3)
+        self.shape = tuple(map(floordiv, shape, self.strides))
+        depth, height, length = self.shape
+        # A level has a border of one cell, except along the z of a 2D image.
+        plane = (height + 2) * (length + 2) if bank.ndim == 3 else 0
         self.jumps = np.array([1, length + 2, plane], np.uint64)
         sides = map(mul, self.strides[::-1], bank.steps[::-1])
         self.gains = tuple(np.float32(max(width, 1) / side) for side in sides)
@@ -137,7 +144,7 @@ class _Plan:
 
     @cached_property
     def rows_by_texture_cell(self) -> Array:
-        """(rows of cells, rows of pixels in each, 3)."""
+        """The (rows of cells, rows of pixels in each, 3) first pixels of the rows."""
         deep, high, _ = self.texture_cell
         rows = self.rows.reshape(-1, deep, self.shape[1] // high, high, 3)
         return np.ascontiguousarray(rows.swapaxes(1, 2).reshape(-1, deep * high, 3))
@@ -153,10 +160,11 @@ class _Level:
         self._values: Array | None = None
 
     def values(self) -> Array:
-        """With a rim of one cell. The first thread that asks works them out."""
+        """Return the level with a border of one cell. The first thread that asks computes it."""
         with self._lock:
             if self._values is None:
-                if isinstance(source := self._source, _Level):
+                source = self._source
+                if isinstance(source, _Level):
                     self._values = reduced(source.values(), *self.plan.step, rim=1)
                 else:
                     rim = [(self.plan.ndim - 2,) * 2, (1, 1), (1, 1)]
@@ -176,7 +184,7 @@ class _Level:
         kernels.describe(self.values().ravel(), plan.jumps, rows, plan.gains, gradient, first, out)
 
     def map(self, planes: Array) -> None:
-        """Write its features at every cell."""
+        """Write the level's features at every cell."""
         rows = self.plan.rows
         width = self.plan.shape[2]
 
@@ -187,7 +195,7 @@ class _Level:
         run_chunks(fill, len(rows), CHUNK_PIXELS // width)
 
     def texture(self) -> Array:
-        """The planes of `kernels.sum_texture` in the cells of the narrowest window."""
+        """Return the planes of `kernels.sum_texture` in the cells of the narrowest window."""
         plan = self.plan
         ndim = self.plan.ndim
         width = self.plan.shape[2]
@@ -209,7 +217,7 @@ class _Level:
 
 
 def rows_of(box: Box) -> Array:
-    """The (n, 3) first pixels of the rows of a (z, y, x) box."""
+    """Return the (n, 3) first pixels of the rows of a (z, y, x) box."""
     deep, high, wide = box
     rows = np.empty((*box_shape(box)[:2], 3), np.uint64)
     rows[..., 0] = np.arange(deep.start, deep.stop)[:, None]
@@ -228,7 +236,7 @@ def _plans(shape: tuple[int, ...], bank: FeatureBank) -> list[_Plan]:
 
 @lru_cache(8)
 def _grids(bank: FeatureBank) -> dict[Strides, Array]:
-    """The indices of the features that are kept on each grid of cells."""
+    """Return the indices of the features that are kept on each grid of cells."""
     sides = dict(WINDOWS[bank.ndim])
     grids: dict[Strides, list[int]] = {}
     for index, (_, kind, width, _) in enumerate(bank.features):
@@ -242,7 +250,7 @@ def _grids(bank: FeatureBank) -> dict[Strides, Array]:
 def _step(
     narrow: tuple[int, float], wide: tuple[int, float], bank: FeatureBank
 ) -> tuple[Strides, tuple[float, ...]]:
-    """The pools and blurs that lead from one width and side of the cells to another."""
+    """Return the pooling and the blur between two levels, each given as (width, cell side)."""
     fine, coarse = (bank.strides(side)[-bank.ndim :] for _, side in (narrow, wide))
     sigma = math.sqrt(wide[0] ** 2 - narrow[0] ** 2)
     sides = map(mul, coarse, bank.steps)

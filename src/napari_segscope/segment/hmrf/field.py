@@ -14,21 +14,24 @@ from napari_segscope.segment.hmrf.kernels import (
     FREE,
     OUTSIDE,
     Batch,
+    Memberships,
     Prior,
-    Shares,
-    room_to_share,
     share_within_superpixels,
+    sharing_scratch,
     update,
 )
-from napari_segscope.segment.hmrf.layout import Context, Layout
+from napari_segscope.segment.hmrf.layout import Layout, SuperpixelContext
 
 f32 = np.float32
 
+# During the first pass every class has this much prior everywhere, so that the data can overrule
+# the start.
 FIRST_SUPPORT = 1e-3
-"""What every class has in every window during the first pass, so that evidence beats the start."""
 
+# A thread's chunk has about this many vector operations, and at least the next number of vectors.
 _WORK_PER_CHUNK = 2**20
-_FEWEST_SETS = 2**8
+_MIN_CHUNK_VECTORS = 2**8
+# The superpixels are divided into this many chunks for the region level.
 _SHARING_CHUNKS = 6
 _NO_TABLE = np.empty((0, 0), f32)
 _NO_OWNERS = np.empty(0, np.int32)
@@ -36,7 +39,7 @@ _NO_OWNERS = np.empty(0, np.int32)
 
 @dataclass(frozen=True)
 class Rule:
-    """What sets the three methods apart."""
+    """The settings that set the three HMRF methods apart."""
 
     window: int
     softness: float
@@ -52,61 +55,70 @@ class Field:
     def __init__(self, block: Block, rule: Rule) -> None:
         self.block = block
         self.rule = rule
-        self.layout = layout = Layout(block, rule.window)
+        layout = Layout(block, rule.window)
+        self.layout = layout
         self.values = layout.planes(lab(block, snap=True))
-        self.values[: 1 if block.colour else None] -= 50  # small squares keep float32 exact enough
+        # Lightness is centred on 0, since small squares keep float32 exact enough.
+        self.values[: 1 if block.colour else None] -= 50
         self._roles = np.where(layout.inside, f32(FREE), f32(OUTSIDE))[None]
         if block.seeds is not None:
             layout.view(self._roles)[0] += block.seeds
-        self._labels, self._painted = self._roles.copy(), np.flatnonzero(self._roles >= 0)
-        self._context: Context | None = None
+        self._labels = self._roles.copy()
+        self._painted = np.flatnonzero(self._roles >= 0)
+        self._context: SuperpixelContext | None = None
         votes = 1 / layout.stretch[:, None]
         weights = (votes * rule.smoothing / 2 / votes.sum()).astype(f32)
         anywhere = np.full(layout.length // WIDTH, EVERY_CLASS, np.int64)
         self._prior = Prior(layout.offsets, anywhere, weights, _NO_OWNERS, f32(FIRST_SUPPORT))
 
     def use(self, superpixels: tuple[Array, int] | None) -> None:
-        """Put superpixels, given with their number, in place of the Potts prior."""
+        """Replace the Potts prior by one from superpixels, which are given with their number."""
         if superpixels is not None:
-            self._context = context = Context(self.layout, self.values, *superpixels)
+            context = SuperpixelContext(self.layout, self.values, *superpixels)
+            self._context = context
             self._prior = self._prior._replace(weights=context.weights, owners=context.owners)
 
     @property
     def classes(self) -> Array:
-        """(Z, Y, X) uint8: each pixel's class index."""
+        """The (Z, Y, X) uint8 class index of each pixel."""
         return np.maximum(self.layout.view(self._labels[0]), 0).astype(np.uint8)
 
     @property
     def memberships(self) -> Array:
-        """(K, Z, Y, X) float32."""
+        """The (K, Z, Y, X) float32 memberships."""
         return self.layout.view(self._shares.planes)
 
     def paint_sums(self, n_painted: int) -> Array:
-        """(n_painted, terms): the sums of `expand`'s terms under each class's scribbles."""
+        """Return the (n_painted, terms) sums of `expand`'s terms under each class's scribbles."""
         values = self.values[:, self._painted].astype(np.float64)
         rows, columns = np.tril_indices(len(values))
         terms = np.vstack([np.ones(len(self._painted)), values, values[rows] * values[columns]])
-        return np.asarray((self._roles[:, self._painted] == np.c_[:n_painted]) @ terms.T)
+        is_member = self._roles[:, self._painted] == np.arange(n_painted)[:, None]
+        return np.asarray(is_member @ terms.T)
 
     def begin(self, guide: Array, costs: Array) -> Array:
-        """Start from the `costs` of (C, length) `guide` values alone. Returns the class sums."""
+        """Start from the `costs` of (C, length) `guide` values alone, and return the class sums."""
         length = self.layout.length
-        self._shares, self._spare = (
-            Shares(zero_planes(len(costs), length), np.zeros(length // WIDTH, np.int64))
-            for _ in range(2)
+        self._shares = Memberships(
+            zero_planes(len(costs), length), np.zeros(length // WIDTH, np.int64)
+        )
+        # A pass reads one set of memberships and writes the other.
+        self._spare = Memberships(
+            zero_planes(len(costs), length), np.zeros(length // WIDTH, np.int64)
         )
         no_prior = self._prior._replace(offsets=np.empty(0, np.int64), owners=_NO_OWNERS)
         return self._sweep(guide, costs.astype(f32), _NO_TABLE, no_prior)[0]
 
     def update(self, costs: Array) -> tuple[Array, int]:
-        """One pass, with each class's cost as (K, terms) factors of `expand`.
+        """Run one pass, with each class's cost as (K, terms) coefficients of `expand`'s terms.
 
-        Returns the class sums and how many labels changed. The sums are (K, terms + 1): the terms
+        Return the class sums and how many labels changed. The sums are (K, terms + 1): the terms
         weighted by membership, then the number of pixels with that label.
         """
         costs = (costs / self.rule.softness).astype(f32)
         prior = self._prior
         if self._context is None:
+            # Under the Potts prior, neighbours vote by their labels and not by their memberships.
             np.equal(
                 self._labels, np.arange(len(costs), dtype=f32)[:, None], out=self._shares.planes
             )
@@ -114,6 +126,7 @@ class Field:
             return self._sweep(self.values, costs, _NO_TABLE, prior)
         if self.rule.dominance < 1:
             self._share(self._context, self.rule.dominance)
+        # A pixel's cost is the mean of its own and its superpixel's.
         costs /= 2
         regional = np.einsum("kt,tv->kv", costs, self._context.terms, order="C")
         self._prior = prior._replace(floor=f32(0))
@@ -131,33 +144,37 @@ class Field:
                 self._labels[self._labels == old] = new
         planes[:count] /= np.maximum(planes[:count].sum(axis=0), f32(1e-9))
         self._shares, self._spare = (
-            Shares(each.planes[:count], np.full_like(each.present, EVERY_CLASS))
+            Memberships(each.planes[:count], np.full_like(each.present, EVERY_CLASS))
             for each in (self._shares, self._spare)
         )
 
     def finish(self) -> None:
-        """Free all that only the passes need."""
+        """Free the arrays that only the passes need."""
         del self._spare, self._prior, self._roles, self._context
 
-    def _share(self, context: Context, dominance: float) -> None:
+    def _share(self, context: SuperpixelContext, dominance: float) -> None:
+        """Give the pixels of each superpixel with a dominant label the superpixel's memberships."""
         arrays = context.stretches, context.contributions, self._labels, self._shares
 
         def work(start: int, stop: int) -> Array:
-            added = np.zeros_like(self._shares.present)  # superpixels share its words
+            # Each chunk sets bits in a copy of its own, since two superpixels may share a vector.
+            added = np.zeros_like(self._shares.present)
             first = context.stretches.first
-            room = room_to_share(len(self._shares.planes), first[stop + 1] - first[start + 1])
-            share_within_superpixels(*arrays, added, room, dominance, start + 1, stop + 1)
+            scratch = sharing_scratch(len(self._shares.planes), first[stop + 1] - first[start + 1])
+            share_within_superpixels(*arrays, added, scratch, dominance, start + 1, stop + 1)
             return added
 
         for added in run_chunks(work, context.count, context.count // _SHARING_CHUNKS + 1):
             self._shares.present[:] |= added
-        if len(painted := self._painted):
+        painted = self._painted
+        if len(painted):
             planes = self._shares.planes
-            planes[:, painted] = self._labels[:, painted] == np.c_[: len(planes)]
+            planes[:, painted] = self._labels[:, painted] == np.arange(len(planes))[:, None]
 
     def _sweep(
         self, guide: Array, costs: Array, regional: Array, prior: Prior
     ) -> tuple[Array, int]:
+        """Update all pixels once. Return the class sums and the number of changed labels."""
         shape = (len(costs), costs.shape[1] + 1)
         new = (self._spare, self._labels)
         given = guide, self.values, costs, regional, prior, self._roles, self._shares
@@ -169,7 +186,10 @@ class Field:
 
         total = len(self.layout.starts)
         effort = total * len(costs) * (costs.shape[1] + 2 * len(self.layout.offsets))
-        n_chunks = 4 * (effort // (4 * _WORK_PER_CHUNK) + 1)  # they divide evenly among the cores
-        parts = run_chunks(work, total, max(total // n_chunks + 1, _FEWEST_SETS))
+        # The chunks are a multiple of four in number, so that they divide evenly among the cores.
+        n_chunks = 4 * (effort // (4 * _WORK_PER_CHUNK) + 1)
+        parts = run_chunks(work, total, max(total // n_chunks + 1, _MIN_CHUNK_VECTORS))
         self._shares, self._spare = self._spare, self._shares
-        return sum((sums for sums, _ in parts), np.zeros(shape)), sum(n for _, n in parts)
+        class_sums = sum((sums for sums, _ in parts), np.zeros(shape))
+        n_changed = sum(count for _, count in parts)
+        return class_sums, n_changed

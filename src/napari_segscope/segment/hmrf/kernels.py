@@ -1,11 +1,14 @@
-"""The kernel of an HMRF pass.
+"""The kernels of an HMRF pass, and of the region level of `region_fcm`.
 
-A class without membership anywhere in a pixel's window has no prior there, and so stays at 0. The
-kernel therefore keeps track of which classes each set of lanes holds and skips the others, which
-leaves little to do away from the borders between classes.
+The pixels are processed as vectors of `WIDTH` lanes, with one pixel in each lane.
 
-It takes a batch of sets at a time, each in a slot, and lists the (class, slot) pairs that matter.
-Every step is then one long loop over that list, without branches for the processor to guess.
+A class without membership anywhere in a pixel's window has no prior there, and so stays at 0.
+`update` therefore keeps track of which classes each vector holds and skips the others, which leaves
+little to do away from the borders between classes. It takes a batch of vectors at a time, each in a
+slot, and lists the (class, slot) pairs that matter. Every step is then one long loop over that
+list, without branches for the processor to guess.
+
+At the region level, all pixels of a superpixel with a dominant label get the same memberships.
 """
 
 from typing import Any, NamedTuple, Self
@@ -27,53 +30,58 @@ from napari_segscope.core.simd import (
     total,
     zero_planes,
 )
-from napari_segscope.segment.hmrf.layout import Stretches, expand
+from napari_segscope.segment.hmrf.layout import Runs, expand
 
+# A pixel's role is one of these two values, or else the index of the class that is painted on it.
 OUTSIDE = -2
 FREE = -1
-"""A pixel's role, unless that is the index of the class painted on it."""
+# This value of `Shares.present` has all its bits set.
 EVERY_CLASS = -1
 
+# A membership below this share of the pixel's largest becomes 0.
 NEGLIGIBLE = 1e-3
-"""A membership below this share of the pixel's largest becomes 0."""
+# A pixel has this weight in its own prior, so that a pixel without neighbours has a prior too.
 OWN_WEIGHT = 1e-3
-"""A pixel's say in its own prior, which leaves one without neighbours a prior at all."""
 
+# A batch holds this many vectors.
 _SLOTS = 32
+# A weighted sum of the neighbours' memberships below this becomes 0.
 _NO_SUPPORT = 1e-7
-_ROLE, _LEAST, _BEST, _WHOLE, _LABEL, _N_ROWS = range(6)
+# These index the rows of `Batch.pixels`.
+_ROLE, _LOWEST_COST, _BEST_SCORE, _SCORE_SUM, _LABEL, _N_ROWS = range(6)
 
 
 f32 = np.float32
 
+# A superpixel's membership below this share of its largest becomes 0.
 NEGLIGIBLE_IN_REGION = 1e-2
-"""A superpixel's membership below this share of its largest becomes 0."""
 
 
-class Shares(NamedTuple):
-    """Memberships."""
+class Memberships(NamedTuple):
+    """The memberships of all pixels, with a summary of which classes each vector holds."""
 
     planes: Array
-    """(K, length) float32."""
+    """The (K, length) float32 memberships."""
     present: Array
-    """An int64 for each set of lanes. Where class k has any membership, bit k % 64 is set."""
+    """An int64 for each vector. If class k has any membership there, bit k % 64 is set."""
 
 
 class Prior(NamedTuple):
-    """How neighbours vote. Without `owners` it is the Potts prior."""
+    """The spatial prior, in which neighbours vote. Without `owners` it is the Potts prior."""
 
     offsets: Array
     reaches: Array
-    """Like `Shares.present`, for the classes that may have a prior in each set of lanes."""
+    """Bits like those of `Shares.present`, for the classes that may have a prior in each vector."""
     weights: Array
-    """(offsets, length), or (offsets, 1) for the Potts prior."""
+    """The (offsets, length) weights of the neighbours, or (offsets, 1) for the Potts prior."""
     owners: Array
+    """Each pixel's superpixel."""
     floor: Any
-    """Support that every class has everywhere."""
+    """The support that every class has everywhere."""
 
 
 class Batch(NamedTuple):
-    """Room to work in. Its planes have a set of lanes for each slot."""
+    """The scratch space of `update`. Its planes have one vector for each slot."""
 
     pairs: Array
     """The (class, slot) of each piece of work, class by class."""
@@ -81,17 +89,17 @@ class Batch(NamedTuple):
     scores: Array
     supports: Array
     pixels: Array
-    """Each pixel's role and, over its classes, the least cost, best score, sum and label."""
+    """Each pixel's role, its lowest cost, its best score, the sum of its scores, and its label."""
     sums: Array
-    """(K, (terms + 1) * WIDTH): the class sums of one batch, few enough for float32."""
+    """The (K, (terms + 1) * WIDTH) class sums of one batch, which is small enough for float32."""
     wanted: Array
-    """For each slot, like `Shares.present`: the classes to work out."""
+    """For each slot, the bits of the classes whose memberships are to be computed."""
     held: Array
-    """Likewise, those that it holds."""
+    """For each slot, the bits of the classes that have memberships there."""
 
     @classmethod
     def of(cls, n_classes: int, n_terms: int) -> Self:
-        """Room for so many classes and terms."""
+        """Allocate the scratch space for so many classes and terms."""
         pairs = np.zeros((n_classes * _SLOTS + 1, 2), np.uint32)
         planes = zero_planes(2 * n_classes + _N_ROWS + n_terms, _SLOTS * WIDTH)
         scores = planes[:n_classes]
@@ -104,13 +112,13 @@ class Batch(NamedTuple):
 
 @kernel
 def has_class(bits: Any, k: Any) -> Any:
-    """1 if bits like those of `Shares.present` allow for class k, else 0."""
+    """Return 1 if bits like those of `Shares.present` allow for class k, else 0."""
     return (bits >> (k & 63)) & 1
 
 
 @kernel
 def equals(labels: Any, label: Any) -> Any:
-    """1 in the lanes that hold `label`, else 0."""
+    """Return 1 in the lanes that hold `label`, and 0 in the others."""
     return if_less((labels - label) * (labels - label), 0.5, 1, 0)
 
 
@@ -123,16 +131,16 @@ def update(
     regional: Array,
     prior: Prior,
     roles: Array,
-    old: Shares,
-    new: Shares,
+    old: Memberships,
+    new: Memberships,
     labels: Array,
     batch: Batch,
     sums: Array,
 ) -> int:
-    """Work out `new` memberships and labels from the `old`; return how many labels changed.
+    """Compute `new` memberships and labels from the `old`, and return how many labels changed.
 
-    The `costs` are those of the `guide`. Each class's `sums` gain the terms of the `values`,
-    weighted by membership, and in the last column its label count.
+    The `costs` apply to the values of the `guide`. Each class's `sums` gain the terms of the
+    `values`, weighted by membership, and in the last column its label count.
     """
     n_classes = len(costs)
     changed = repeat(0)
@@ -149,17 +157,20 @@ def update(
             lanes = slot * WIDTH
             reach = prior.reaches[at // WIDTH]
             before = present[at // WIDTH]
-            # One class in reach, and the same as two passes ago: `new` holds it already.
+            # If one class is in reach and the same was true two passes ago, `new` holds the result
+            # already.
             settled = (n_classes <= 64) & (reach & (reach - 1) == 0) & (before == reach)
-            wanted[slot], held[slot] = (0, 0) if settled else (reach, before)
+            wanted[slot] = 0 if settled else reach
+            held[slot] = 0 if settled else before
             present[at // WIDTH] = before if settled else 0
             expand(guide, at, batch.terms, lanes)
             role = load(roles, 0, at)
             store(pixels, _ROLE, lanes, role)
-            store(pixels, _LEAST, lanes, repeat(np.inf))
-            store(pixels, _BEST, lanes, repeat(0))
-            store(pixels, _WHOLE, lanes, if_less(role, FREE, 1, 0))
+            store(pixels, _LOWEST_COST, lanes, repeat(np.inf))
+            store(pixels, _BEST_SCORE, lanes, repeat(0))
+            store(pixels, _SCORE_SUM, lanes, if_less(role, FREE, 1, 0))
             store(pixels, _LABEL, lanes, load(labels, 0, at))
+        # The memberships from two passes ago are cleared.
         for i in range(_list_pairs(held, len(places), n_classes, pairs)):
             store(planes, pairs[i, 0], places[pairs[i, 1]], repeat(0))
 
@@ -171,7 +182,9 @@ def update(
             k = pairs[i, 0]
             at = places[pairs[i, 1]]
             lanes = pairs[i, 1] * WIDTH
-            store(planes, k, at, load(batch.scores, k, lanes) * (1 / load(pixels, _WHOLE, lanes)))
+            store(
+                planes, k, at, load(batch.scores, k, lanes) * (1 / load(pixels, _SCORE_SUM, lanes))
+            )
             present[at // WIDTH] |= 1 << (k & 63)
 
         for slot in range(len(places)):
@@ -189,7 +202,8 @@ def update(
 @kernel
 def _list_pairs(bits: Array, n_slots: int, n_classes: int, pairs: Array) -> int:
     """List the (class, slot) of every bit that is set, class by class; return their number."""
-    anywhere = count = 0
+    anywhere = 0
+    count = 0
     for slot in range(n_slots):
         anywhere |= bits[slot]
     for k in range(n_classes):
@@ -203,7 +217,10 @@ def _list_pairs(bits: Array, n_slots: int, n_classes: int, pairs: Array) -> int:
 
 @kernel
 def _find_supports(count: int, places: Array, prior: Prior, shares: Array, batch: Batch) -> int:
-    """Sum the neighbours' weighted memberships. Keep the pairs with any; return their number."""
+    """Sum the neighbours' weighted memberships, and return how many pairs have any.
+
+    Those pairs are moved to the front of the list.
+    """
     pairs = batch.pairs
     weights = prior.weights
     kept = 0
@@ -236,7 +253,7 @@ def _find_costs(
     shares: Array,
     batch: Batch,
 ) -> None:
-    """Put each pair's cost in `batch.scores`. The Potts prior is a part of it."""
+    """Put each pair's cost in `batch.scores`. The cost includes the Potts prior."""
     pairs, terms, scores, supports, pixels = batch[:5]
     for i in range(count):
         k = pairs[i, 0]
@@ -254,34 +271,40 @@ def _find_costs(
                 votes = load(shares, k, at + step) + load(shares, k, at - step)
                 cost -= votes * prior.weights[j, 0]
             store(supports, k, lanes, repeat(1))
+        # A painted pixel always gets its painted class.
         cost -= equals(load(pixels, _ROLE, lanes), k) * 1e30
-        least = load(pixels, _LEAST, lanes)
-        store(pixels, _LEAST, lanes, if_less(cost, least, cost, least))
+        lowest = load(pixels, _LOWEST_COST, lanes)
+        store(pixels, _LOWEST_COST, lanes, if_less(cost, lowest, cost, lowest))
         store(scores, k, lanes, cost)
 
 
 @kernel
 def _find_scores(count: int, batch: Batch) -> int:
-    """Turn costs into scores and labels. Keep the pairs that count; return their number."""
+    """Turn costs into scores and labels, and return how many pairs are not negligible.
+
+    Those pairs are moved to the front of the list.
+    """
     pairs, _, scores, supports, pixels = batch[:5]
     kept = 0
     for i in range(count):
         k = pairs[i, 0]
         lanes = pairs[i, 1] * WIDTH
         support = load(supports, k, lanes)
-        best = load(pixels, _BEST, lanes)
-        score = decay(load(scores, k, lanes) - load(pixels, _LEAST, lanes)) * (support * support)
+        best = load(pixels, _BEST_SCORE, lanes)
+        score = decay(load(scores, k, lanes) - load(pixels, _LOWEST_COST, lanes)) * (
+            support * support
+        )
         score = if_less(load(pixels, _ROLE, lanes), FREE, 0, score)
         store(pixels, _LABEL, lanes, if_less(best, score, k, load(pixels, _LABEL, lanes)))
-        store(pixels, _BEST, lanes, if_less(best, score, score, best))
+        store(pixels, _BEST_SCORE, lanes, if_less(best, score, score, best))
         store(scores, k, lanes, score)
     for i in range(count):
         k = pairs[i, 0]
         slot = pairs[i, 1]
         lanes = pairs[i, 1] * WIDTH
         score = load(scores, k, lanes)
-        score = if_less(score, load(pixels, _BEST, lanes) * NEGLIGIBLE, 0, score)
-        store(pixels, _WHOLE, lanes, load(pixels, _WHOLE, lanes) + score)
+        score = if_less(score, load(pixels, _BEST_SCORE, lanes) * NEGLIGIBLE, 0, score)
+        store(pixels, _SCORE_SUM, lanes, load(pixels, _SCORE_SUM, lanes) + score)
         store(scores, k, lanes, score)
         pairs[kept, 0] = k
         pairs[kept, 1] = slot
@@ -308,15 +331,15 @@ def _tally(count: int, places: Array, shares: Array, batch: Batch, sums: Array) 
                 store(partial, k, term * WIDTH, repeat(0))
 
 
-def room_to_share(n_classes: int, n_stretches: int) -> tuple[Array, ...]:
-    """What `share_within_superpixels` works in, for superpixels with so many stretches in all."""
+def sharing_scratch(n_classes: int, n_runs: int) -> tuple[Array, ...]:
+    """Allocate the scratch space of `share_within_superpixels`, for so many runs in all."""
     by_class = np.empty(n_classes, np.int64), np.empty(n_classes, f32)
-    return *by_class, np.empty(n_stretches + 1, np.int64), np.empty(n_stretches + 1, np.uint32)
+    return *by_class, np.empty(n_runs + 1, np.int64), np.empty(n_runs + 1, np.uint32)
 
 
 @inline
-def _choose(bits: Array, n_runs: int, k: Any, every: Any, chosen: Array) -> int:
-    """List the runs whose `bits` have class k, or `every` one."""
+def _list_runs(bits: Array, n_runs: int, k: Any, every: Any, chosen: Array) -> int:
+    """List the runs whose `bits` have class k, or all runs if `every` is set. Return the count."""
     count = 0
     for run in range(n_runs):
         chosen[np.uint64(count)] = run
@@ -326,12 +349,12 @@ def _choose(bits: Array, n_runs: int, k: Any, every: Any, chosen: Array) -> int:
 
 @kernel
 def share_within_superpixels(
-    stretches: Stretches,
+    stretches: Runs,
     contributions: Array,
     labels: Array,
-    shares: Shares,
+    shares: Memberships,
     added: Array,
-    room: tuple[Array, ...],
+    scratch: tuple[Array, ...],
     dominance: float,
     start: int,
     stop: int,
@@ -342,35 +365,43 @@ def share_within_superpixels(
     """
     first = stretches.first
     planes, present = shares
-    classes, regional, bits, chosen = room
+    classes, regional, bits, chosen = scratch
     starts = stretches.starts
     lengths = stretches.lengths
     for owner in range(start, stop):
         base = np.uint32(first[owner])
         n_runs = first[owner + 1] - first[owner]
-        anywhere = size = count = 0
+        anywhere = 0
+        size = 0
+        count = 0
         for run in range(n_runs):
             bits[run] = present[starts[base + np.uint32(run)] // np.uint32(WIDTH)]
             anywhere |= bits[run]
             size += lengths[base + np.uint32(run)]
+        # A superpixel with only one class has nothing to share.
         if len(planes) <= 64 and anywhere & (anywhere - 1) == 0:
             continue
-        most = largest = whole = f32(0)
+        most_votes = f32(0)
+        largest = f32(0)
+        whole = f32(0)
         for k in range(len(planes)):
             if not has_class(anywhere, k):
                 continue
-            weighted = votes = repeat(0)
-            for i in range(_choose(bits, n_runs, k, 0, chosen)):
+            weighted = repeat(0)
+            votes = repeat(0)
+            for i in range(_list_runs(bits, n_runs, k, 0, chosen)):
                 at = starts[base + chosen[i]]
                 own = if_less(ramp(), lengths[base + chosen[i]], 1, 0)
                 weighted += own * load(contributions, 0, at) * load(planes, k, at)
                 votes += own * equals(load(labels, 0, at), k)
             classes[count] = k
             regional[count] = total(weighted)
-            most = max(most, total(votes))
+            most_votes = max(most_votes, total(votes))
             largest = max(largest, regional[count])
-            count += regional[count] > 0  # else its bits are those of a neighbouring superpixel
-        if count == 1 or most <= dominance * size:
+            # A class without membership here had its bit from a neighbouring superpixel in the same
+            # vector.
+            count += regional[count] > 0
+        if count == 1 or most_votes <= dominance * size:
             continue
         for i in range(count):
             regional[i] *= regional[i] >= NEGLIGIBLE_IN_REGION * largest
@@ -378,7 +409,7 @@ def share_within_superpixels(
         for i in range(count):
             k = classes[i]
             share = regional[i] / whole
-            for j in range(_choose(bits, n_runs, k, share > 0, chosen)):
+            for j in range(_list_runs(bits, n_runs, k, share > 0, chosen)):
                 at = starts[base + chosen[j]]
                 store_first(planes, k, at, repeat(share), lengths[base + chosen[j]])
                 added[at // np.uint32(WIDTH)] |= 1 << (k & 63)

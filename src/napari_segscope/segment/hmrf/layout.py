@@ -27,6 +27,7 @@ from napari_segscope.ndimage.region_graph import region_graph
 
 f32 = np.float32
 
+# A thread describes superpixels with about this many runs at a time.
 _RUNS_PER_CHUNK = 2**13
 
 
@@ -37,7 +38,8 @@ class Layout:
         self.shape = block.inside.shape
         steps = np.array(block.spacing) / min(block.spacing)
         margins = np.minimum(np.maximum(window // 2 // steps, 1), np.array(self.shape) - 1)
-        self._margins = margins = margins.astype(int)
+        margins = margins.astype(int)
+        self._margins = margins
         self._padded = tuple(int(n) for n in self.shape + margins * [2, 2, 1])
         self.length = WIDTH * (math.prod(self._padded) // WIDTH + 4)
         strides = np.array([self._padded[1] * self._padded[2], self._padded[2], 1])
@@ -46,25 +48,26 @@ class Layout:
         moves = np.array(list(itertools.product(*(range(-m, m + 1) for m in margins))))
         moves = moves[len(moves) // 2 + 1 :]
         self.offsets = moves @ strides
-        """One of each pair of opposite neighbours in the window."""
+        """The flat offset of one of each pair of opposite neighbours in the window."""
         reached = np.r_[0, self.offsets, -self.offsets]
         self._nearby = np.unique(np.r_[reached, reached + WIDTH - 1] // WIDTH)
         self.distances = np.linalg.norm(moves * steps, axis=1)
         self.stretch = self.distances / np.linalg.norm(moves, axis=1)
-        """How much further each neighbour is than it would be with cubic voxels."""
+        """How many times further each neighbour is than it would be with cubic voxels."""
         self.inside = np.zeros(self.length, bool)
         self.view(self.inside)[...] = block.inside
+        # The 16 flags of a vector are read as two 64-bit words, which is quicker than `any`.
         self.starts = WIDTH * np.flatnonzero(self.inside.view(np.uint64).reshape(-1, 2) @ [1, 1])
-        """Where each set of lanes that holds a pixel begins."""
+        """The first index of each vector that holds a pixel."""
 
     def view(self, flat: Array) -> Array:
-        """The (..., Z, Y, X) pixels of (..., length) planes."""
+        """Return a view of the (..., Z, Y, X) pixels in (..., length) planes."""
         padded = flat[..., WIDTH : WIDTH + math.prod(self._padded)]
         z, y, x = (slice(m, m + n) for m, n in zip(self._margins, self.shape, strict=True))
         return padded.reshape(*flat.shape[:-1], *self._padded)[..., z, y, x]
 
     def spread(self, bits: Array) -> Array:
-        """For each set of lanes, the union of `bits` over the sets that its windows reach."""
+        """Return, for each vector, the union of `bits` over the vectors that its windows reach."""
         spread = np.zeros_like(bits)
         for step in self._nearby.tolist():
             length = max(len(bits) - abs(step), 0)
@@ -72,34 +75,40 @@ class Layout:
         return spread
 
     def planes(self, values: Array) -> Array:
-        """(C, Z, Y, X) values as (C, length) float32."""
+        """Lay (C, Z, Y, X) values out as (C, length) float32 planes."""
         flat = zero_planes(len(values), self.length)
         self.view(flat)[...] = values
         return flat
 
 
-class Stretches(NamedTuple):
-    """The pixels of each superpixel, as stretches no longer than a set of lanes."""
+class Runs(NamedTuple):
+    """The pixels of each superpixel, as runs that each lie within one vector."""
 
     first: Array
-    """The first stretch of each superpixel from 0, which has none, then the number of them."""
+    """The index of each superpixel's first run, and at the end the number of runs.
+
+    Superpixel 0 is the outside, and has no runs.
+    """
     starts: Array
     lengths: Array
 
 
-class Context:
+class SuperpixelContext:
     """What the superpixels say about each pixel. It stays the same from pass to pass."""
 
     def __init__(self, layout: Layout, values: Array, superpixels: Array, count: int) -> None:
         self.count = count
         self.owners = np.zeros(layout.length, np.int32)
-        """Each pixel's superpixel; 0 outside."""
+        """Each pixel's superpixel, and 0 outside the mask."""
         layout.view(self.owners)[...] = superpixels
-        self.stretches = _stretches(self.owners, count)
+        self.stretches = _runs(self.owners, count)
         self.terms = np.zeros((count_terms(len(values)), count + 1), f32)
-        """The mean of `expand` over each superpixel."""
+        """The mean of `expand`'s terms over each superpixel."""
         self.contributions = _depths(layout, self.owners)
-        """(1, length): each pixel's say in its superpixel's memberships. Those sum to 1."""
+        """The (1, length) weight of each pixel in its superpixel.
+
+        A superpixel's weights sum to 1.
+        """
         means = np.zeros_like(values)
         arrays = self.stretches, values, self.terms, means, self.contributions
         size = _RUNS_PER_CHUNK * count // max(len(self.stretches.starts), 1)
@@ -119,11 +128,15 @@ class Context:
         closeness = (1 / (1 + layout.distances)).astype(f32)
         rate = f32(0.5 / max(contrast, 1e-6))
         window = means, layout.offsets, closeness, rate, self.weights
-        run_chunks(lambda a, b: _weigh(layout.starts[a:b], *window), len(layout.starts), 2**11)
+
+        def weigh(start: int, stop: int) -> None:
+            _weigh(layout.starts[start:stop], *window)
+
+        run_chunks(weigh, len(layout.starts), 2**11)
 
 
 def count_terms(n_channels: int) -> int:
-    """How many rows `expand` writes."""
+    """Return the number of rows that `expand` writes."""
     return (n_channels + 1) * (n_channels + 2) // 2
 
 
@@ -143,7 +156,8 @@ def expand(values: Array, at: Any, terms: Array, to: Any) -> None:
             row += 1
 
 
-def _stretches(owners: Array, count: int) -> Stretches:
+def _runs(owners: Array, count: int) -> Runs:
+    """Split the flat superpixel labels into runs, and sort the runs by superpixel."""
     begins = np.r_[True, owners[1:] != owners[:-1]]
     begins[::WIDTH] = True
     starts = np.flatnonzero(begins).astype(np.uint32)
@@ -151,11 +165,11 @@ def _stretches(owners: Array, count: int) -> Stretches:
     owned_by = owners[starts]
     sizes = np.bincount(owned_by, minlength=count + 1)
     order = np.argsort(owned_by.astype(np.min_scalar_type(count)), kind="stable")[sizes[0] :]
-    return Stretches(np.r_[0, np.cumsum(sizes) - sizes[0]], starts[order], lengths[order])
+    return Runs(np.r_[0, np.cumsum(sizes) - sizes[0]], starts[order], lengths[order])
 
 
 def _depths(layout: Layout, owners: Array) -> Array:
-    """(1, length): 1 on a superpixel's rim, 2 next to it and 3 further in."""
+    """Return a (1, length) plane with 1 on a superpixel's rim, 2 next to it and 3 further in."""
     rim = np.zeros(len(owners), bool)
     for face in layout.faces:
         differs = owners[face:] != owners[:-face]
@@ -170,7 +184,7 @@ def _depths(layout: Layout, owners: Array) -> Array:
 
 @kernel
 def _describe(
-    stretches: Stretches,
+    stretches: Runs,
     values: Array,
     averages: Array,
     means: Array,
@@ -220,7 +234,10 @@ def _describe(
 def _weigh(
     starts: Array, means: Array, offsets: Array, closeness: Array, rate: Any, weights: Array
 ) -> None:
-    """Fill in the zero `weights`, from the first of the sets of lanes to the last."""
+    """Write the weight between each pixel and its neighbours, from their superpixels' means.
+
+    `weights` must be zero from the first of `starts` to the last.
+    """
     first = np.uint64(starts[0])
     stop = np.uint64(starts[-1] + WIDTH)
     for j in range(len(offsets)):
@@ -231,5 +248,5 @@ def _weigh(
                 step = means[channel, i + ahead] - means[channel, i]
                 weights[j, i] += step * step
         for i in range(first, stop):
-            # Held above -50, so that no product with it is a slow, subnormal number.
+            # The exponent is held above -50, so that no product is a slow, subnormal number.
             weights[j, i] = fast_exp(max(-weights[j, i] * rate, f32(-50))) * nearness

@@ -35,6 +35,7 @@ from napari_segscope.superpixels.mean_shift import (
     matching_radius,
 )
 
+# These are the paper's settings for its two kinds of image.
 PRESETS: dict[str, dict[str, float]] = {
     "photograph": {
         "window": 5,
@@ -51,8 +52,8 @@ PRESETS: dict[str, dict[str, float]] = {
         "min_size": 5,
     },
 }
+# A colour image whose noise is at least this share of its range gets the preset for noisy images.
 NOISY = 0.05
-"""The noise, as a share of the range, from which a colour image is no photograph."""
 
 Preset = Annotated[
     Literal["automatic", "photograph", "noisy image"],
@@ -284,16 +285,17 @@ def region_fcm(
 
 
 def _noise_of(prepared: PreparedImage) -> Array:
-    """Each channel's noise, rounded so that the image's dtype leaves no trace in it."""
+    """Return each channel's noise, rounded so that the image's dtype leaves no trace in it."""
     return estimate_noise(prepared).round(4)
 
 
 def _fill_in(prepared: PreparedImage, noise: Array, preset: str, **given: Any) -> dict[str, Any]:
-    """The preset and the settings as they will be used."""
+    """Return the preset's name and the settings, with the preset's value for each None."""
     if preset == "automatic":
         preset = "photograph" if prepared.colour and noise.max() < NOISY else "noisy image"
     values = dict(PRESETS[preset])
-    if prepared.grid.folded_shape[1] > 1:  # about as many neighbours as the preset has in a plane
+    # A volume gets about as many neighbours as the preset has in a plane.
+    if prepared.grid.folded_shape[1] > 1:
         radius = matching_radius(prepared, values["spatial_bandwidth"])
         values |= {"window": 3, "spatial_bandwidth": radius}
     used = {name: values[name] if value is None else value for name, value in given.items()}

@@ -22,12 +22,14 @@ from napari_segscope.segment.hmrf.superpixel_source import SuperpixelSource
 from napari_segscope.segment.model import BlockModel
 from napari_segscope.segment.result import Segmentation
 
+# No class has a lower standard deviation than this in any direction, on the scale where black and
+# white lie 100 apart.
 LEAST_DEVIATION = 0.1
-"""No class is narrower than this in any direction, where black and white lie 100 apart."""
 
+# The costs of the start are multiplied by this, which makes its memberships nearly hard.
 _START_SHARPNESS = 100.0
 
-_lower_half = cache(np.tril_indices)
+_lower_triangle = cache(np.tril_indices)
 
 
 class Gaussians(NamedTuple):
@@ -35,23 +37,23 @@ class Gaussians(NamedTuple):
 
     means: Array
     variances: Array
-    """(K, channels), along each class's own `axes`."""
+    """The (K, channels) variances along each class's own principal `axes`."""
     axes: Array
 
     @classmethod
     def spheres(cls, centres: Array) -> Self:
-        """Classes of unit variance, under which the nearest centre is the likeliest."""
+        """Return classes of unit variance, under which the nearest centre is the likeliest."""
         axes = np.tile(np.eye(centres.shape[1]), (len(centres), 1, 1))
         return cls(centres, np.ones(centres.shape), axes)
 
     def refitted(self, sums: Array, least_deviation: float) -> "Gaussians":
-        """From (K, terms) weighted sums. A class without weight stays as it is."""
+        """Fit to (K, terms) weighted sums. A class without weight stays as it is."""
         n_channels = self.means.shape[1]
         unused = sums[:, 0] < 1e-3
         averages = sums / np.maximum(sums[:, :1], 1e-3)
         means = averages[:, 1 : 1 + n_channels]
         covariances = -means[:, :, None] * means[:, None]
-        covariances[:, *_lower_half(n_channels)] += averages[:, 1 + n_channels :]
+        covariances[:, *_lower_triangle(n_channels)] += averages[:, 1 + n_channels :]
         variances, axes = np.linalg.eigh(covariances, UPLO="L")
         fitted = Gaussians(means, np.maximum(variances, least_deviation**2), axes)
         for new, old in zip(fitted, self, strict=True):
@@ -60,20 +62,20 @@ class Gaussians(NamedTuple):
 
     @property
     def costs(self) -> Array:
-        """(K, terms): minus the log density, up to a constant, as factors of `expand`."""
+        """The negative log-densities up to a constant, as (K, terms) coefficients for `expand`."""
         precisions = self.axes / self.variances[:, None] @ self.axes.mT
-        pulls = (precisions * self.means[:, None]).sum(axis=2)
-        constant = (pulls * self.means + np.log(self.variances)).sum(axis=1, keepdims=True) / 2
-        rows, columns = _lower_half(self.means.shape[1])
+        linear = (precisions * self.means[:, None]).sum(axis=2)
+        constant = (linear * self.means + np.log(self.variances)).sum(axis=1, keepdims=True) / 2
+        rows, columns = _lower_triangle(self.means.shape[1])
         products = precisions[:, rows, columns] / (1 + (rows == columns))
-        return np.concatenate([constant, -pulls, products], axis=1)
+        return np.concatenate([constant, -linear, products], axis=1)
 
 
 class FieldModel(BlockModel):
     """Gaussian classes under a spatial prior.
 
-    Fitting labels every pixel of the picture on the way, so its blocks are only cut out of that.
-    Any other block is iterated with the classes held fixed.
+    Fitting labels every pixel of the image on the way, so a block of that image is only cut out of
+    the result. Any other block is iterated with the classes held fixed.
     """
 
     is_local = False
@@ -83,13 +85,13 @@ class FieldModel(BlockModel):
         prepared: PreparedImage,
         n_classes: int,
         rule: Rule,
-        superpixelate: SuperpixelSource,
+        superpixel_source: SuperpixelSource,
         noise: Array,
         tolerance: float,
         max_iterations: int,
     ) -> None:
         self._rule = rule
-        self._superpixelate = superpixelate
+        self._superpixel_source = superpixel_source
         self._noise = float(noise.max())
         self.n_classes = n_classes
         """How many classes were asked for."""
@@ -114,27 +116,29 @@ class FieldModel(BlockModel):
         self.centres = np.asarray(moments)[:, 1:] / np.maximum(self.sizes, 1)[:, None]
 
     def detached(self) -> Self:
-        """The classes alone. Superpixels that were given do not carry over to another image."""
+        """Return the classes without the image, and without any superpixels that were given."""
         other = copy(self)
         other.fields = {}
         other._classes = {}
-        other._superpixelate = self._superpixelate.for_any_image()
+        other._superpixel_source = self._superpixel_source.for_any_image()
         return other
 
     def classify(self, block: Block) -> Array:
-        """Each pixel's likeliest class."""
-        if (box := self._place_of(block)) is None:
+        """Return each pixel's likeliest class."""
+        box = self._place_of(block)
+        if box is None:
             return self._apply(block).classes
         return np.ascontiguousarray(self._classes[block.frame][box])
 
     def memberships(self, block: Block) -> Array:
-        """The memberships of the last pass."""
-        if (box := self._place_of(block)) is None:
+        """Return the memberships of the last pass."""
+        box = self._place_of(block)
+        if box is None:
             return self._apply(block).memberships
         return self.fields[block.frame].memberships[:, *box]
 
     def _place_of(self, block: Block) -> tuple[slice, ...] | None:
-        """Where a block lies in its fitted frame, if it is part of one."""
+        """Return where a block lies in its fitted frame, or None if it is not part of one."""
         field = self.fields.get(block.frame)
         if field is None or overlap(block.box, field.block.box) != block.box:
             return None
@@ -143,11 +147,11 @@ class FieldModel(BlockModel):
         return box if same else None
 
     def _start(self, fields: list[Field], paint: Array, n_pixels: int) -> Array:
-        """Give the fields their superpixels and first memberships. Returns the class sums."""
+        """Give the fields their superpixels and first memberships, and return the class sums."""
 
         def add_superpixels() -> None:
             for field in fields:
-                field.use(self._superpixelate(field.block))
+                field.use(self._superpixel_source(field.block))
 
         def choose_classes() -> tuple[list[Array], Array]:
             with progress.muted():
@@ -155,12 +159,13 @@ class FieldModel(BlockModel):
                 return guides, first_centres(fields, guides, paint, self.n_classes, n_pixels)
 
         progress.report("Choosing a start")
-        # Neither needs the other, and k-means alone would leave all cores but one idle.
+        # The two jobs are independent, and k-means alone would leave all cores but one idle.
         jobs: list[Callable[[], Any]] = [add_superpixels, choose_classes]
         _, (guides, centres) = run_each(lambda job: job(), jobs)
         self.gaussians = Gaussians.spheres(centres)
         costs = self.gaussians.costs * _START_SHARPNESS
-        return np.asarray(sum(f.begin(g, costs) for f, g in zip(fields, guides, strict=True)))
+        sums = [field.begin(guide, costs) for field, guide in zip(fields, guides, strict=True)]
+        return np.asarray(sum(sums))
 
     def _fit(self, prepared: PreparedImage, fields: list[Field]) -> dict[str, Any]:
         n_painted = len(prepared.painted_ids)
@@ -168,7 +173,8 @@ class FieldModel(BlockModel):
         sums = self._start(fields, paint, prepared.count)
         for iteration in range(1, self._max_iterations + 1):
             progress.report("Fitting classes", iteration / self._max_iterations)
-            # The paint weighs as much as the rest of its class, which so cannot drift away.
+            # The scribbles weigh as much as the rest of their class, so the class cannot drift from
+            # them.
             sums[:n_painted, :-1] += paint * sums[:n_painted, :1] / np.maximum(paint[:, :1], 1)
             self.gaussians = self.gaussians.refitted(sums[:, :-1], self._least_deviation)
             costs = self.gaussians.costs
@@ -180,16 +186,18 @@ class FieldModel(BlockModel):
                 self.gaussians = Gaussians(*(each[kept] for each in self.gaussians))
                 for field in fields:
                     field.keep(kept)
-            if converged := bool(sum(changes) <= self._tolerance * prepared.count):
+            converged = bool(sum(changes) <= self._tolerance * prepared.count)
+            if converged:
                 break
         for field in fields:
             field.finish()
         return stop_report(iteration, converged)
 
     def _apply(self, block: Block) -> Field:
+        """Iterate the memberships of a new block, with the classes held fixed."""
         field = Field(block, self._rule)
         costs = self.gaussians.costs
-        field.use(self._superpixelate(block))
+        field.use(self._superpixel_source(block))
         field.begin(
             guide_of(field, self._noise),
             Gaussians.spheres(self.gaussians.means).costs * _START_SHARPNESS,
@@ -208,4 +216,6 @@ class Clustering(Segmentation):
         """One sentence on the run, for a status line."""
         left = self.report["classes_left"]
         asked = self.report["parameters"]["n_classes"]
-        return f"{left} of {asked} classes in use. " * int(left < asked) + super().outcome
+        if left < asked:
+            return f"{left} of {asked} classes in use. {super().outcome}"
+        return super().outcome

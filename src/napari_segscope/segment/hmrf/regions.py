@@ -1,4 +1,4 @@
-"""From classes to regions: connected pieces, merged in an order that can be cut at any count."""
+"""Splits classes into connected pieces, and merges those in an order that can be cut anywhere."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -24,12 +24,12 @@ class Hierarchy:
 
     block: Block
     pieces: Array
-    """(Z, Y, X) int32, 0 outside. All pieces under the paint of one class count as one."""
+    """The (Z, Y, X) int32 pieces, and 0 outside. All pieces painted with one class count as one."""
     merges: Merges
     sums: Array
-    """(pieces + 1, 1 + channels): size and sums on the picture's scale."""
+    """The (pieces + 1, 1 + channels) size and channel sums of each piece."""
     painted: Array
-    """(pieces + 1,): 1 + the index of the class painted on each piece, else 0."""
+    """For each piece, 1 plus the index of the class that is painted on it, or else 0."""
 
     @classmethod
     def of(cls, block: Block, classes: Array) -> Self:
@@ -48,7 +48,10 @@ class Hierarchy:
 
 
 class CutModel(BlockModel):
-    """One cut through the hierarchies. Each region is a class, and only paint spans frames."""
+    """One cut through the hierarchies.
+
+    Each region is a class, and only painted ones span frames.
+    """
 
     def __init__(self, hierarchies: list[Hierarchy], n_painted: int, n_regions: int) -> None:
         self._frames: dict[int, tuple[Hierarchy, Array]] = {}
@@ -68,7 +71,7 @@ class CutModel(BlockModel):
         self.centres = sums[:, 1:] / np.maximum(sums[:, :1], 1)
 
     def classify(self, block: Block) -> Array:
-        """Each pixel's region, for a block of the picture that was cut."""
+        """Return each pixel's region, for a block of the image that was cut."""
         hierarchy, classes = self._frames[block.frame]
         pieces = hierarchy.pieces[relative(block.box, hierarchy.block.box)]
         return classes.astype(np.min_scalar_type(len(self.sizes))).take(pieces)
@@ -88,9 +91,10 @@ class Regions(Segmentation):
         self._background = background
         self.clustering = clustering
         """The classes whose pieces were merged."""
-        self._hierarchies = hierarchies = hierarchies or [
+        hierarchies = hierarchies or [
             Hierarchy.of(block, clustering.block_model.classify(block)) for block in prepared.blocks
         ]
+        self._hierarchies = hierarchies
         self.fewest = max(each.merges.fewest for each in hierarchies)
         """The lowest count that `cut` can reach: merges cross neither the mask nor paint."""
         self.most = max(each.merges.n_regions for each in hierarchies)
@@ -103,12 +107,12 @@ class Regions(Segmentation):
 
     @cached_property
     def model(self) -> Model:
-        """The classes that were fitted. On another image it merges their pieces as far as here."""
+        """The fitted classes, which on another image are merged into as many regions as here."""
         fitted: dict[str, Any] = vars(self.clustering.model) | {"report": self.report}
         return RegionsModel(**fitted, background=self._background)
 
     def cut(self, n_regions: int) -> "Regions":
-        """The result for another `n_regions`, without clustering or merging again."""
+        """Return the result for another `n_regions`, without clustering or merging again."""
         if not isinstance(n_regions, int | np.integer) or n_regions < 1:
             raise SegscopeError(f"n_regions should be a whole number from 1, not {n_regions!r}.")
         regions = Regions(self.clustering, int(n_regions), self._background, self._hierarchies)

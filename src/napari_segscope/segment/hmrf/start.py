@@ -1,4 +1,4 @@
-"""Where the HMRF iteration starts: k-means, on a copy blurred as much as its noise calls for."""
+"""Chooses where the HMRF iteration starts: k-means on a copy blurred according to its noise."""
 
 import numpy as np
 
@@ -10,42 +10,53 @@ from napari_segscope.segment.hmrf.field import Field
 from napari_segscope.segment.kmeans import fit_centres, starting_centres
 from napari_segscope.segment.points import Points, painted_means
 
+# k-means runs on about this many pixels.
 _SAMPLE_SIZE = 2**11
-_HARMLESS_NOISE = 0.015
-_WIDEST_BLUR = 3  # in pixels
+# The copy is blurred until its noise is this share of the range.
+_TARGET_NOISE = 0.015
+# The blur's standard deviation is at most this many pixels along any axis.
+_MAX_BLUR = 3
 
 
 def require_classes(prepared: PreparedImage, n_classes: int) -> None:
-    """Refuse classes that the picture cannot fill. A glance at a few pixels nearly always does."""
+    """Refuse more classes than the image has distinct values.
+
+    A few pixels nearly always show that there are enough, which saves reading them all.
+    """
     painted_means(prepared, n_classes)
-    glance = prepared.blocks[len(prepared.blocks) // 2].values[0].reshape(-1)
-    if len(np.unique((glance[:: len(glance) // 4096 + 1] * 1024).astype(int))) <= n_classes + 1:
+    values = prepared.blocks[len(prepared.blocks) // 2].values[0].reshape(-1)
+    sample = values[:: len(values) // 4096 + 1]
+    if len(np.unique((sample * 1024).astype(int))) <= n_classes + 1:
         Points.of(prepared, n_classes)
 
 
 def guide_of(field: Field, noise: float) -> Array:
-    """The field's values, blurred until their noise no longer decides the nearest class."""
+    """Return the field's values, blurred until their noise no longer decides the nearest class."""
     n_axes = max(sum(length > 1 for length in field.layout.shape), 1)
-    width = (noise / _HARMLESS_NOISE) ** (2 / n_axes) / (2 * np.sqrt(np.pi))
+    width = (noise / _TARGET_NOISE) ** (2 / n_axes) / (2 * np.sqrt(np.pi))
     if width < 0.4:
         return field.values
     return field.layout.planes(blurred(field.layout.view(field.values), field.block, width))
 
 
 def blurred(values: Array, block: Block, width: float) -> Array:
-    """(channels, Z, Y, X) values under a Gaussian, within the mask. `width` is in mean steps."""
+    """Blur (channels, Z, Y, X) values within the mask, by `width` times the mean pixel side."""
     steps = np.array(block.spacing)
     present = steps[np.array(block.inside.shape) > 1]
     sigma = width * present.prod() ** (1 / max(len(present), 1))
-    return masked_blur(values, block.inside, tuple(np.maximum(steps, sigma / _WIDEST_BLUR)), sigma)
+    return masked_blur(values, block.inside, tuple(np.maximum(steps, sigma / _MAX_BLUR)), sigma)
 
 
 def first_centres(
     fields: list[Field], guides: list[Array], paint: Array, n_classes: int, n_pixels: int
 ) -> Array:
-    """k-means on a sample of the guides. With scribbles, their means and the least served rest."""
+    """Return the centres of k-means on a sample of the guides.
+
+    With scribbles, the painted classes start at their means, and the others far from those.
+    """
     size = _SAMPLE_SIZE
-    while True:  # a rare colour may escape a small sample
+    # The sample grows while it has few distinct values, since it may have missed a rare colour.
+    while True:
         drawn = []
         for field, guide in zip(fields, guides, strict=True):
             z, y, x = np.unravel_index(
@@ -57,7 +68,8 @@ def first_centres(
             break
         size *= 16
     counts: Array = np.ones(values.shape[1])
-    if size > _SAMPLE_SIZE:  # it is large, but has few distinct values
+    # Such a sample is large but has few distinct values, so each value is kept once with its count.
+    if size > _SAMPLE_SIZE:
         values, counts = np.unique(values, axis=1, return_counts=True)
     painted = paint[:, 1 : 1 + len(values)] / np.maximum(paint[:, :1], 1)
     points = Points(values, counts.astype(np.float64), painted)

@@ -16,16 +16,16 @@ from napari_segscope.superpixels.mean_shift import mode_regions
 
 @dataclass(frozen=True, eq=False)
 class SuperpixelSource:
-    """Called on a block, it gives its superpixels and their number, or None if it has none."""
+    """A function from a block to its superpixels and their number, or to None if there are none."""
 
     mean_shift: tuple[Any, ...] = ()
-    """The two bandwidths and the least size."""
+    """The spatial bandwidth, the range bandwidth and the minimum size."""
     given: Array | None = None
-    """(frames, Z, Y, X) labels that stand in for those of mean shift."""
+    """The (frames, Z, Y, X) labels that the user gave in place of mean shift."""
 
     @classmethod
     def of(cls, prepared: PreparedImage, given: ArrayLike | None, used: dict[str, Any]) -> Self:
-        """The source for a method's arguments."""
+        """Return the source for a method's arguments."""
         settings = used["spatial_bandwidth"], used["range_bandwidth"], used["min_size"]
         if given is None:
             return cls(settings)
@@ -39,11 +39,11 @@ class SuperpixelSource:
         return cls(settings, folded)
 
     def for_any_image(self) -> Self:
-        """The source without the superpixels of one image."""
+        """Return the source without the superpixels that were given for one image."""
         return type(self)(self.mean_shift)
 
     def __call__(self, block: Block) -> tuple[Array, int] | None:
-        """The block's superpixels. A pixel that has none is one by itself."""
+        """Return the block's superpixels. An unlabelled pixel becomes a superpixel by itself."""
         if self.given is None:
             return mode_regions(block, *self.mean_shift)[:2] if self.mean_shift else None
         labels = self.given[block.frame][block.box]

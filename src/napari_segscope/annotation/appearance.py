@@ -58,7 +58,6 @@ class Appearance:
         self._offsets = (0.5 - (low + high) / 2 / span).astype(np.float32)[:, None]
 
         values = self._projected(cells.reshape(len(cells), -1)).reshape(-1, *cells.shape[1:])
-        """The (components, Z, Y, X) principal components of the cells, from 0 to 1."""
         self.values = gaussian_blur(values, steps, _FINE_BLUR * min(steps))
         """The (components, Z, Y, X) principal components of the cells, from 0 to 1."""
         around = gaussian_blur(values[0].copy(), steps, _COARSE_BLUR * min(steps))

@@ -84,9 +84,8 @@ def _edge_gains(samples: Array) -> Array:
     within = np.cumsum(np.median(samples, axis=1), axis=1) / np.arange(1, len(RADII) + 1)
     padded = np.pad(samples, ((0, 0), (0, 0), (_BAND - 1, _BAND)), "edge")
     bands = sliding_window_view(padded, _BAND, axis=2).mean(axis=3)
-    differences = np.linalg.norm(bands - within[:, None], axis=0)
-    inner = differences[..., :-_BAND]
-    outer = differences[..., _BAND:]
+    inner = np.linalg.norm(bands[..., :-_BAND] - within[:, None], axis=0)
+    outer = np.linalg.norm(bands[..., _BAND:] - within[:, None], axis=0)
     edges = outer - inner - _CLUTTER * np.maximum.accumulate(inner, axis=1)
     return np.asarray(np.minimum(edges / (np.median(edges.max(axis=1).clip(0)) or 1), 1))
 

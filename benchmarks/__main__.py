@@ -6,7 +6,7 @@ from importlib import import_module
 from pathlib import Path
 
 from benchmarks import figures
-from benchmarks.datasets import NoData
+from support.datasets import NoData
 
 
 def tables(wanted):

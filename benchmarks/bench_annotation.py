@@ -7,12 +7,14 @@ from napari.components import ViewerModel
 from scipy import ndimage
 from skimage.segmentation import random_walker
 
-from benchmarks import annotator, datasets
-from benchmarks.harness import extra_bytes, seconds, table
+from benchmarks import annotator
+from benchmarks.harness import seconds, table
 from napari_segscope.annotation import Corrections, Mosaic, spread
 from napari_segscope.annotation.mosaic import DEFAULT_SIZE, N_SIZES
 from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.annotate.fill_tool import fill_along
+from support import datasets
+from support.memory import extra_bytes
 
 RADII = (12, 18, 24, 32, 44)
 

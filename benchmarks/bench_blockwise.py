@@ -14,10 +14,10 @@ import numpy as np
 import psutil
 from scipy import ndimage
 
-from benchmarks import datasets
 from benchmarks.harness import table
 from napari_segscope import catalog, io, segment
 from napari_segscope.core import lazy
+from support import datasets
 
 SIDE = 160
 

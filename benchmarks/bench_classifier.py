@@ -4,10 +4,11 @@ from functools import partial
 import numpy as np
 from scipy import ndimage
 
-from benchmarks import datasets, textures
-from benchmarks.harness import extra_bytes, seconds, table
+from benchmarks.harness import seconds, table
 from napari_segscope.annotation import Mosaic, spread
 from napari_segscope.segment import classify, train_classifier
+from support import datasets, textures
+from support.memory import extra_bytes
 
 SCORED = "membranes", "organelles", "glands"
 OTHERS = {

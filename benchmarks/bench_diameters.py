@@ -5,12 +5,12 @@ import SimpleITK as sitk
 from scipy.spatial.transform import Rotation
 from skimage.measure import regionprops_table
 
-from benchmarks.datasets import folder
 from benchmarks.harness import seconds, table
 from napari_segscope import io, measure
 from napari_segscope.core.grid import Grid
 from napari_segscope.measure.diameters import Sections, Slicing, diameter_columns
 from napari_segscope.ndimage.label_runs import LabelRuns
+from support.datasets import folder
 
 DIAMETERS = ["longest_axial_diameter", "perpendicular_diameter", "feret_diameter"]
 

@@ -6,20 +6,12 @@ import numpy as np
 from matplotlib.figure import Figure
 from skimage.filters import threshold_otsu
 
-from benchmarks import datasets
-from benchmarks.harness import FIGURES, extra_bytes, seconds, table
+from benchmarks.harness import FIGURES, seconds, table
 from napari_segscope import metrics, samples, segment
+from support import datasets
+from support.memory import extra_bytes
+from support.noisy_phantom import NOISES, phantom_accuracy
 
-NOISES = {
-    "Gaussian, variance 0.02": ("gaussian", 0.02**0.5),
-    "Gaussian, variance 0.08": ("gaussian", 0.08**0.5),
-    "Salt and pepper, 10%": ("salt_and_pepper", 0.10),
-    "Salt and pepper, 15%": ("salt_and_pepper", 0.15),
-    "Rayleigh, deviation 15": ("rayleigh", 15 / 255),
-    "Rayleigh, deviation 30": ("rayleigh", 30 / 255),
-    "Speckle, variance 0.04": ("speckle", 0.04**0.5),
-    "Speckle, variance 0.08": ("speckle", 0.08**0.5),
-}
 METHODS = {
     "`fcm`": segment.fcm,
     "`csi_fcm`": segment.csi_fcm,
@@ -32,14 +24,6 @@ METHODS = {
 
 def from_even_centres(method, image, n_classes):
     return method(image, n_classes, centres=np.linspace(image.min(), image.max(), n_classes))
-
-
-def phantom_accuracy(method, noise, seeds=3):
-    phantom = samples.four_class_phantom()
-    images = (samples.add_noise(phantom.image, *noise, seed=seed) for seed in range(seeds))
-    return 100 * np.mean(
-        [metrics.accuracy(method(each, 4).labels, phantom.truth) for each in images]
-    )
 
 
 @table(timed=False)

@@ -5,18 +5,13 @@ import numpy as np
 from scipy import ndimage
 from skimage.io import imread
 
-from benchmarks import datasets
 from benchmarks.harness import seconds, table
 from napari_segscope import SegscopeError, io
 from napari_segscope.geometry import as_scan
 from napari_segscope.geometry.registration import rigid_fit
 from napari_segscope.ndimage.distance_transform import distance_transform
-from tests.geometry.test_registration import (
-    in_plane,
-    moved_and_inverted,
-    view_of,
-    worst_error_in_voxels,
-)
+from support import datasets
+from support.motions import in_plane, moved_and_inverted, view_of, worst_error_in_voxels
 
 HEADS = {
     "IXI, 2 mm": "heads/ixi/IXI146",

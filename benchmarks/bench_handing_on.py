@@ -4,10 +4,10 @@ import numpy as np
 import trimesh
 from skimage.measure import marching_cubes
 
-from benchmarks.datasets import folder
 from benchmarks.harness import table
 from napari_segscope import io
 from napari_segscope.geometry.surfaces import label_surfaces
+from support.datasets import folder
 
 REAL_LABELS = {
     "Brain tumour": "outlines/tumour/brain1_label.nrrd",

@@ -14,11 +14,12 @@ import numba
 import numpy as np
 from numba.extending import is_jitted
 
-from benchmarks import datasets, plain_loops, textures
+from benchmarks import plain_loops
 from benchmarks.harness import seconds, table
-from benchmarks.heads import head
 from napari_segscope import metrics, segment, set_threads, superpixels
 from napari_segscope.segment.brain.head import forget_fit
+from support import datasets, textures
+from support.heads import head
 
 
 @contextmanager

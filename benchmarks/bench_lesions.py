@@ -5,13 +5,13 @@ import numpy as np
 import pandas as pd
 from scipy import ndimage
 
-from benchmarks.datasets import folder
 from benchmarks.harness import seconds, table
-from benchmarks.heads import head, overlap
 from napari_segscope import io, segment
 from napari_segscope.geometry.binding import labels_on
 from napari_segscope.segment.brain.head import forget_fit
 from napari_segscope.segment.brain.lesions.model import DEFAULT_SENSITIVITY, LesionChances
+from support.datasets import folder
+from support.heads import head, lesion_scores, overlap
 from tools import fit_lesions
 
 CENTRES = {
@@ -28,18 +28,6 @@ FILLED_MARGIN_MM = 3
 @cache
 def people():
     return fit_lesions.read_people(folder("lesions"))
-
-
-def lesion_scores(found, truth):
-    """Dice, and the F1 of 26-connected lesions with its parts, where any overlap is a hit."""
-    in_both = found & truth
-    shares = []
-    for mask in found, truth:
-        pieces, count = ndimage.label(mask, ALL_NEIGHBOURS)
-        shares.append(len(np.unique(pieces[in_both])) / max(count, 1))
-    precision, recall = shares
-    f1 = 2 * precision * recall / (precision + recall) if in_both.any() else 0.0
-    return {"Dice": overlap(found, truth), "F1": f1, "Precision": precision, "Recall": recall}
 
 
 def millilitres(mask, scan):

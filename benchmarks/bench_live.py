@@ -10,8 +10,8 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from benchmarks import datasets
 from benchmarks.harness import table
+from support import datasets
 
 _FRESH = {"NAPARI_CONFIG": "", "SEGSCOPE_WARM_UP": "1"}
 

@@ -3,9 +3,10 @@ from functools import partial
 import numpy as np
 from scipy.io import loadmat
 
-from benchmarks import datasets
-from benchmarks.harness import extra_bytes, seconds, table
+from benchmarks.harness import seconds, table
 from napari_segscope import catalog, metrics
+from support import datasets
+from support.memory import extra_bytes
 
 
 @table(timed=False)

@@ -5,9 +5,9 @@ from functools import partial
 import numpy as np
 from skimage import color, data
 
-from benchmarks import datasets
 from benchmarks.harness import seconds, table
 from napari_segscope import metrics, segment
+from support import datasets
 
 COMPARED = {
     "k-means": segment.kmeans,

@@ -12,11 +12,12 @@ from skimage.filters import threshold_otsu
 from skimage.segmentation import watershed
 from skimage.transform import resize
 
-from benchmarks import datasets
-from benchmarks.harness import extra_bytes, seconds, table
-from benchmarks.nuclei_annotator import PLANE, Annotator, best_overlap, click_in, overlap
-from napari_segscope import SegscopeError, annotation, io, metrics, segment
+from benchmarks.harness import seconds, table
+from napari_segscope import SegscopeError, annotation, metrics, segment
 from napari_segscope.annotation.object_source import ImageOnLabels, ObjectSource
+from support.memory import extra_bytes
+from support.nuclei_annotator import PLANE, Annotator, best_overlap, click_in, overlap
+from support.nuclei_sets import labelled, scores_of
 
 SETS = {
     "nuclei": "Fluorescence, common kinds",
@@ -30,20 +31,6 @@ SETS = {
     "embryos": "Stacks of embryos",
 }
 OF_UNSEEN_LABS = ("monuseg", "immunostain", "ki67", "tissue", "volumes")
-# The embryos' files do not give their spacing.
-EMBRYO_SPACING = (2.5, 1.0, 1.0)
-
-
-def labelled(name, pattern="*"):
-    """Yield each image of a set with its numbered objects, and its spacing in finest pixels."""
-    if name == "nuclei":
-        yield from ((image, truth, None) for image, truth in datasets.nuclei())
-        return
-    pattern = "*_mini" if (name, pattern) == ("volumes", "*") else pattern
-    for path in sorted(datasets.folder(f"cells/{name}").glob(f"{pattern}_label.*")):
-        scan = io.read(next(path.parent.glob(path.stem.removesuffix("_label") + ".*")))
-        spacing = tuple(np.divide(scan.spacing, min(scan.spacing)).tolist())
-        yield scan.data, io.read(path).data, EMBRYO_SPACING if name == "embryos" else spacing
 
 
 def otsu_watershed(image, spacing=None, blur=0):
@@ -68,10 +55,6 @@ def halves(scores):
         "Tuning": np.mean(scores[::2]),
         "All": np.mean(scores),
     }
-
-
-def scores_of(method, name):
-    return [metrics.object_f1(method(i, spacing=s), truth) for i, truth, s in labelled(name)]
 
 
 @table(timed=False)

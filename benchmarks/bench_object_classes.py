@@ -4,10 +4,10 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks import datasets
 from benchmarks.harness import seconds, table
 from napari_segscope import annotation, io, measure, segment
 from napari_segscope.annotation.object_classifier import object_features, predict, spread_of
+from support import datasets
 
 N_CLICKS = 3
 N_DRAWS = 100

@@ -7,11 +7,13 @@ from scipy import ndimage
 from skimage.filters import threshold_otsu
 from skimage.io import imread
 
-from benchmarks import datasets
-from benchmarks.bench_nuclei import SETS, halves, labelled, otsu_watershed
-from benchmarks.harness import extra_bytes, seconds, table
+from benchmarks.bench_nuclei import SETS, halves, otsu_watershed
+from benchmarks.harness import seconds, table
 from napari_segscope import metrics, samples, segment
 from napari_segscope.segment.objects.cells import cells
+from support import datasets
+from support.memory import extra_bytes
+from support.nuclei_sets import labelled
 
 
 def flawed_and_faultless():

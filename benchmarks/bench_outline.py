@@ -11,11 +11,11 @@ from skimage.measure import regionprops_table
 from skimage.morphology import convex_hull_image, skeletonize
 from skimage.segmentation import random_walker, watershed
 
-from benchmarks.datasets import folder
 from benchmarks.harness import seconds, table
 from napari_segscope import SegscopeError, annotation, measure, refine
 from napari_segscope.annotation.clicking import object_at
 from napari_segscope.annotation.outlining import Outliner
+from support.datasets import folder
 
 GLIOMA_SPACING = (5.0, 1.0, 1.0)
 MUSE_STRUCTURES = 51, 59, 36, 57, 47, 35

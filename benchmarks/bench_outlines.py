@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import datasets
 from benchmarks.harness import seconds, table
 from napari_segscope import io
 from napari_segscope.core import lazy
+from support import datasets
 
 CROP = 512
 

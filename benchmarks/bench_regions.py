@@ -7,10 +7,12 @@ import numpy as np
 from skimage.measure import label
 from skimage.segmentation import felzenszwalb
 
-from benchmarks import datasets
-from benchmarks.harness import extra_bytes, seconds, table
-from benchmarks.noisy_regions import noisy_regions
+from benchmarks.harness import seconds, table
 from napari_segscope import metrics, segment, superpixels
+from support import datasets
+from support.datasets import fewest_regions
+from support.memory import extra_bytes
+from support.noisy_regions import noisy_regions
 
 METHODS = segment.hmrf_fcm, segment.local_fcm, segment.region_fcm
 SCORES = {
@@ -22,10 +24,6 @@ SCORES = {
 PAPER = {"spatial_bandwidth": 10, "range_bandwidth": 10, "min_size": 80}
 FIXED_COUNT = 7
 THRESHOLDS = 0.5, 0.85, 0.99
-
-
-def fewest_regions(subjects):
-    return int(np.clip(min(len(np.unique(each)) for each in subjects), 2, 10))
 
 
 def scores(labels, truth):

@@ -9,13 +9,13 @@ import numpy as np
 import psutil
 import tifffile
 
-from benchmarks import damage, datasets
 from benchmarks.harness import seconds, table
 from napari_segscope import io, samples
 from napari_segscope.study.batch import Batch
 from napari_segscope.study.batch.ranking import OUTLIER
 from napari_segscope.study.quality import image_quality
 from napari_segscope.study.review import Review
+from support import damage, datasets
 
 
 def _fill(folder, image, labels, count, suffix):

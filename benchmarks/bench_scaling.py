@@ -2,8 +2,9 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks.harness import extra_bytes, seconds, table
+from benchmarks.harness import seconds, table
 from napari_segscope import SegscopeError, catalog
+from support.memory import extra_bytes
 
 SMALL, LARGE = (320, 480), (1012, 1518)  # a photograph, and ten times its pixels
 

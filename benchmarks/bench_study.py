@@ -6,12 +6,12 @@ import numpy as np
 import tifffile
 from scipy.stats import spearmanr
 
-from benchmarks import datasets
 from benchmarks.harness import seconds, table
 from napari_segscope import catalog, io, samples
 from napari_segscope.core.kinds import Kind
 from napari_segscope.study.batch import Batch
 from napari_segscope.study.comparison import WITHOUT_REFERENCE, compare, each_method
+from support import datasets
 
 WITH_CLASSES = [method.name for method in catalog.METHODS if method.gives is Kind.CLASSES]
 

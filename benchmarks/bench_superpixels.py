@@ -5,9 +5,10 @@ from matplotlib.figure import Figure
 from skimage import segmentation
 from skimage.measure import label
 
-from benchmarks import datasets
-from benchmarks.harness import FIGURES, extra_bytes, seconds, table
+from benchmarks.harness import FIGURES, seconds, table
 from napari_segscope import metrics, superpixels
+from support import datasets
+from support.memory import extra_bytes
 
 NAMES = "slic", "slico", "lsc", "adaptive_slic"
 COUNTS = 100, 300, 600, 1200

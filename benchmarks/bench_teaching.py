@@ -5,11 +5,11 @@ import sys
 
 import numpy as np
 
-from benchmarks import drawn_objects
-from benchmarks.bench_nuclei import labelled
 from benchmarks.harness import seconds, table
 from napari_segscope import metrics, segment
 from napari_segscope.core.notes import noting
+from support import drawn_objects
+from support.nuclei_sets import labelled
 
 SETS = {
     "phase": "Cells in phase contrast",

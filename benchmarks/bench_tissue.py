@@ -5,9 +5,11 @@ import numpy as np
 import pandas as pd
 from scipy.ndimage import uniform_filter1d
 
-from benchmarks.datasets import brainweb, folder
-from benchmarks.harness import extra_bytes, seconds, table
-from benchmarks.heads import (
+from benchmarks.harness import seconds, table
+from napari_segscope import geometry, metrics, samples, segment
+from napari_segscope.segment.brain.head import forget_fit
+from support.datasets import brainweb, folder
+from support.heads import (
     STRUCTURES,
     head,
     ixi_halves,
@@ -17,8 +19,7 @@ from benchmarks.heads import (
     white_in_rim_ml,
     with_wide_ventricles,
 )
-from napari_segscope import geometry, metrics, samples, segment
-from napari_segscope.segment.brain.head import forget_fit
+from support.memory import extra_bytes
 
 NOISES = {
     "9% noise": (9, False),
@@ -28,7 +29,7 @@ NOISES = {
 }
 T1_LEVELS = (45, 111, 150)
 PEAK_MEMORY = """
-from benchmarks.heads import head
+from support.heads import head
 from napari_segscope import segment
 segment.structures(head("studyforrest_T1")).table
 print(int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) * 1024 / 1e9)

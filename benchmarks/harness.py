@@ -1,8 +1,6 @@
 """How a benchmark is declared and measured."""
 
-import gc
 import time
-import tracemalloc
 from pathlib import Path
 
 FIGURES = Path(__file__).parent.parent / "docs" / "figures"
@@ -32,15 +30,3 @@ def seconds(work, repeats=5, warm=True):
         work()
         times.append(time.perf_counter() - start)
     return min(times)
-
-
-def extra_bytes(work):
-    """The most memory that `work()` holds at once, its result included, once compiled."""
-    work()
-    gc.collect()
-    tracemalloc.start()
-    try:
-        work()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()

@@ -10,9 +10,9 @@ import psutil
 from skimage.io import imread
 from skimage.measure import find_contours
 
-from benchmarks import datasets, textures
 from docs.scripts.stage import wait
 from napari_segscope.widgets.base.dock import open_widget
+from support import datasets, textures
 
 LOOKING_SECONDS = 60
 
@@ -42,7 +42,7 @@ def _truth_of(path):
 
 
 def _outline(viewer, path):
-    from tests.widgets.hands import Hands
+    from support.hands import Hands
 
     truth = _truth_of(path) > 0
     z = int(truth.sum(axis=(1, 2)).argmax())

@@ -5,8 +5,8 @@ from functools import cache
 import numpy as np
 import tifffile
 
-from benchmarks import datasets
 from napari_segscope import io
+from support import datasets
 
 CROP = 512
 # The crops lie this far off the tiles' own seams, so that those run through whole nuclei.

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from benchmarks import datasets
+from support import datasets
 
 # The tests neither read nor change the settings of whoever runs them.
 os.environ["NAPARI_CONFIG"] = ""

@@ -39,6 +39,7 @@ def page(tmp_path):
     """The page of the brain's figures, in a checkout that has only the benchmarks above."""
     real_benchmarks = shutil.ignore_patterns("bench_*", "__pycache__")
     shutil.copytree(ROOT / "benchmarks", tmp_path / "benchmarks", ignore=real_benchmarks)
+    shutil.copytree(ROOT / "support", tmp_path / "support", ignore=real_benchmarks)
     for module in ("tissue", "unlisted"):
         (tmp_path / "benchmarks" / f"bench_{module}.py").write_text(BENCHMARK, encoding="utf-8")
     path = tmp_path / "docs" / "figures" / "brain.md"

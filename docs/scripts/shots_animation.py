@@ -10,7 +10,7 @@ from qtpy.QtCore import QPoint
 from docs.scripts.stage import IMAGES, wait, window
 from napari_segscope import io, samples
 from napari_segscope.widgets.base.dock import PLUGIN, find_widget, open_widget
-from tests.widgets.hands import Hands
+from support.hands import Hands
 
 CENTRE, RADIUS = np.array([62, 84, 56]), 13
 TURNS = np.linspace(0, 6.1, 22)

@@ -10,7 +10,7 @@ from docs.scripts.stage import IMAGES, wait, window
 from napari_segscope import samples
 from napari_segscope.widgets.base.dock import PLUGIN
 from napari_segscope.widgets.panels.series_dialog import SeriesDialog
-from tests.io import made
+from support import made
 
 
 def shot_dicom():

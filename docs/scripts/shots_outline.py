@@ -6,7 +6,7 @@ from docs.scripts.stage import press_run, shoot, wait, window
 from napari_segscope import catalog, io, samples
 from napari_segscope.widgets.base.dock import open_widget
 from napari_segscope.widgets.sample_data import add_sample
-from tests.widgets.hands import Hands
+from support.hands import Hands
 
 
 def shot_views():

@@ -1,6 +1,6 @@
-from benchmarks.noisy_regions import noisy_regions
 from docs.scripts.stage import press_run, shoot, window
 from napari_segscope.widgets.base.dock import open_widget
+from support.noisy_regions import noisy_regions
 
 
 def shot_regions():

@@ -7,11 +7,11 @@ import pytest
 from scipy import ndimage
 from skimage.segmentation import expand_labels, find_boundaries
 
-from benchmarks import bench_nuclei
-from benchmarks.nuclei_annotator import Annotator
 from napari_segscope import SegscopeError, annotation, metrics, samples, segment
 from napari_segscope.annotation.object_edits import split_between_parts
 from napari_segscope.annotation.object_source import ImageOnLabels, ObjectSource
+from support import nuclei_sets
+from support.nuclei_annotator import Annotator
 from tests.segment.objects.scenes import NUCLEI, middle_of, section
 
 CELLS = expand_labels(NUCLEI.truth, 400)
@@ -85,7 +85,7 @@ def test_next_doubt_goes_first_to_a_nucleus_that_the_network_is_sure_of_and_that
 
 
 def test_a_real_section_is_corrected_in_few_actions(real_data):
-    image, truth, _ = next(bench_nuclei.labelled("monuseg"))
+    image, truth, _ = next(nuclei_sets.labelled("monuseg"))
     annotator = Annotator(image, segment.nuclei(image).labels, truth)
     annotator.correct(0.98)
     assert metrics.object_f1(annotator.labels, truth) >= 0.98

@@ -8,7 +8,7 @@ import pytest
 
 from napari_segscope import catalog, io, segment
 from napari_segscope.cli import main
-from tests.io import made
+from support import made
 from tests.pictures import bands
 
 IMAGE, TRUTH = bands()

@@ -6,7 +6,7 @@ import trimesh
 
 from napari_segscope import io
 from napari_segscope.cli import main
-from tests.io import made
+from support import made
 
 LABELS = np.zeros(made.SHAPE, np.uint8)
 LABELS[2:6, 3:8, 1:5] = 1

@@ -5,22 +5,16 @@ import nibabel as nib
 import numpy as np
 import pytest
 from nibabel.processing import resample_from_to
-from scipy.spatial.transform import Rotation
 
 from napari_segscope import SegscopeError, geometry, io, metrics, samples, segment
 from napari_segscope.geometry import Scan
 from napari_segscope.geometry.grids import MisplacedError, on_grid
+from support.motions import motion
 
 PHANTOM = samples.brain_phantom((40, 48, 44), noise=2)
 AFFINE = np.diag([*PHANTOM.spacing, 1])
 AFFINE[:3, 3] = -70, -90, -75
 HEAD, TRUTH = Scan.placed(PHANTOM.image, AFFINE, name="head"), Scan.placed(PHANTOM.truth, AFFINE)
-
-
-def motion(degrees, shift):
-    matrix = np.eye(4)
-    matrix[:3, :3], matrix[:3, 3] = Rotation.from_rotvec(degrees, degrees=True).as_matrix(), shift
-    return matrix
 
 
 def cropped(scan, start, name="crop"):

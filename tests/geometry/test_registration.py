@@ -8,23 +8,7 @@ from scipy.spatial.transform import Rotation
 from napari_segscope import Cancelled, SegscopeError, geometry, io, samples, watching
 from napari_segscope.geometry import Scan
 from napari_segscope.geometry.registration import rigid_fit
-from tests.geometry.test_grids import motion
-
-
-def moved_and_inverted(head, seed, degrees=10, shift=10):
-    """The head turned and shifted within its grid, in random directions, and that motion."""
-    axis, way = (v / np.linalg.norm(v) for v in np.random.default_rng(seed).normal(size=(2, 3)))
-    centre = motion([0, 0, 0], (head.affine @ [*np.divide(head.shape, 2), 1])[:3])
-    true = centre @ motion(degrees * axis, shift * way) @ np.linalg.inv(centre)
-    mapping = np.linalg.inv(true @ head.affine) @ head.affine
-    data = ndimage.affine_transform(head.data.astype(np.float32), mapping, order=1)
-    return replace(head, data=data.max() - data), true
-
-
-def worst_error_in_voxels(found, true, head):
-    inside = np.argwhere(head.data[::4, ::4, ::4] > head.data.mean()) * 4
-    difference = np.linalg.solve(head.affine, (found - true) @ head.affine)[:3]
-    return np.linalg.norm(difference @ np.c_[inside, np.ones(len(inside))].T, axis=0).max()
+from support.motions import in_plane, motion, moved_and_inverted, view_of, worst_error_in_voxels
 
 
 def nuclei(shape, count, seed):
@@ -34,22 +18,6 @@ def nuclei(shape, count, seed):
     field[*rng.integers(0, shape, (count, len(shape))).T] = rng.uniform(1, 3, count)
     field = ndimage.gaussian_filter(field, 3)
     return field / field.max()
-
-
-def view_of(field, shape, turn, shift):
-    """A noisy part of the field around its centre, and the 4 x 4 matrix from it to the field."""
-    n_axes = field.ndim
-    offset = np.divide(field.shape, 2) + shift - turn[:n_axes, :n_axes] @ np.divide(shape, 2)
-    matrix = np.eye(4)
-    matrix[:3, :3] = turn
-    matrix[:n_axes, 3] = offset
-    values = ndimage.affine_transform(field, turn[:n_axes, :n_axes], offset, shape, order=1)
-    noisy = np.random.default_rng(abs(int(offset.sum()))).normal(values, 0.03)
-    return Scan.picture(noisy, (1.0,) * n_axes), matrix
-
-
-def in_plane(degrees):
-    return Rotation.from_euler("z", degrees, degrees=True).as_matrix()
 
 
 @pytest.fixture(scope="module")

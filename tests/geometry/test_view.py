@@ -3,7 +3,7 @@ import pytest
 
 from napari_segscope.geometry import Scan
 from napari_segscope.geometry.view import ScanView
-from tests.geometry.test_grids import motion
+from support.motions import motion
 
 FIRST = Scan.placed(
     np.zeros((20, 24, 10)), motion([8, 0, -5], [-9, -11, -13]) @ np.diag([1, 1, 3, 1])

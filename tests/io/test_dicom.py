@@ -8,7 +8,7 @@ import SimpleITK as sitk
 from pydicom import Dataset
 
 from napari_segscope import SegscopeError, io
-from tests.io import made
+from support import made
 
 
 @pytest.mark.parametrize("suffix", [".dcm", ".IMA", "", ".img"])

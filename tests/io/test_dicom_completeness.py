@@ -7,7 +7,7 @@ import pytest
 from napari_segscope import io, measure
 from napari_segscope.core.notes import noting
 from napari_segscope.io.reading import whole_sources_in
-from tests.io import made
+from support import made
 
 
 def numbered_series(folder, first=1, **fields):

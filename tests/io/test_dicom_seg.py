@@ -10,7 +10,7 @@ from pydicom.sr.coding import Code
 
 from napari_segscope import SegscopeError, io
 from napari_segscope.cli.evaluate import evaluate
-from tests.io import made
+from support import made
 
 hd = pytest.importorskip("highdicom", reason="it has no wheels for Python 3.14")
 

@@ -6,7 +6,7 @@ import pytest
 from napari_segscope import io
 from napari_segscope.geometry.grids import align
 from napari_segscope.geometry.resampling import resample
-from tests.io import made
+from support import made
 from tests.io.test_dicom import group
 
 

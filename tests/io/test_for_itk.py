@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from napari_segscope import SegscopeError, io
 from napari_segscope.io.classes import classes_text, normalize_classes
-from tests.io import made
+from support import made
 
 SHAPES = [(6, 9), (7, 7), (4, 6, 9), (5, 5, 5)]
 

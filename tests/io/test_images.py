@@ -5,7 +5,7 @@ from PIL import Image
 
 from napari_segscope import SegscopeError, io
 from napari_segscope.io.inference import looks_like_labels
-from tests.io import made
+from support import made
 
 STACK = made.voxels((5, 20, 30)).astype(np.uint16)
 GREY = STACK[0].astype(np.uint8)

@@ -12,7 +12,7 @@ import pytest
 import tifffile
 
 from napari_segscope import SegscopeError, io
-from tests.io import made
+from support import made
 
 
 @pytest.mark.parametrize(

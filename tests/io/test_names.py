@@ -9,7 +9,7 @@ import pytest
 
 from napari_segscope import SegscopeError, io
 from napari_segscope.study.batch import Batch
-from tests.io import made
+from support import made
 
 KMEANS = io.Recipe("kmeans")
 FOLDERS = ["LiWei", "王小明_MR", "Mueller_Juergen", "DOB_3-7-1961", "scan", "Doe_sub-01"]

@@ -6,7 +6,7 @@ import pytest
 import slicerio
 
 from napari_segscope import SegscopeError, io
-from tests.io import made
+from support import made
 
 VOXELS = made.voxels()
 STEPS = "space directions: (1,0,0) (0,2,0) (0,0,4)\n"

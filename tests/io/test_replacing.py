@@ -11,7 +11,7 @@ import zarr
 
 from napari_segscope import SegscopeError, io
 from napari_segscope.core.notes import noting
-from tests.io import made
+from support import made
 from tests.io.test_ome_zarr import save as save_zarr
 
 SUFFIXES = [".nii.gz", ".nrrd", ".tif", ".zarr"]

@@ -10,7 +10,7 @@ import SimpleITK as sitk
 import tifffile
 
 from napari_segscope import SegscopeError, io
-from tests.io import made
+from support import made
 
 SUFFIXES = [".nii.gz", ".nrrd", ".tif", ".ome.tif"]
 CLASSES = {

@@ -5,7 +5,7 @@ import pytest
 import SimpleITK as sitk
 
 from napari_segscope import SegscopeError, io
-from tests.io import made
+from support import made
 
 
 def test_each_scan_is_listed_once_with_its_files(tmp_path):

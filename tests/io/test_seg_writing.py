@@ -15,7 +15,7 @@ from napari_segscope import SegscopeError, io, segment
 from napari_segscope.core.notes import noting
 from napari_segscope.io import exporting, label_store
 from napari_segscope.study.review import Review
-from tests.io import made
+from support import made
 from tests.io.test_dicom_seg import STUDY, segmentation
 
 hd = pytest.importorskip("highdicom", reason="it has no wheels for Python 3.14")

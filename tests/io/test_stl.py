@@ -7,7 +7,7 @@ import trimesh
 
 from napari_segscope import SegscopeError, io
 from napari_segscope.core.notes import noting
-from tests.io import made
+from support import made
 
 THICK = np.diag([0.5, 0.5, 6, 1])
 AFFINES = made.AFFINES | {"thick": THICK, "mirrored": np.diag([-1.0, 1, 1, 1])}

@@ -7,7 +7,7 @@ import SimpleITK as sitk
 
 from napari_segscope import SegscopeError, io
 from napari_segscope.io.inference import looks_like_labels
-from tests.io import made
+from support import made
 
 VOLUMES = [".nii", ".nii.gz", ".hdr", ".mgz", ".nrrd", ".nhdr", ".mha", ".mhd"]
 

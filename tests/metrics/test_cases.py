@@ -5,11 +5,11 @@ import math
 import numpy as np
 import pytest
 
-from benchmarks.harness import extra_bytes
 from napari_segscope import metrics
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.metrics.mistakes import confusion_matrix
 from napari_segscope.ndimage.contingency import Contingency
+from support.memory import extra_bytes
 
 LABELS = np.array([[0, 0, 1, 1], [0, 0, 1, 1]])
 IMAGE = np.array([[10, 10, 20, 40], [10, 10, 20, 40]], np.uint8)

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from benchmarks.bench_spots import f1, scene
 from napari_segscope import segment
+from support.drawn_spots import f1, scene
 
 POSITIONS = ["position_0", "position_1"]
 

@@ -17,7 +17,7 @@ from napari_segscope.cli import main
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.study.export import LAYOUTS, export
 from napari_segscope.study.review import Review
-from tests.io import made
+from support import made
 from tests.study.folders import discs, pictures
 
 

@@ -4,7 +4,6 @@ import pytest
 import tifffile
 from scipy import ndimage
 
-from benchmarks import damage
 from napari_segscope import io, samples
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.kinds import LabelClass
@@ -12,6 +11,7 @@ from napari_segscope.study.batch import Batch
 from napari_segscope.study.batch.job import Job
 from napari_segscope.study.batch.ranking import OUTLIER, ranking
 from napari_segscope.study.quality import class_quality, entropy_focus, image_quality
+from support import damage
 from tests.study.folders import discs, pictures
 
 

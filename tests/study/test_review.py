@@ -15,7 +15,7 @@ from napari_segscope.io.file_source import FileSource
 from napari_segscope.study.batch import Batch
 from napari_segscope.study.batch.records import InUse
 from napari_segscope.study.review import Review
-from tests.io import made
+from support import made
 from tests.study.folders import discs, pictures
 
 OTSU = io.Recipe("threshold")

@@ -14,7 +14,7 @@ from napari_segscope import SegscopeError, io
 from napari_segscope.study.batch import Batch
 from napari_segscope.study.export import export
 from napari_segscope.study.review import Review
-from tests.io import made
+from support import made
 from tests.released.test_release_0_2_0 import RELEASED
 from tests.study.folders import discs, exported_pairs, pictures
 from tests.study.test_review import OTSU, correct, statuses

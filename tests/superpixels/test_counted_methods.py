@@ -4,8 +4,8 @@ from scipy import ndimage
 from skimage.data import camera, chelsea
 from skimage.measure import label, regionprops
 
-from benchmarks.harness import extra_bytes
 from napari_segscope import SegscopeError, metrics, samples, superpixels
+from support.memory import extra_bytes
 
 
 @pytest.fixture(params=["slic", "slico", "lsc", "adaptive_slic"])

@@ -3,9 +3,9 @@
 import json
 import sys
 
-from benchmarks.heads import overlap
 from napari_segscope import io, samples
 from napari_segscope.segment.brain.lesions.model import LesionChances, LesionModel, shipped_model
+from support.heads import overlap
 from tools import fit_lesions
 
 

@@ -11,7 +11,8 @@ from napari_segscope.cli import main
 from napari_segscope.widgets import scan_of
 from napari_segscope.widgets.adapters import lineage
 from napari_segscope.widgets.base.dock import PLUGIN
-from tests.geometry.test_grids import HEAD, TRUTH, motion
+from support.motions import motion
+from tests.geometry.test_grids import HEAD, TRUTH
 
 NUCLEI = samples.nuclei_phantom()
 SAGITTAL = np.diag([-1, 1, 1, 1])[:, [1, 2, 0, 3]]

@@ -13,7 +13,7 @@ from napari_segscope.widgets.adapters.class_style import classes_of, style_of
 from napari_segscope.widgets.adapters.output import Output
 from napari_segscope.widgets.panels.orientation import OrientationWidget
 from napari_segscope.widgets.panels.series_dialog import SeriesDialog
-from tests.io import made
+from support import made
 
 PLUGIN = "napari-segscope"
 

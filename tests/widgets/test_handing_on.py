@@ -15,7 +15,7 @@ from napari_segscope.widgets.base.dock import find_widget
 from napari_segscope.widgets.base.save_button import ask_to_save_layer
 from napari_segscope.widgets.files import open_path
 from napari_segscope.widgets.writers import write_seg_layer, write_stl_layer
-from tests.io import made
+from support import made
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

@@ -18,7 +18,8 @@ from napari_segscope.widgets.adapters import layers, scans
 from napari_segscope.widgets.adapters.call import Call
 from napari_segscope.widgets.adapters.class_style import class_names
 from napari_segscope.widgets.panels import orientation
-from tests.io import made, test_nrrd, test_pictures
+from support import made
+from tests.io import test_nrrd, test_pictures
 from tests.io.test_for_itk import micrograph
 from tests.io.test_images import BLOBS, RGB, STACK
 from tests.widgets.test_files import PLUGIN, save

@@ -21,7 +21,7 @@ from napari_segscope.widgets.adapters.record import LayerRecord
 from napari_segscope.widgets.adapters.scans import scan_of
 from napari_segscope.widgets.adapters.shape_regions import drawn_regions
 from napari_segscope.widgets.files import get_reader, open_path
-from tests.io import made
+from support import made
 from tests.io.outlines.drawn import box, feature, save
 
 pytestmark = pytest.mark.filterwarnings("ignore")

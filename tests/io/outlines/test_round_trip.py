@@ -13,7 +13,7 @@ from napari_segscope import io, measure, segment
 from napari_segscope.core import lazy
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.kinds import Kind, LabelClass
-from tests.io import made
+from support import made
 
 NAMES = ["a.geojson", "a.geojson.gz", "a_rois.zip"]
 CLASSES = {

@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from benchmarks import heads
-from benchmarks.datasets import folder
 from napari_segscope import SegscopeError, io
 from napari_segscope.core import declare, lazy
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.samples import head_phantom
 from napari_segscope.segment import brain_mask, structures, tissue
 from napari_segscope.segment.brain.fit_quality import contrast_of, has_fine_detail
+from support import heads
+from support.datasets import folder
 from tests.scenes import agreement
 from tests.segment.brain.scenes import with_brain
 

@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from benchmarks import heads
 from napari_segscope import Cancelled, SegscopeError, geometry, io, metrics, set_threads, watching
 from napari_segscope.core import declare, lazy
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.samples import head_phantom
 from napari_segscope.segment import brain_mask, structures, tissue
 from napari_segscope.segment.brain.head import forget_fit
+from support import heads
 from tests.scenes import agreement
 from tests.segment.brain.scenes import with_brain
 

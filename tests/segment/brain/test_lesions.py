@@ -5,8 +5,6 @@ import pytest
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
-from benchmarks import heads
-from benchmarks.bench_lesions import lesion_scores, people
 from napari_segscope import SegscopeError, io
 from napari_segscope.core.kinds import Kind
 from napari_segscope.geometry import Scan
@@ -19,6 +17,9 @@ from napari_segscope.segment import lesions, structures
 from napari_segscope.segment.brain.head import forget_fit
 from napari_segscope.segment.brain.lesions import analysis, features
 from napari_segscope.segment.brain.lesions.normalised_flair import BrainBox
+from support import datasets, heads
+from support.heads import lesion_scores
+from tools.fit_lesions import read_people
 
 DRAWN_LOCATIONS = [location for location, *_ in LESIONS]
 VOXEL_MM = 2.5
@@ -240,7 +241,8 @@ def test_a_recipe_hands_the_lesions_on(phantom, result, method):
 
 
 def test_real_lesions_match_the_experts(real_data):
-    scores = [lesion_scores(lesions(scan).labels > 0, truth) for scan, truth in people().values()]
+    people = read_people(datasets.folder("lesions"))
+    scores = [lesion_scores(lesions(scan).labels > 0, truth) for scan, truth in people.values()]
     assert np.mean([each["Dice"] for each in scores]) > 0.72
     assert np.mean([each["F1"] for each in scores]) > 0.62
 

@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from benchmarks import textures
-from benchmarks.harness import extra_bytes
 from napari_segscope import Cancelled, SegscopeError, geometry, samples, set_threads, watching
 from napari_segscope.core import declare, lazy
 from napari_segscope.core.kinds import LabelClass
 from napari_segscope.segment import classify, train_classifier
 from napari_segscope.segment.classifier import extractor, storage
+from support import textures
+from support.memory import extra_bytes
 from tests.scenes import ragged_mask
 from tests.segment.classifier.cloth import cloth, strokes
 

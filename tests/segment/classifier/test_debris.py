@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from benchmarks import textures
 from napari_segscope import samples
 from napari_segscope.core import lazy
 from napari_segscope.segment import classify, train_classifier
 from napari_segscope.segment.classifier import extractor
 from napari_segscope.segment.classifier.debris import widespread_range
+from support import textures
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 

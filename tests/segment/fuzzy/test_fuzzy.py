@@ -3,11 +3,11 @@ import json
 import numpy as np
 import pytest
 
-from benchmarks import bench_fuzzy
-from benchmarks.harness import extra_bytes
 from napari_segscope import SegscopeError, samples, segment
 from napari_segscope.core.prepared_image import PreparedImage
 from napari_segscope.segment.fuzzy.similarity_filter import SimilarityFilter
+from support import noisy_phantom
+from support.memory import extra_bytes
 from tests.scenes import COLOURS, agreement, ragged_mask, scene
 from tests.segment.fuzzy import plain
 
@@ -90,8 +90,8 @@ def test_an_image_in_memory_is_filtered_once(monkeypatch):
 
 
 def test_the_phantom_is_found_under_each_of_the_papers_noises():
-    noises = bench_fuzzy.NOISES.values()
-    scores = [bench_fuzzy.phantom_accuracy(segment.fast_fcm, noise, seeds=1) for noise in noises]
+    noises = noisy_phantom.NOISES.values()
+    scores = [noisy_phantom.phantom_accuracy(segment.fast_fcm, noise, seeds=1) for noise in noises]
     assert np.mean(scores) >= 97.93
     assert min(scores) >= 95
 

@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 from skimage.measure import label
 
-from benchmarks.bench_regions import fewest_regions
-from benchmarks.noisy_regions import noisy_regions
 from napari_segscope import SegscopeError, metrics
 from napari_segscope.core.prepared_image import PreparedImage
 from napari_segscope.ndimage.colour import lab
 from napari_segscope.segment import hmrf_fcm, local_fcm, region_fcm
 from napari_segscope.segment.hmrf import field, model, regions
 from napari_segscope.superpixels import mean_shift
+from support.datasets import fewest_regions
+from support.noisy_regions import noisy_regions
 from tests.scenes import COLOURS, agreement, ragged_mask, scene
 from tests.segment.hmrf import plain as plain_hmrf
 

@@ -5,10 +5,10 @@ from scipy import ndimage
 from skimage.color import hed2rgb
 from skimage.transform import rescale
 
-from benchmarks import bench_nuclei
 from napari_segscope import SegscopeError, geometry, io, metrics, samples
 from napari_segscope.core.stain_names import dna_channel
 from napari_segscope.segment import nuclei
+from support import nuclei_sets
 from tests.segment.objects.scenes import BROWN, NUCLEI, middle_of, section
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -184,11 +184,11 @@ def test_a_head_is_not_its_kind_of_image():
     ],
 )
 def test_real_nuclei(real_data, name, floor):
-    assert np.mean(bench_nuclei.scores_of(nuclei, name)) >= floor
+    assert np.mean(nuclei_sets.scores_of(nuclei, name)) >= floor
 
 
 def test_in_phase_contrast_it_says_what_to_try(real_data):
-    for image, _, _ in list(bench_nuclei.labelled("phase"))[:3]:
+    for image, _, _ in list(nuclei_sets.labelled("phase"))[:3]:
         assert "teach the network" in nuclei(image).summary
 
 

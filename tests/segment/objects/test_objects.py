@@ -5,12 +5,12 @@ import pytest
 from scipy import ndimage
 from skimage.measure import regionprops_table
 
-from benchmarks import bench_nuclei
-from benchmarks.harness import extra_bytes
 from napari_segscope import SegscopeError, io, metrics, samples
 from napari_segscope.core import pool
 from napari_segscope.samples.noise import NoiseKind
 from napari_segscope.segment import nuclei, objects
+from support import nuclei_sets
+from support.memory import extra_bytes
 from tests.segment.objects.scenes import BROWN, NUCLEI, section
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -323,7 +323,7 @@ def test_renumbered_objects_keep_their_measures():
     ],
 )
 def test_real_nuclei(real_data, name, floor):
-    assert np.mean(bench_nuclei.scores_of(objects, name)) >= floor
+    assert np.mean(nuclei_sets.scores_of(objects, name)) >= floor
 
 
 def test_real_tiles(real_data):
@@ -390,5 +390,5 @@ def test_real_brown_nuclei_are_told_from_blue_and_purple_ones(real_data):
         is_negative = (io.read(str(path).replace("_positive", "_label")).data > 0) & ~is_positive
         assert brown[is_positive].mean() > 0.5
         assert brown[is_negative].mean() < 0.1
-    for image, _, _ in bench_nuclei.labelled("monuseg"):
+    for image, _, _ in nuclei_sets.labelled("monuseg"):
         assert objects(image, stain="dab").labels.max() <= 3

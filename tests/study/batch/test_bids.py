@@ -13,7 +13,7 @@ from napari_segscope.core.notes import noting
 from napari_segscope.study.batch import Batch
 from napari_segscope.study.folder import images_in
 from napari_segscope.study.review import Review
-from tests.io import made
+from support import made
 
 KMEANS = io.Recipe("kmeans", {"n_classes": 2})
 ANATOMY = [

@@ -7,7 +7,8 @@ from napari_segscope import SegscopeError, io
 from napari_segscope.core import lazy
 from napari_segscope.io.listing import ListingRow, read_listing
 from napari_segscope.study.batch import Batch
-from tests.io import made, test_dicom_seg, test_pictures
+from support import made
+from tests.io import test_dicom_seg, test_pictures
 from tests.study.batch.test_batch import IMAGE, KMEANS, TRUTH, save, statuses
 
 PLAIN = 'input,mask,truth\n"scans/Jörg, 1.nii",,x.nii\nb.nii,m/b.nii,y.nii\n'

@@ -11,7 +11,7 @@ from napari_segscope import SegscopeError, io, metrics, samples, segment
 from napari_segscope.core import lazy, progress
 from napari_segscope.io import nifti
 from napari_segscope.study.batch import Batch
-from tests.io import made
+from support import made
 from tests.study.batch.test_batch import IMAGE, KMEANS, TRUTH, save, statuses
 
 TWO = io.Recipe("threshold", {"n_classes": 2})

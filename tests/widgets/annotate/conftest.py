@@ -1,8 +1,8 @@
 import pytest
 
 from napari_segscope.widgets.annotate.scribble_tool import SPREAD
+from support.hands import Hands
 from tests.annotation.scenes import twins
-from tests.widgets.hands import Hands
 
 
 class Annotator(Hands):

@@ -3,8 +3,8 @@ import pytest
 import tifffile
 
 from napari_segscope import io, samples
+from support.hands import SHIFT
 from tests.annotation.scenes import twins
-from tests.widgets.hands import SHIFT
 
 
 def test_fill_paints_whole_superpixels_and_a_drag_is_one_undo_step(annotate):

@@ -4,7 +4,7 @@ from app_model.types import KeyBinding, OperatingSystem
 from napari.layers import Labels
 from qtpy.QtCore import QEvent, Qt
 
-from tests.widgets.hands import PLAIN, SHIFT
+from support.hands import PLAIN, SHIFT
 
 Z, Y, X = np.indices((21, 60, 100))
 LEFT, RIGHT = (np.sqrt((Z - 10) ** 2 + (Y - 30) ** 2 + (X - x) ** 2) < 9 for x in (25, 70))

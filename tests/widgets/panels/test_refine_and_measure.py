@@ -4,7 +4,7 @@ import tifffile
 
 from napari_segscope import catalog, io, refine
 from napari_segscope.widgets.adapters.in_place import Change
-from tests.widgets.hands import Hands
+from support.hands import Hands
 
 MICRONS = {"scale": (0.5, 0.5), "units": "um"}
 

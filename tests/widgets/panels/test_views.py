@@ -4,7 +4,7 @@ from qtpy.QtCore import QPoint, Qt
 from qtpy.QtTest import QTest
 
 from napari_segscope import io
-from tests.widgets.hands import Hands
+from support.hands import Hands
 
 
 def test_the_side_views_show_and_move_the_point_and_follow_edits(viewer, dock, qtbot):

@@ -6,7 +6,7 @@ from napari_segscope import samples
 from napari_segscope.core import lazy
 from napari_segscope.widgets.start.offers import offers
 from napari_segscope.widgets.start.viewer_state import find_focused_layers
-from tests.widgets.hands import Hands
+from support.hands import Hands
 
 SHAPE = 33_000, 46_000
 CORNER = 20_000, 30_000

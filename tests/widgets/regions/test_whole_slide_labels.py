@@ -20,7 +20,7 @@ from napari_segscope.widgets.adapters.scan_layers import as_layer
 from napari_segscope.widgets.base import save_button
 from napari_segscope.widgets.base.dock import find_widget
 from napari_segscope.widgets.model.object_class_tracker import object_class_tracker
-from tests.widgets.hands import Hands
+from support.hands import Hands
 
 SHAPE = 4400, 4200
 PATCH = np.s_[2000:2256, 1900:2156]

@@ -17,7 +17,7 @@ from napari_segscope.widgets.files import open_path
 from napari_segscope.widgets.model.object_class_tracker import object_class_tracker
 from napari_segscope.widgets.start.offers import offers
 from napari_segscope.widgets.start.viewer_state import find_focused_layers
-from tests.widgets.hands import Hands
+from support.hands import Hands
 
 BOX = 10, 20, 130, 180
 # An image is known again by a square of this many pixels from its middle, which lies in two chunks.

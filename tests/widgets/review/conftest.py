@@ -8,8 +8,8 @@ from napari.layers._layer_actions import _duplicate_layer
 from napari_segscope.io.autosave import AutosaveStore
 from napari_segscope.widgets.adapters.autosave import enable_autosave
 from napari_segscope.widgets.base.dock import find_widget
+from support.hands import Hands
 from tests.study.folders import exported_pairs
-from tests.widgets.hands import Hands
 
 
 class Reviewer(Hands):

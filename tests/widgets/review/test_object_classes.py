@@ -17,8 +17,8 @@ from napari_segscope.widgets.files import open_path
 from napari_segscope.widgets.model.object_class_tracker import dab_threshold, object_class_tracker
 from napari_segscope.widgets.start.offers import follow_up_offers
 from napari_segscope.widgets.start.viewer_state import find_focused_layers
+from support.hands import SHIFT, Hands
 from tests.sections import section, write_sections
-from tests.widgets.hands import SHIFT, Hands
 
 MADE = section()
 FIND = io.Step("objects", {"stain": "none"})

@@ -18,7 +18,7 @@ from napari_segscope.study.batch import Batch
 from napari_segscope.study.review import Review
 from napari_segscope.widgets.adapters.class_style import colour_of
 from napari_segscope.widgets.base.dock import PLUGIN, find_widget
-from tests.io import made
+from support import made
 from tests.study.folders import discs, pictures
 
 

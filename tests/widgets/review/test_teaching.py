@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 import tifffile
 
-from benchmarks import drawn_objects
 from napari_segscope import io, metrics, samples, segment, watching
 from napari_segscope.segment.objects.nuclei.model import Channel, Validation
 from napari_segscope.segment.objects.training import fitting
@@ -16,6 +15,7 @@ from napari_segscope.study.review import Review, teaching
 from napari_segscope.study.review.opened import note_opened
 from napari_segscope.study.review.relabelling import relabel
 from napari_segscope.widgets.review import teaching as teaching_part
+from support import drawn_objects
 from tests.segment.objects.models import model_for
 
 NAMES = "abcde"

@@ -7,7 +7,7 @@ from napari_segscope.widgets.adapters import open_series
 from napari_segscope.widgets.base.dock import PLUGIN
 from napari_segscope.widgets.panels.series_dialog import SeriesDialog
 from napari_segscope.widgets.start.offers import JOBS
-from tests.io import made
+from support import made
 
 _, _, TUMOUR, NUCLEI, *_ = JOBS
 

@@ -18,8 +18,8 @@ from napari_segscope.widgets.base.dock import PLUGIN
 from napari_segscope.widgets.start import dispatcher
 from napari_segscope.widgets.start.offers import JOBS, Action
 from napari_segscope.widgets.start.viewer_state import FocusedLayers, find_focused_layers
+from support.hands import Hands
 from tests.pictures import bands
-from tests.widgets.hands import Hands
 
 HEADS, LESIONS, TUMOUR, NUCLEI, TEACH, *_ = JOBS
 

@@ -9,7 +9,7 @@ from napari_segscope.measure.time_course import mean_over_time
 from napari_segscope.widgets.adapters import layers
 from napari_segscope.widgets.files import open_path
 from napari_segscope.widgets.viewing import curves, snapshot
-from tests.widgets.hands import Hands
+from support.hands import Hands
 
 
 def test_means_over_time_match_scipy_and_leave_out_nan():

@@ -7,7 +7,7 @@ from qtpy.QtWidgets import QApplication
 from scipy import ndimage
 
 from napari_segscope.widgets.viewing.planes import cut_plane
-from tests.widgets.hands import PLAIN, Hands
+from support.hands import PLAIN, Hands
 
 
 def turn_wheel(widget, steps, modifier=PLAIN):

@@ -13,7 +13,7 @@ from napari_segscope.widgets.adapters.display_window import (
 )
 from napari_segscope.widgets.files import open_path
 from napari_segscope.widgets.start.search_index import find
-from tests.widgets.hands import Hands
+from support.hands import Hands
 
 RIGHT = Qt.MouseButton.RightButton
 

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from benchmarks import drawn_objects
 from napari_segscope import metrics, samples, segment
 from napari_segscope.core.prepared_image import PreparedImage
 from napari_segscope.segment.objects.nuclei.candidates import Candidates
@@ -12,6 +11,7 @@ from napari_segscope.segment.objects.nuclei.field import Field
 from napari_segscope.segment.objects.training.examples import examples_in, typical_shape
 from napari_segscope.segment.objects.training.targets import flows_of
 from napari_segscope.segment.objects.training.validation import Matches, validation_strip
+from support import drawn_objects
 from tests.segment.objects.models import fit_of, shipped_model
 
 

@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 import tifffile
 
-from benchmarks import drawn_objects
 from napari_segscope import SegscopeError, io, metrics, samples, segment, set_threads, watching
 from napari_segscope.cli import main
 from napari_segscope.core import lazy, pool
 from napari_segscope.core.progress import Cancelled
 from napari_segscope.segment.objects.nuclei import slides, storage
+from support import drawn_objects
 
 torch = pytest.importorskip("torch", reason="pip install --group train")
 

@@ -6,7 +6,7 @@ from skimage import data, draw
 from skimage.feature import multiscale_basic_features
 from skimage.io import imread
 
-from benchmarks import datasets
+from support import datasets
 
 STROKES, LENGTH, WIDTH = 15, 31, 3
 TAUGHT = 2  # the first images of a set get strokes, and the rest are unseen

@@ -1,10 +1,10 @@
-"""The public head scans, and how a result is scored on them. Tests use them too."""
+"""The public head scans, and how a result is scored on them."""
 
 import numpy as np
 from scipy import ndimage
 
-from benchmarks.datasets import folder
 from napari_segscope import io, segment
+from support.datasets import folder
 
 STRUCTURES = {
     "Lateral ventricle": ((49, 50, 51, 52), (4, 5, 43, 44)),
@@ -92,3 +92,15 @@ def with_wide_ventricles(name, reach_mm):
     fluid = np.random.default_rng(0).normal(level, 0.08 * level, wide.shape)
     share = ndimage.gaussian_filter(np.float32(wide), 0.4)
     return scan.with_data(np.float32(scan.data * (1 - share) + fluid * share)), wide
+
+
+def lesion_scores(found, truth):
+    """Dice, and the F1 of 26-connected lesions with its parts, where any overlap is a hit."""
+    in_both = found & truth
+    shares = []
+    for mask in found, truth:
+        pieces, count = ndimage.label(mask, np.ones((3, 3, 3)))
+        shares.append(len(np.unique(pieces[in_both])) / max(count, 1))
+    precision, recall = shares
+    f1 = 2 * precision * recall / (precision + recall) if in_both.any() else 0.0
+    return {"Dice": overlap(found, truth), "F1": f1, "Precision": precision, "Recall": recall}

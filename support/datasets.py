@@ -1,4 +1,4 @@
-"""The public data sets, found through SEGSCOPE_DATA. Tests use them too."""
+"""The public data sets, found through SEGSCOPE_DATA."""
 
 import os
 from functools import cache
@@ -61,3 +61,8 @@ def tiles():
     """Yield each magnetic tile with the mask of its defects."""
     for path in sorted(folder("tiles/images").iterdir()):
         yield imread(path), imread(folder(f"tiles/masks/{path.stem}.png")) > 127
+
+
+def fewest_regions(subjects):
+    """Return the fewest regions that any subject drew on a photograph, limited to 2 to 10."""
+    return int(np.clip(min(len(np.unique(each)) for each in subjects), 2, 10))

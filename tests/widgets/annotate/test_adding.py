@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 import tifffile
-from tests.annotation.test_adding import CELLS, WALLS
 
 from napari_segscope import metrics
 from tests.annotation.test_edits import loop
+from tests.annotation.test_object_source import CELLS, WALLS
 from tests.segment.objects.scenes import NUCLEI, middle_of, section
 from tests.widgets.annotate.conftest import Annotator
 

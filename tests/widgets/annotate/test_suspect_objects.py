@@ -1,5 +1,6 @@
 import numpy as np
-from tests.annotation.test_suspects import IMAGE, TRUTH, WRONG
+
+from tests.annotation.test_likely_mistakes import IMAGE, TRUTH, WRONG
 
 
 def test_next_doubt_tours_reopened_objects_and_follows_corrections(annotate, viewer, qtbot):

@@ -164,7 +164,7 @@ def _uses():
     uses = [
         ("`slic`, volume", "superpixels.clustering", "assign_rows", plain.assign_rows),
         ("`slic`, photograph", "superpixels.clustering", "assign_rows", plain.assign_rows),
-        ("`region_fcm`", "superpixels.mean_shift_filter", "_climb", plain.climb),
+        ("`region_fcm`", "superpixels.mean_shift_filter", "_shift_to_modes", plain.climb),
         ("`region_fcm`", "segment.hmrf.field", "update", plain.update),
         ("`region_fcm`", "segment.hmrf.field", "share_within_superpixels", plain.share),
         ("`region_fcm`", "segment.hmrf.layout", "_describe", plain.describe),

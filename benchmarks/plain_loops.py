@@ -13,7 +13,7 @@ from napari_segscope.core.jit import kernel
 from napari_segscope.core.simd import WIDTH
 from napari_segscope.segment.classifier.descent import HIDDEN
 from napari_segscope.segment.hmrf.kernels import FREE, NEGLIGIBLE, NEGLIGIBLE_IN_REGION, OWN_WEIGHT
-from napari_segscope.superpixels.mean_shift_filter import MAX_STEPS, _hash_on, _span
+from napari_segscope.superpixels.mean_shift_filter import MAX_STEPS, _add_to_hash, _span
 from napari_segscope.superpixels.sweeps import FIRST_LABEL, UNREACHED
 
 f32, u64 = np.float32, np.uint64
@@ -68,7 +68,7 @@ def climb(cloud, bandwidth, cells, start, stop, colour, pulls, trail, modes):
         while shift >= f32(0.01) and steps < MAX_STEPS:
             cell = np.int64(1)
             for value in ZERO, y * per, x * per, c0, c1, c2:
-                cell = _hash_on(cell, value * cells)
+                cell = _add_to_hash(cell, value * cells)
             slot = (cell >> 40) & (len(trail) - 1)
             if trail[slot, 0] == cell and trail[slot, 1] != pixel:
                 leader = trail[slot, 1]

@@ -1,4 +1,4 @@
-"""Cleaning labels up. Each function takes labels and returns an array of new ones."""
+"""Post-processing of labels. Each function takes labels and returns a new array."""
 
 from napari_segscope.refine.border import clear_border
 from napari_segscope.refine.filtering import filter_objects

@@ -1,4 +1,4 @@
-"""Removing what the edge of the image cuts through."""
+"""Remove the objects that the edge of the image cuts through."""
 
 from typing import Annotated
 
@@ -41,15 +41,16 @@ def clear_border(
     >>> clear_border([[1, 0, 0, 0], [1, 0, 2, 0], [0, 0, 0, 0]]).tolist()
     [[0, 0, 0, 0], [0, 0, 2, 0], [0, 0, 0, 0]]
     """
-    draft = LabelsCopy(labels, label, spacing, stack_axis)
-    shape = draft.grid.folded_shape[1:]
-    depths = [int(margin / step + 1e-6) + 1 for step in draft.steps]
+    copy = LabelsCopy(labels, label, spacing, stack_axis)
+    shape = copy.grid.folded_shape[1:]
+    # The edge is at least one pixel deep. The 1e-6 guards against rounding down a whole number.
+    depths = [int(margin / step + 1e-6) + 1 for step in copy.steps]
     sides = zip(depths, shape, strict=True)
     inner = tuple(slice(depth, -depth) if length > 1 else slice(None) for depth, length in sides)
     edge = np.ones(shape, bool)
     edge[inner] = False
-    for frame in draft.frames("Clearing the border"):
-        pieces = draft.pieces(frame)
+    for frame in copy.frames("Clearing the border"):
+        pieces = copy.pieces(frame)
         touching = pieces.numbers[edge[pieces.box]]
         pieces.remove(np.bincount(touching, minlength=len(pieces.sizes)) > 0)
-    return draft.labels
+    return copy.labels

@@ -1,4 +1,4 @@
-"""Which pieces of one painted slice turn into which pieces of the next."""
+"""Match the pieces on one painted slice with the pieces on the next painted slice."""
 
 from collections.abc import Iterator
 
@@ -12,18 +12,20 @@ from scipy.spatial.distance import cdist
 
 from napari_segscope.core.parameters import Array
 
-# A piece may move this many times the sum of its radius and the distance between the slices.
+# A piece may move by this many times the sum of its radius and the distance between the slices. All
+# the limits here were chosen by hand.
 MAX_TRAVEL = 6
-# A piece without a partner branches from one within this many times that distance.
+# An unmatched piece may branch from a piece within this many times the distance between slices.
 MAX_BRANCH_SLOPE = 3
-# Or from one whose other branch goes nearly as far, within this factor.
+# A branch may also move this many times as far as another branch of the same piece.
 MAX_BRANCH_RATIO = 2
-# A branch has at least this share of the area that it leaves. What is smaller is a speck.
+# A branch has at least this fraction of its parent's area. A smaller piece is a speck.
 MIN_BRANCH_SHARE = 0.02
-# Pieces that do not overlap differ by at most this share of what the third nearest does.
-MAX_SHARE_OF_THIRD = 0.55
-# Two pieces belong together if they share this much of the smaller one.
-MIN_SHARED = 0.5
+# Two pieces that do not overlap match only if their difference is under this fraction of the
+# difference to the third most similar piece.
+MAX_RATIO_TO_THIRD = 0.55
+# Two pieces always match if they overlap in this fraction of the smaller one.
+MIN_OVERLAP = 0.5
 
 
 class SlicePieces:
@@ -47,20 +49,21 @@ class SlicePieces:
 def corresponding_groups(
     first: SlicePieces, last: SlicePieces, shift: Array, distance: float, *, branching: bool
 ) -> Iterator[tuple[Array, Array]]:
-    """The pixels on both slices of each group of pieces that turn into one another.
+    """Yield the pixels, on both slices, of each group of pieces that turn into one another.
 
-    The whole has moved by `shift` whole pixels, and the slices are `distance` apart.
+    The label as a whole has moved by `shift` pixels, and the slices are `distance` apart. With
+    `branching`, a piece may split in two, or two may join.
     """
-    changes = _changes(first, last, shift)
-    # In a crowd, a piece that ends has some neighbour by chance. A true link is much closer than
-    # the third nearest piece, and the more so if the sizes differ.
-    thirds = np.maximum.outer(_third_smallest(changes), _third_smallest(changes.T))
+    differences = _differences(first, last, shift)
+    # Among many pieces, one that simply ends has some neighbour by chance. A true match is much
+    # closer than the third nearest piece, and must be closer still if the sizes differ.
+    thirds = np.maximum.outer(_third_smallest(differences), _third_smallest(differences.T))
     ratios = np.divide.outer(first.areas, last.areas)
-    is_distinct = changes * np.maximum(ratios, 1 / ratios) < MAX_SHARE_OF_THIRD * thirds
+    is_distinct = differences * np.maximum(ratios, 1 / ratios) < MAX_RATIO_TO_THIRD * thirds
     limits = MAX_TRAVEL * (distance + np.minimum.outer(first.radii, last.radii))
-    links = _overlapping(first, last, shift) | (_partners(changes / limits) & is_distinct)
+    links = _overlapping(first, last, shift) | (_best_pairing(differences / limits) & is_distinct)
     if branching:
-        # Where nothing pairs up, the label must still get from one slice to the other.
+        # If no pieces match, the label must still get from one slice to the other.
         reach = MAX_BRANCH_SLOPE * distance if links.any() else np.inf
         ends = _branches(first, last, links, shift, reach)
         beginnings = _branches(last, first, links.T, -shift, reach)
@@ -76,28 +79,28 @@ def corresponding_groups(
 
 
 def _overlapping(first: SlicePieces, last: SlicePieces, shift: Array) -> Array:
-    """(first, last): whether two pieces share much."""
+    """Return a (first, last) matrix that says which pieces overlap by `MIN_OVERLAP`."""
     reached = ndimage.map_coordinates(last.labels, (first.pixels + shift).T, order=0)
     shared = np.zeros((first.count, 1 + last.count), np.int32)
     np.add.at(shared, (first.numbers, reached), 1)
-    return np.asarray(shared[:, 1:] >= MIN_SHARED * np.minimum.outer(first.areas, last.areas))
+    return np.asarray(shared[:, 1:] >= MIN_OVERLAP * np.minimum.outer(first.areas, last.areas))
 
 
-def _changes(first: SlicePieces, last: SlicePieces, shift: Array) -> Array:
-    """(first, last): how much two pieces differ in place, radius and area, as a length."""
+def _differences(first: SlicePieces, last: SlicePieces, shift: Array) -> Array:
+    """Return a (first, last) matrix of differences in position, radius and root of area."""
     before = np.c_[first.centres + shift * first.steps, first.radii, np.sqrt(first.areas)]
     after = np.c_[last.centres, last.radii, np.sqrt(last.areas)]
     return np.asarray(cdist(before, after))
 
 
-def _third_smallest(changes: Array) -> Array:
-    """Of each row; infinite if it has fewer."""
-    padded = np.pad(changes, ((0, 0), (0, 2)), constant_values=np.inf)
+def _third_smallest(differences: Array) -> Array:
+    """Return the third smallest value of each row, or infinity if a row has fewer values."""
+    padded = np.pad(differences, ((0, 0), (0, 2)), constant_values=np.inf)
     return np.partition(padded, 2, axis=1)[:, 2]
 
 
-def _partners(costs: Array) -> Array:
-    """(first, last): the cheapest pairing. At a cost of 1 or more, two pieces are no pair."""
+def _best_pairing(costs: Array) -> Array:
+    """Return the cheapest one-to-one matching as a boolean matrix. Only costs under 1 match."""
     pairs = linear_sum_assignment(np.minimum(costs, 1))
     links = np.zeros(costs.shape, bool)
     links[pairs] = costs[pairs] < 1
@@ -107,16 +110,16 @@ def _partners(costs: Array) -> Array:
 def _branches(
     pieces: SlicePieces, others: SlicePieces, links: Array, shift: Array, reach: float
 ) -> Array:
-    """(pieces, others): for each piece without a link, the nearest other if that is near enough."""
+    """Link each unlinked piece to the nearest of `others`, if that is near enough."""
     branches = np.zeros_like(links)
-    alone = np.flatnonzero(~links.any(axis=1))
-    if not len(alone):
+    unlinked = np.flatnonzero(~links.any(axis=1))
+    if not len(unlinked):
         return branches
-    # Where one branch of a fork goes far, so may the next.
+    # If one branch of a fork moves far, the other branch may move as far.
     travels = links * cdist(pieces.centres + shift * pieces.steps, others.centres)
     reaches = np.maximum(MAX_BRANCH_RATIO * travels.max(axis=0), reach)
     tree = KDTree(others.pixels * others.steps, balanced_tree=False)
-    for number in alone:
+    for number in unlinked:
         pixels = pieces.pixels[pieces.numbers == number]
         gaps, nearest = tree.query((pixels + shift) * pieces.steps)
         other = others.numbers[nearest[gaps.argmin()]]

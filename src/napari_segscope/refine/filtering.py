@@ -1,4 +1,4 @@
-"""Keeping the objects whose measurement lies in a range."""
+"""Keep the objects whose measurement lies in a range."""
 
 import math
 from collections.abc import Mapping
@@ -27,15 +27,17 @@ from napari_segscope.measure.table import MeasuredImage, regions
 from napari_segscope.ndimage.slabs import in_slabs
 from napari_segscope.refine.labels_copy import LabelsCopy, NewLabels, OneLabel, SliceBySlice
 
+# The limits are widened by this fraction, so that a value exactly on a limit is kept.
 _ROUNDING = 1e-9
 
 
-def _power(settings: Mapping[str, Any], n_axes: int) -> int:
-    measurement = _key(settings.get("measurement", "size"))
+def _length_exponent(settings: Mapping[str, Any], n_axes: int) -> int:
+    """Return the power of length in the chosen measurement's unit, such as 2 for an area."""
+    measurement = _normalised_name(settings.get("measurement", "size"))
     return n_axes if measurement == "size" else LENGTH_POWERS.get(measurement, 0)
 
 
-_Limit = Annotated[float | None, Basic(), PowerOfLength(_power)]
+_Limit = Annotated[float | None, Basic(), PowerOfLength(_length_exponent)]
 
 
 @declared
@@ -79,13 +81,13 @@ def filter_objects(
     if low > high:
         raise SegscopeError("at_least is above at_most, so nothing would stay; swap them.")
     labels = one_channel(labels) if isinstance(labels, Scan) else labels
-    draft = LabelsCopy(labels, label, spacing, stack_axis)
-    grid = draft.grid
-    objects = draft.labels
+    copy = LabelsCopy(labels, label, spacing, stack_axis)
+    grid = copy.grid
+    objects = copy.labels
     if label is not None or _is_mask(objects):
         objects = np.zeros(grid.shape, np.int32)
-        for frame, out in zip(draft.frames("Finding the objects"), grid.fold(objects), strict=True):
-            pieces = draft.pieces(frame)
+        for frame, out in zip(copy.frames("Finding the objects"), grid.fold(objects), strict=True):
+            pieces = copy.pieces(frame)
             in_slabs(np.copyto, out[pieces.box], pieces.numbers)
     table = regions(
         replace(labels, data=objects) if isinstance(labels, Scan) else objects,
@@ -94,11 +96,12 @@ def filter_objects(
         channel_axis=channel_axis,
         stack_axis=stack_axis,
     )
-    failed = table[~table[_column(table, measurement, image is not None)].between(low, high)]
-    for index, frame in enumerate(draft.frames("Removing objects")):
-        own = failed[failed["frame"] == index] if "frame" in failed else failed
-        in_slabs(partial(_clear, own["label"].to_numpy()), frame, grid.fold(objects)[index])
-    return draft.labels
+    column = _column(table, measurement, has_image=image is not None)
+    failed = table[~table[column].between(low, high)]
+    for index, frame in enumerate(copy.frames("Removing objects")):
+        failed_here = failed[failed["frame"] == index] if "frame" in failed else failed
+        in_slabs(partial(_clear, failed_here["label"].to_numpy()), frame, grid.fold(objects)[index])
+    return copy.labels
 
 
 def _is_mask(labels: Array) -> bool:
@@ -110,13 +113,14 @@ def _clear(ids: Array, labels: Array, objects: Array) -> None:
     labels[np.isin(objects, ids)] = 0
 
 
-def _key(name: object) -> str:
+def _normalised_name(name: object) -> str:
     return str(name).strip().casefold().replace(" ", "_")
 
 
 def _column(table: pd.DataFrame, measurement: str, has_image: bool) -> str:
-    known = {_key(name): str(name) for name in table if topic_of(str(name))}
-    key = _key(measurement)
+    """Return the name of the table's column for a measurement, or raise an error."""
+    known = {_normalised_name(name): str(name) for name in table if topic_of(str(name))}
+    key = _normalised_name(measurement)
     if key == "size":
         return "area" if "area" in known else "volume"
     if key in known:

@@ -1,4 +1,4 @@
-"""What the functions of `refine` share: a checked copy of the labels, to edit frame by frame."""
+"""The checked copy of the labels that every function of `refine` edits, frame by frame."""
 
 from collections.abc import Iterator
 from typing import Annotated, Any, NamedTuple
@@ -28,25 +28,28 @@ NewLabels = Annotated[Array, Doc("The new labels. Those given are not changed.")
 
 
 class Pieces(NamedTuple):
-    """The connected parts of some labels, numbered from 1, within a box around them."""
+    """The connected components of some labels, within a box around those labels."""
 
     box: Box
     labels: Array
-    """That part of the frame."""
+    """A view of the frame within `box`."""
     numbers: Array
+    """The number of each pixel's piece, from 1, or 0 for none."""
     sizes: Array
-    """By number, in pixels."""
+    """The number of pixels in each piece, indexed by the piece's number."""
 
     def remove(self, is_removed: Array) -> None:
         """Clear the pieces for whose number `is_removed` is true."""
         is_kept = ~is_removed | (self.sizes == 0)
-        in_slabs(
-            lambda out, own: np.multiply(out, is_kept[own], out=out), self.labels, self.numbers
-        )
+
+        def clear(labels: Array, numbers: Array) -> None:
+            labels *= is_kept[numbers]
+
+        in_slabs(clear, self.labels, self.numbers)
 
 
 class LabelsCopy:
-    """A copy of `labels`, of which only `label` is to change, or all if that is None."""
+    """A copy of `labels` in which only `label` may change, or every label if that is None."""
 
     def __init__(
         self,
@@ -57,38 +60,37 @@ class LabelsCopy:
     ) -> None:
         array = as_numeric_array("labels", labels)
         self.grid = Grid.of(array.shape, spacing, stack_axis)
-        self.labels = contiguous_copy(
-            ids := as_label_array("labels", without_nan(array)), ids.dtype.type
-        )
+        ids = as_label_array("labels", without_nan(array))
+        self.labels = contiguous_copy(ids, ids.dtype.type)
         self.label = label
         self.steps = self.grid.spacing
         self.axes = [axis for axis, n in enumerate(self.grid.folded_shape[1:]) if n > 1]
-        """Those of a frame that are longer than one pixel."""
+        """The axes of a frame that are longer than one pixel."""
         if label is not None and not (self.labels == label).any():
             note(f"No pixel has label {label}.")
 
     def frames(self, stage: str) -> Iterator[Array]:
-        """Each (Z, Y, X) frame, to be changed in place."""
+        """Yield each (Z, Y, X) frame as a view, and report the progress."""
         frames = self.grid.fold(self.labels)
         for index, frame in enumerate(frames):
             progress.report(stage, index / len(frames))
             yield frame
 
     def chosen(self, frame: Array) -> Array:
-        """The pixels that may change."""
+        """Return the pixels that may change."""
         return np.asarray(frame != 0 if self.label is None else frame == self.label)
 
     def boxes(self, frame: Array) -> dict[int, Box]:
-        """The box around each label that may change."""
+        """Return the box around each label that may change."""
         if self.label is None:
             return label_boxes(frame)
         box = box_around(self.chosen(frame))
         return {self.label: box} if box[0].stop else {}
 
     def pieces(self, frame: Array) -> Pieces:
-        """The connected parts of the chosen labels. Corners count as touching."""
+        """Return the connected components of the chosen labels. Corners count as touching."""
         chosen = self.chosen(frame)
         box = box_around(chosen) if chosen.any() else (slice(0, 1),) * 3
-        return Pieces(
-            box, frame[box], *pieces_and_sizes((frame if self.label is None else chosen)[box])
-        )
+        source = frame if self.label is None else chosen
+        numbers, sizes = pieces_and_sizes(source[box])
+        return Pieces(box, frame[box], numbers, sizes)

@@ -1,4 +1,4 @@
-"""One outline turning into the next, from slice to slice."""
+"""Interpolate one label's shape between painted slices, through signed distance maps."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -14,51 +14,59 @@ from napari_segscope.ndimage.blur import gaussian_blur
 from napari_segscope.refine.moving_parts import MovingPart, moving_parts, signed_distance
 from napari_segscope.refine.patch_votes import PaintedSlice, patch_votes
 
-# In pixels.
+# The interpolated distances are smoothed by a Gaussian of this many pixels. Chosen by hand.
 BLUR_SIGMA = 0.8
-# How far the image may move an outline, in distances to the painted slices.
+# The image may move an outline by this fraction of the slice's distance from the painted slices.
+# Chosen by hand.
 IMAGE_WEIGHT = 0.8
 
 
-class Morph:
-    """The shapes between the `keys` of a (slices, Y, X) mask, as depths: positive inside.
+class ShapeInterpolator:
+    """The shapes between the `key_slices` of a (slices, Y, X) mask, as signed distances.
 
-    Each key's signed distance is moved onto a common track and interpolated by monotone cubics.
-    The parts that this would lose are added, each carried along a way of its own.
+    A signed distance, or "depth", is positive inside the shape. The key slices' distances are
+    aligned along the track of the shape's centre, and interpolated by monotone cubics. Parts that
+    this would lose, such as the branches of a fork, are moved separately and added.
     """
 
     def __init__(
-        self, mask: Array, keys: list[int], steps: tuple[float, ...], channels: Sequence[Array]
+        self,
+        mask: Array,
+        key_slices: list[int],
+        steps: tuple[float, ...],
+        channels: Sequence[Array],
     ) -> None:
         self._mask = mask
-        self._keys = keys
+        self._key_slices = key_slices
         self._channels = channels
         self._pixel = min(steps[1:])
         self._slice_step = steps[0] / self._pixel
         self._steps = tuple(step / self._pixel for step in steps[1:])
 
     def between(self, first: int, last: int) -> Iterator[tuple[int, Array]]:
-        """Each slice between two neighbouring keys, with its depths."""
-        from scipy.interpolate import PchipInterpolator  # which is slow to load
+        """Return the index and the depths of each slice between two neighbouring key slices."""
+        # This import is slow, so it waits until it is needed.
+        from scipy.interpolate import PchipInterpolator
 
         progress.report("Filling between slices", first / len(self._mask))
-        place = self._keys.index(first)
-        keys = self._keys[max(place - 1, 0) : place + 3]
-        masks = self._mask[keys]
-        track = np.cumsum([(0, 0), *(_movement(a, b) for a, b in pairwise(masks))], axis=0)
-        track -= track[keys.index(first)]
+        place = self._key_slices.index(first)
+        key_slices = self._key_slices[max(place - 1, 0) : place + 3]
+        masks = self._mask[key_slices]
+        movements = [_movement(before, after) for before, after in pairwise(masks)]
+        track = np.cumsum([(0, 0), *movements], axis=0)
+        track -= track[key_slices.index(first)]
 
-        ends = masks[keys.index(first) :][:2]
-        shift = np.rint(track[keys.index(last)]).astype(int)
+        ends = masks[key_slices.index(first) :][:2]
+        shift = np.rint(track[key_slices.index(last)]).astype(int)
         parts = moving_parts(ends, shift, (last - first) * self._slice_step, self._steps)
 
-        # Room for every outline on the track, so that none is cut off.
-        room = np.ceil(np.abs(track).max(axis=0)).astype(int)
-        margins = np.c_[room, room]
-        inner = tuple(map(slice, room, room + masks.shape[1:]))
+        # The padding keeps every outline whole when it is shifted along the track.
+        padding = np.ceil(np.abs(track).max(axis=0)).astype(int)
+        margins = np.c_[padding, padding]
+        inner = tuple(map(slice, padding, padding + masks.shape[1:]))
         depths = [np.pad(signed_distance(each, self._steps), margins, "edge") for each in masks]
-        shape_at = PchipInterpolator(keys, list(map(_shifted, depths, -track)))
-        place_at = PchipInterpolator(keys, track)
+        shape_at = PchipInterpolator(key_slices, list(map(_shifted, depths, -track)))
+        place_at = PchipInterpolator(key_slices, track)
         painted = [
             PaintedSlice.of(mask, [each[key] for each in self._channels])
             for mask, key in zip(ends, (first, last), strict=True)
@@ -68,10 +76,13 @@ class Morph:
             depth = _shifted(shape_at(index).astype(np.float32), place_at(index))[inner]
             if self._channels:
                 planes = [each[index] for each in self._channels]
-                ways = place_at(index) - place_at([first, last])
-                depth += self._pull(planes, painted, ways, index - first, last - index)
+                displacements = place_at(index) - place_at([first, last])
+                depth += self._image_term(
+                    planes, painted, displacements, index - first, last - index
+                )
             blurred = gaussian_blur(depth.copy(), self._steps, BLUR_SIGMA)
-            is_thin = (depth > 0) & ~_with_neighbours(blurred > 0)
+            # The blur would erase thin structures, so those keep their unblurred depths.
+            is_thin = (depth > 0) & ~_dilated(blurred > 0)
             depth = np.where(is_thin, depth, blurred)
             for part in parts:
                 own = self._depth_of_part(part, first, index, last)
@@ -90,38 +101,56 @@ class Morph:
             for mask, key, sources in zip(part.masks, (first, last), moved.sources, strict=True)
         ]
         planes = [each[index] for each in channels]
-        pull = self._pull(planes, painted, np.zeros((2, 2)), index - first, last - index)
-        return np.asarray(moved.depth + gaussian_blur(pull.copy(), self._steps, BLUR_SIGMA))
+        image_term = self._image_term(
+            planes, painted, np.zeros((2, 2)), index - first, last - index
+        )
+        return np.asarray(moved.depth + gaussian_blur(image_term.copy(), self._steps, BLUR_SIGMA))
 
-    def _pull(
-        self, planes: list[Array], painted: list[PaintedSlice], ways: Array, past: int, to_go: int
+    def _image_term(
+        self,
+        planes: list[Array],
+        painted: list[PaintedSlice],
+        displacements: Array,
+        n_after_first: int,
+        n_before_last: int,
     ) -> Array:
-        """What the image adds to the depths, so many slices after one key and before the next."""
-        away = math.sqrt(past * to_go) * self._slice_step
-        votes = patch_votes(planes, painted, ways, (to_go, past), away, self._steps)
-        return np.asarray(IMAGE_WEIGHT * away * votes)
+        """Return the image's correction to the depths on a slice between two key slices."""
+        key_distance = math.sqrt(n_after_first * n_before_last) * self._slice_step
+        votes = patch_votes(
+            planes,
+            painted,
+            displacements,
+            (n_before_last, n_after_first),
+            key_distance,
+            self._steps,
+        )
+        return np.asarray(IMAGE_WEIGHT * key_distance * votes)
 
 
 def _shifted(values: Array, by: Array) -> Array:
-    """As `ndimage.shift` of order 1 with the nearest edge, in a tenth of its time."""
-    for axis, way in enumerate(by.tolist()):
-        sources = np.arange(values.shape[axis]) - math.floor(way)
-        part = way % 1
+    """Do `ndimage.shift` with order 1 and mode "nearest", in a tenth of the time."""
+    for axis, displacement in enumerate(by.tolist()):
+        sources = np.arange(values.shape[axis]) - math.floor(displacement)
+        fraction = displacement % 1
         near, far = (values.take(sources - n, axis, mode="clip") for n in (0, 1))
-        values = near + part * (far - near)
+        values = near + fraction * (far - near)
     return values
 
 
-def _with_neighbours(mask: Array) -> Array:
+def _dilated(mask: Array) -> Array:
+    """Dilate a mask with a 3 x 3 square."""
     wider = np.pad(mask, 1)
     rows = wider[:-2] | wider[1:-1] | wider[2:]
     return np.asarray(rows[:, :-2] | rows[:, 1:-1] | rows[:, 2:])
 
 
 def _movement(first: Array, second: Array) -> Array:
-    """The way from one centroid to the next, as far as moving explains how the outlines differ."""
-    way = np.subtract(ndimage.center_of_mass(second), ndimage.center_of_mass(first))
-    moved = ndimage.shift(first, np.rint(way), order=0)
+    """Return the shift between two masks' centroids, scaled by how much it improves their overlap.
+
+    A shape that only grows on one side is then not taken to have moved.
+    """
+    displacement = np.subtract(ndimage.center_of_mass(second), ndimage.center_of_mass(first))
+    moved = ndimage.shift(first, np.rint(displacement), order=0)
     smaller = min(first.sum(), second.sum())
     before, after = (smaller - (each & second).sum() for each in (first, moved))
-    return np.asarray(way * np.sqrt(max(1 - (after + 1) / (before + 2), 0)))
+    return np.asarray(displacement * np.sqrt(max(1 - (after + 1) / (before + 2), 0)))

@@ -125,7 +125,7 @@ def _compete(
 
 
 def _settle(draft: LabelsCopy, labels: Array, total: Array, best: Array, strongest: Array) -> None:
-    """The background's share is what the labels leave."""
+    """Return the background's share is what the labels leave."""
     np.copyto(labels, strongest * (best > 1 - total), where=draft.chosen(labels) | (labels == 0))
 
 

@@ -1,4 +1,4 @@
-"""The parts of an outline that go a way of their own from one painted slice to the next.
+"""The parts of a shape that move on their own between two painted slices.
 
 Blending two signed distances keeps only what the outlines have in common. The branches of a fork,
 a wall that narrows and a part that moves by more than its thickness have nothing in common.
@@ -22,15 +22,19 @@ from napari_segscope.refine.correspondence import (
 )
 from napari_segscope.refine.transport import Transport
 
-# In pixels: room for a part to bulge beyond its painted outlines.
+# A part may bulge this many pixels beyond its painted outlines. All the limits here were chosen by
+# hand.
 MARGIN = 6
-# Outlines that overlap by this Dice are left to the blend.
+# Outlines that overlap with at least this Dice coefficient are simply blended.
 MIN_OVERLAP = 0.6
-# A part is carried only if that keeps this much more of its area half way than the blend does.
+# A part is moved separately only if that keeps this much more of its area half way between the
+# slices than blending does, as a fraction of the area.
 MIN_GAIN = 0.15
-# An arm reaches this many times its own thickness beyond the outline on the other slice.
+# An "arm" is a thin part that reaches this many times its own thickness beyond the outline on the
+# other slice.
 MIN_ARM_LENGTH = 1.5
-# In pixels. What is nearer to that outline is its jitter, which would join all arms into one.
+# Pixels within this many pixels of that outline belong to no arm. They are drawing jitter, which
+# would join all the arms into one.
 MIN_ARM_GAP = 1.5
 
 
@@ -38,8 +42,9 @@ class MovedPart(NamedTuple):
     """A part on one slice between the painted ones."""
 
     depth: Array
+    """The signed distance to the part's outline, positive inside."""
     sources: tuple[Array, Array]
-    """Where each pixel lies on the two painted slices."""
+    """For each of the two painted slices, the (2, Y, X) indices from which each pixel comes."""
 
 
 class MovingPart:
@@ -58,19 +63,23 @@ class MovingPart:
         self._steps = steps
         self._root_areas = np.sqrt([len(first), len(last)])
 
-    def at(self, share: float) -> MovedPart:
-        """The part at this share of the way, with no less than the area that it should have."""
-        sources = self._transport.sources(share)
-        depth = self._blended(sources, share)
-        shortfall = np.partition(depth, -self._area(share), axis=None)[-self._area(share)]
-        return MovedPart(depth - min(shortfall - 0.01, 0), sources)
+    def at(self, fraction: float) -> MovedPart:
+        """Return the part at this fraction of the way, with at least its interpolated area."""
+        sources = self._transport.sources(fraction)
+        depth = self._blended(sources, fraction)
+        # If the part has become too small, all depths are raised until `area` of them are positive.
+        area = self._area(fraction)
+        lowest_needed = np.partition(depth, -area, axis=None)[-area]
+        return MovedPart(depth - min(lowest_needed - 0.01, 0), sources)
 
     def is_lost_by_blending(self, shift: Array) -> bool:
-        """Whether it fares better alone than on a common track that leads by `shift`."""
+        """Return whether the part needs its own motion, given that the label moves by `shift`."""
         first, last = self.masks
         on_track = ndimage.shift(first, shift, order=0)
-        stranded = _stranded(on_track, last).sum() + _stranded(last, on_track).sum()
-        if stranded >= MIN_BRANCH_SHARE * self.masks.sum() / 2:
+        n_untouched = (
+            _untouched_pieces(on_track, last).sum() + _untouched_pieces(last, on_track).sum()
+        )
+        if n_untouched >= MIN_BRANCH_SHARE * self.masks.sum() / 2:
             return True
         if (on_track & last).sum() >= MIN_OVERLAP * self.masks.sum() / 2:
             return False
@@ -80,15 +89,15 @@ class MovingPart:
             return False
         return bool((self._blended(self._transport.sources(0.5), 0.5) > 0).sum() > needed)
 
-    def _area(self, share: float) -> int:
-        return round(float(np.interp(share, [0, 1], self._root_areas)) ** 2)
+    def _area(self, fraction: float) -> int:
+        return round(float(np.interp(fraction, [0, 1], self._root_areas)) ** 2)
 
-    def _blended(self, sources: tuple[Array, Array], share: float) -> Array:
+    def _blended(self, sources: tuple[Array, Array], fraction: float) -> Array:
         first, last = (
             ndimage.map_coordinates(depth, indices, order=1, mode="nearest")
             for depth, indices in zip(self._depths, sources, strict=True)
         )
-        return np.asarray(first + share * (last - first))
+        return np.asarray(first + fraction * (last - first))
 
     @cached_property
     def _depths(self) -> list[Array]:
@@ -102,16 +111,16 @@ class MovingPart:
 def moving_parts(
     masks: Array, shift: Array, distance: float, steps: tuple[float, ...]
 ) -> list[MovingPart]:
-    """Those of (2, Y, X) masks `distance` apart, which as a whole move by `shift` pixels."""
-    parts = _lost_groups(masks, shift, distance, steps, branching=True)
+    """Return the parts of (2, Y, X) masks that blending would lose. The whole moves by `shift`."""
+    parts = _groups_lost_by_blending(masks, shift, distance, steps, branching=True)
     rest = masks.copy()
     for part in parts:
         rest[:, *part.box] &= ~part.masks
     arms = np.array([_arms(rest[0], rest[1], -shift, steps), _arms(rest[1], rest[0], shift, steps)])
-    return parts + _lost_groups(arms, shift, distance, steps, branching=False)
+    return parts + _groups_lost_by_blending(arms, shift, distance, steps, branching=False)
 
 
-def _lost_groups(
+def _groups_lost_by_blending(
     masks: Array, shift: Array, distance: float, steps: tuple[float, ...], *, branching: bool
 ) -> list[MovingPart]:
     if not masks.any(axis=(1, 2)).all():
@@ -127,22 +136,21 @@ def _lost_groups(
 
 
 def _arms(mask: Array, other: Array, shift: Array, steps: tuple[float, ...]) -> Array:
-    """The thin stretches of a mask that lead far from the other, once that is moved by `shift`."""
+    """Return the thin parts of a mask that reach far from `other` moved by `shift`."""
     other = ndimage.shift(other, shift, order=0)
-    away = distance_transform((~other).astype(np.float32), steps)
-    beyond = mask & (away > MIN_ARM_GAP) & ~_stranded(mask, other)
+    distances = distance_transform((~other).astype(np.float32), steps)
+    beyond = mask & (distances > MIN_ARM_GAP) & ~_untouched_pieces(mask, other)
     pieces, count = ndimage.label(beyond, np.ones((3, 3)))
     lengths = np.zeros(count + 1, np.float32)
     depths = np.zeros(count + 1, np.float32)
-    np.maximum.at(lengths, pieces[beyond], away[beyond])
-    np.maximum.at(
-        depths, pieces[beyond], distance_transform(mask.astype(np.float32), steps)[beyond]
-    )
+    np.maximum.at(lengths, pieces[beyond], distances[beyond])
+    inner_distances = distance_transform(mask.astype(np.float32), steps)
+    np.maximum.at(depths, pieces[beyond], inner_distances[beyond])
     return np.asarray((lengths > MIN_ARM_LENGTH * 2 * depths)[pieces])
 
 
-def _stranded(mask: Array, other: Array) -> Array:
-    """The pieces of a mask that do not touch the other."""
+def _untouched_pieces(mask: Array, other: Array) -> Array:
+    """Return the pieces of a mask that do not touch the other."""
     pieces, count = ndimage.label(mask, np.ones((3, 3)))
     is_touched = np.zeros(count + 1, bool)
     is_touched[pieces[mask & other]] = True
@@ -150,7 +158,7 @@ def _stranded(mask: Array, other: Array) -> Array:
 
 
 def signed_distance(mask: Array, steps: tuple[float, ...]) -> Array:
-    """The distance to a mask's outline, positive inside."""
+    """Return the distance to a mask's outline, positive inside."""
     inside, outside = (
         distance_transform(each.astype(np.float32, order="C"), steps) for each in (mask, ~mask)
     )

@@ -1,4 +1,4 @@
-"""Keeping some of a label's connected pieces. Corners count as touching, and ids stay."""
+"""Keep some of the connected pieces of labels. Corners count as touching, and ids are kept."""
 
 from typing import Annotated
 
@@ -12,8 +12,9 @@ from napari_segscope.core.parameters import SIZE, Basic, Labels, Spacing
 from napari_segscope.ndimage.slabs import in_slabs
 from napari_segscope.refine.labels_copy import LabelsCopy, NewLabels, OneLabel, SliceBySlice
 
+# By default, a piece is removed if it is smaller than a square or cube of this many pixels a side.
 _SPECK_SIDE = 4
-"""In pixels."""
+# The limit is multiplied by this, so that a piece of exactly the given size is kept.
 _ROUNDING = 1 - 1e-6
 
 
@@ -39,12 +40,14 @@ def remove_small(
     >>> remove_small([[1, 1, 0, 1], [1, 0, 0, 0]], 2).tolist()
     [[1, 1, 0, 0], [1, 0, 0, 0]]
     """
-    draft = LabelsCopy(labels, label, spacing, stack_axis)
-    least = _SPECK_SIDE ** len(draft.axes) if min_size is None else min_size / draft.grid.pixel_size
-    for frame in draft.frames("Removing small pieces"):
-        pieces = draft.pieces(frame)
-        pieces.remove(pieces.sizes < least * _ROUNDING)
-    return draft.labels
+    copy = LabelsCopy(labels, label, spacing, stack_axis)
+    min_pixels = (
+        _SPECK_SIDE ** len(copy.axes) if min_size is None else min_size / copy.grid.pixel_size
+    )
+    for frame in copy.frames("Removing small pieces"):
+        pieces = copy.pieces(frame)
+        pieces.remove(pieces.sizes < min_pixels * _ROUNDING)
+    return copy.labels
 
 
 @declared
@@ -71,18 +74,21 @@ def keep_largest(
     >>> keep_largest([[1, 1, 0, 1], [0, 0, 0, 2]]).tolist()
     [[1, 1, 0, 0], [0, 0, 0, 2]]
     """
-    draft = LabelsCopy(labels, label, spacing, stack_axis)
-    for frame in draft.frames("Finding the largest pieces"):
-        pieces = draft.pieces(frame)
+    copy = LabelsCopy(labels, label, spacing, stack_axis)
+    for frame in copy.frames("Finding the largest pieces"):
+        pieces = copy.pieces(frame)
         sizes = pieces.sizes
-        owners = np.zeros(len(sizes), frame.dtype)
+        piece_labels = np.zeros(len(sizes), frame.dtype)
         if of_each_label:
-            in_slabs(owners.put, pieces.numbers, pieces.labels)
-        order = np.lexsort((-sizes, owners))
+            in_slabs(piece_labels.put, pieces.numbers, pieces.labels)
+        # A piece's rank is its position by size among the pieces of the same label.
+        order = np.lexsort((-sizes, piece_labels))
         ranks = np.empty(len(sizes), int)
-        ranks[order] = np.arange(len(order)) - np.searchsorted(owners[order], owners[order])
+        ranks[order] = np.arange(len(order)) - np.searchsorted(
+            piece_labels[order], piece_labels[order]
+        )
         pieces.remove(ranks >= count)
-    return draft.labels
+    return copy.labels
 
 
 @declared
@@ -109,16 +115,16 @@ def keep_clicked(
     >>> keep_clicked([[1, 1, 0, 1], [0, 0, 0, 2]], (0, 3)).tolist()
     [[0, 0, 0, 1], [0, 0, 0, 0]]
     """
-    draft = LabelsCopy(labels, label, spacing, stack_axis)
-    shape = draft.labels.shape
+    copy = LabelsCopy(labels, label, spacing, stack_axis)
+    shape = copy.labels.shape
     if len(position) != len(shape) or np.greater_equal(position, shape).any():
         raise SegscopeError(f"{position} is no pixel of labels that are {shape_text(shape)}.")
-    index, *pixel = (0 if axis is None else position[axis] for axis in draft.grid.axes)
-    frame = draft.grid.fold(draft.labels)[index]
-    pieces = draft.pieces(frame)
-    if not draft.chosen(frame[*pixel]):
+    index, *pixel = (0 if axis is None else position[axis] for axis in copy.grid.axes)
+    frame = copy.grid.fold(copy.labels)[index]
+    pieces = copy.pieces(frame)
+    if not copy.chosen(frame[*pixel]):
         what = "no label" if label is None else f"nothing of label {label}"
         raise SegscopeError(f"There is {what} at {position}; choose a pixel of the piece to keep.")
     kept = pieces.numbers[*(at - side.start for at, side in zip(pixel, pieces.box, strict=True))]
     pieces.remove(np.arange(len(pieces.sizes)) != kept)
-    return draft.labels
+    return copy.labels

@@ -1,4 +1,4 @@
-"""Filling the slices between those that were painted."""
+"""Fill the slices between the slices that were painted."""
 
 from itertools import pairwise
 from typing import Annotated
@@ -17,12 +17,13 @@ from napari_segscope.ndimage.label_arrays import contiguous_copy
 from napari_segscope.ndimage.label_boxes import expand_box
 from napari_segscope.ndimage.slabs import in_slabs
 from napari_segscope.refine.labels_copy import LabelsCopy, NewLabels, OneLabel
-from napari_segscope.refine.morphing import Morph
+from napari_segscope.refine.morphing import ShapeInterpolator
 
-_THICKEST_STROKE = 3
-"""In slices. What is thicker, or not far wider than thick, is a solid piece."""
+# A painted slab is at most this many slices thick. A thicker slab, or one that is not much wider
+# than it is thick, is a solid piece. Chosen by hand.
+_MAX_STROKE_SLICES = 3
+# An outline may bulge this many pixels beyond the painted outlines. Chosen by hand.
 _MARGIN = 6
-"""In pixels: room for an outline to bulge beyond the painted ones."""
 
 
 @declared
@@ -57,61 +58,73 @@ def interpolate_slices(
     """
     if spacing is not None and len(spacing) == 2 and np.ndim(labels) == 3:
         spacing = (min(spacing), *spacing)  # the frames of a film are filled as slices are
-    draft = LabelsCopy(labels, label, spacing, None)
-    grid = draft.grid
-    if len(draft.axes) < 3:
+    copy = LabelsCopy(labels, label, spacing, None)
+    grid = copy.grid
+    if len(copy.axes) < 3:
         raise SegscopeError("These labels are flat; paint two slices or more of a 3D image.")
     spatial = grid.axes[1:]
-    if axis is not None and (axis := axis + len(grid.shape) * (axis < 0)) not in spatial:
+    if axis is not None and axis < 0:
+        axis += len(grid.shape)
+    if axis is not None and axis not in spatial:
         raise SegscopeError(f"axis should be one of {', '.join(map(str, spatial))}.")
-    channels = list(map(grid.fold, named_channels(image, None, grid.shape, channel_axis).values()))
-    on_several = False
-    alone = list[int]()
+    given_axis = None if axis is None else spatial.index(axis)
+    named = named_channels(image, None, grid.shape, channel_axis)
+    channels = [grid.fold(channel) for channel in named.values()]
+    has_several_slices = False
+    single_slice_ids: list[int] = []
     n_gaps = 0
-    for index, frame in enumerate(draft.frames("Filling between slices")):
+    for index, frame in enumerate(copy.frames("Filling between slices")):
         painted = contiguous_copy(frame, frame.dtype.type)
-        claims = np.empty(frame.shape, np.float32)
-        in_slabs(lambda part: part.fill(-np.inf), claims)
-        for each, tight in draft.boxes(frame).items():
-            own = painted[tight] == each
-            if min(own.shape) == 1 if axis is None else own.shape[spatial.index(axis)] == 1:
-                alone.append(each)
+        best_depths = np.empty(frame.shape, np.float32)
+        in_slabs(lambda part: part.fill(-np.inf), best_depths)
+        for label_id, tight in copy.boxes(frame).items():
+            mask = painted[tight] == label_id
+            thickness = min(mask.shape) if given_axis is None else mask.shape[given_axis]
+            if thickness == 1:
+                single_slice_ids.append(label_id)
                 continue
-            on_several = True
-            if (across := _painted_axis(own) if axis is None else spatial.index(axis)) is not None:
+            has_several_slices = True
+            across = _painted_axis(mask) if given_axis is None else given_axis
+            if across is not None:
                 box = expand_box(tight, _MARGIN, (1, 1, 1), frame.shape)
-                arrays = frame, painted, claims, *(channel[index] for channel in channels)
-                n_gaps += _fill(each, across, draft.steps, *_turned(arrays, box, across))
-    if not on_several:
-        painted_on = "Only one slice is" if alone else "Nothing is"
+                arrays = frame, painted, best_depths, *(channel[index] for channel in channels)
+                views = _crop_with_axis_first(arrays, box, across)
+                n_gaps += _fill(label_id, across, copy.steps, *views)
+    if not has_several_slices:
+        painted_on = "Only one slice is" if single_slice_ids else "Nothing is"
         raise SegscopeError(f"{painted_on} painted; paint the same label on two slices or more.")
-    if alone:
-        note(f"Left as they are, since they lie on one slice only: labels {_listed(alone)}.")
+    if single_slice_ids:
+        listed = _listed(single_slice_ids)
+        note(f"Left as they are, since they lie on one slice only: labels {listed}.")
     if not n_gaps:
         note("There are no empty slices between painted ones.")
-    return draft.labels
+    return copy.labels
 
 
 def _listed(ids: list[int]) -> str:
-    return ", ".join(map(str, ids[:5])) + " and more" * (len(ids) > 5)
+    text = ", ".join(map(str, ids[:5]))
+    return f"{text} and more" if len(ids) > 5 else text
 
 
-def _turned(arrays: tuple[Array, ...], box: Box, axis: int) -> list[Array]:
+def _crop_with_axis_first(arrays: tuple[Array, ...], box: Box, axis: int) -> list[Array]:
     return [np.moveaxis(each[box], axis, 0) for each in arrays]
 
 
-def _painted_axis(own: Array) -> int | None:
-    """The axis along which most of a label lies in flat slabs with gaps between them."""
-    in_slabs = [0, 0, 0]
+def _painted_axis(mask: Array) -> int | None:
+    """Return the axis along which most of a label lies in flat slabs with gaps between them."""
+    slab_areas = [0, 0, 0]
     for axis in range(3):
-        areas = own.sum(axis=tuple({0, 1, 2} - {axis}))
+        areas = mask.sum(axis=tuple({0, 1, 2} - {axis}))
         slabs = np.flatnonzero(np.diff(areas > 0, prepend=False, append=False)).reshape(-1, 2)
-        for start, stop in slabs if len(slabs) > 1 else ():
+        if len(slabs) < 2:
+            continue
+        for start, stop in slabs:
             thickness = stop - start
-            ends = min(areas[start], areas[stop - 1])
-            if thickness == 1 or (thickness <= _THICKEST_STROKE and ends > (3 * thickness) ** 2):
-                in_slabs[axis] += ends
-    return int(np.argmax(in_slabs)) if any(in_slabs) else None
+            end_area = min(areas[start], areas[stop - 1])
+            is_wide = end_area > (3 * thickness) ** 2
+            if thickness == 1 or (thickness <= _MAX_STROKE_SLICES and is_wide):
+                slab_areas[axis] += end_area
+    return int(np.argmax(slab_areas)) if any(slab_areas) else None
 
 
 def _fill(
@@ -120,20 +133,26 @@ def _fill(
     steps: tuple[float, ...],
     out: Array,
     painted: Array,
-    claims: Array,
+    best_depths: Array,
     *channels: Array,
 ) -> int:
-    """Fill one label along the first axis, where no other lies deeper. Returns how many gaps."""
-    own = painted == label
-    keys = np.flatnonzero(own.any(axis=(1, 2))).tolist()
-    gaps = [(a, b) for a, b in pairwise(keys) if b > a + 1]
-    morph = Morph(own, keys, (steps[axis], *steps[:axis], *steps[axis + 1 :]), channels)
+    """Fill one label's gaps along the first axis, and return the number of gaps.
+
+    Where two labels reach the same pixel, the pixel goes to the label in which it lies deeper.
+    """
+    mask = painted == label
+    key_slices = np.flatnonzero(mask.any(axis=(1, 2))).tolist()
+    gaps = [(a, b) for a, b in pairwise(key_slices) if b > a + 1]
+    interpolator = ShapeInterpolator(
+        mask, key_slices, (steps[axis], *steps[:axis], *steps[axis + 1 :]), channels
+    )
     for first, last in gaps:
         # Where labels meet on both slices, no background opens up between them.
-        clumps = [ndimage.binary_propagation(own[n], mask=painted[n] != 0) for n in (first, last)]
-        is_covered = clumps[0] & clumps[1] & (own[first] | own[last])
-        for index, depth in morph.between(first, last):
-            won = ((depth > 0) | is_covered) & (depth > claims[index]) & (painted[index] == 0)
-            out[index][won] = label
-            claims[index][won] = depth[won]
+        clumps = [ndimage.binary_propagation(mask[n], mask=painted[n] != 0) for n in (first, last)]
+        is_covered = clumps[0] & clumps[1] & (mask[first] | mask[last])
+        for index, depth in interpolator.between(first, last):
+            is_inside = (depth > 0) | is_covered
+            is_taken = is_inside & (depth > best_depths[index]) & (painted[index] == 0)
+            out[index][is_taken] = label
+            best_depths[index][is_taken] = depth[is_taken]
     return len(gaps)

@@ -1,4 +1,4 @@
-"""Turning a class into separate objects."""
+"""Split a class into separate objects, by a watershed on the distance transform."""
 
 from functools import partial
 from typing import Annotated
@@ -16,10 +16,13 @@ from napari_segscope.ndimage.slabs import in_slabs, pieces_and_sizes
 from napari_segscope.ndimage.watershed import watershed
 from napari_segscope.refine.labels_copy import LabelsCopy, OneLabel, SliceBySlice
 
-# In pixels: what it takes for the steps of a digital outline not to count as necks.
-_BLUR = 1.0
-_LEAST_RISE = 0.1
-_LEAST_RADIUS = 1.5
+# These three lengths, in pixels, keep the steps of a digital outline from counting as necks. They
+# were chosen by hand. The distances are first smoothed by a Gaussian of this width.
+_BLUR_SIGMA = 1.0
+# An object's peak distance must exceed the distance at its neck by at least this much.
+_MIN_RISE = 0.1
+# An object's peak distance must reach this.
+_MIN_RADIUS = 1.5
 
 
 @declared
@@ -60,22 +63,24 @@ def split_touching(
     >>> split_touching(discs)[10, [10, 25]].tolist()
     [1, 2]
     """
-    draft = LabelsCopy(labels, label, spacing, stack_axis)
-    steps = tuple(step / min(draft.steps) for step in draft.steps)
-    wide = np.promote_types(draft.labels.dtype, np.int32).type
-    objects = (
-        contiguous_copy(draft.labels, wide) if keep_ids else np.zeros(draft.labels.shape, np.int32)
-    )
+    copy = LabelsCopy(labels, label, spacing, stack_axis)
+    steps = tuple(step / min(copy.steps) for step in copy.steps)
+    dtype = np.promote_types(copy.labels.dtype, np.int32).type
+    if keep_ids:
+        objects = contiguous_copy(copy.labels, dtype)
+    else:
+        objects = np.zeros(copy.labels.shape, np.int32)
     highest = max(int(objects.max()), 0)
-    for frame, out in zip(draft.frames("Splitting"), draft.grid.fold(objects), strict=True):
-        for each, tight in draft.boxes(frame).items():
+    for frame, out in zip(copy.frames("Splitting"), copy.grid.fold(objects), strict=True):
+        for label_id, tight in copy.boxes(frame).items():
             box = expand_box(tight, 1, steps, frame.shape)
-            parts, sizes = pieces_and_sizes(_split(frame[box] == each, steps, neck))
+            parts, sizes = pieces_and_sizes(_split(frame[box] == label_id, steps, neck))
             ids = highest + np.arange(len(sizes))
             if keep_ids:
-                ids = np.insert(ids[:-1], sizes.argmax(), each)
+                ids = np.insert(ids[:-1], sizes.argmax(), label_id)
             in_slabs(partial(_paint, ids), out[box], parts)
-            highest += len(sizes) - 1 - keep_ids
+            n_parts = len(sizes) - 1
+            highest += n_parts - 1 if keep_ids else n_parts
     return objects
 
 
@@ -84,11 +89,11 @@ def _paint(ids: Array, out: Array, parts: Array) -> None:
 
 
 def _split(inside: Array, steps: tuple[float, ...], neck: float) -> Array:
-    """A (Z, Y, X) mask with another value on each side of its necks."""
+    """Return a (Z, Y, X) mask with a different label on each side of every neck."""
     if neck == 0:
         return inside
     depth = gaussian_blur(
-        distance_transform(contiguous_copy(inside, np.float32), steps), steps, _BLUR
+        distance_transform(contiguous_copy(inside, np.float32), steps), steps, _BLUR_SIGMA
     )
     depth *= inside
-    return watershed(depth, lowest=_LEAST_RADIUS, rise=_LEAST_RISE, share=1 - neck)
+    return watershed(depth, lowest=_MIN_RADIUS, rise=_MIN_RISE, share=1 - neck)

@@ -4,6 +4,7 @@ The centres are fitted on a `Lattice`, and only the last pass assigns every pixe
 What sets a method apart is its `Similarity`.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -26,26 +27,32 @@ from napari_segscope.superpixels.sweeps import (
 
 f32 = np.float32
 
-_SETTLED = 0.002
-"""The fit stops once the centres move by less than this share of a cell on average."""
-_POINTS_A_CHUNK = CHUNK_PIXELS // 3
+# The fit stops once the centres move by less than this fraction of a cell on average. A "cell" is
+# the square or cube that a superpixel of average size would fill. Chosen by hand.
+_CONVERGED_MOVE = 0.002
+_POINTS_PER_CHUNK = CHUNK_PIXELS // 3
+# The cells are made larger if this fraction of the points lies in no centre's search window.
+_MAX_UNREACHED = 0.02
+# A sparse lattice must have this many points for each centre, or else every pixel is used.
+_MIN_POINTS_PER_CENTRE = 4
 
 Colours = Callable[[], Array]
-"""Gives a block's colours, to use up. Making them anew each time leaves the fit more room."""
+"""Returns a block's colours, which the caller may overwrite. Recomputing them saves memory."""
 
 
 class Centres(NamedTuple):
-    """The clusters, a row each, in float32."""
+    """The cluster centres, as float32 arrays with one row for each centre."""
 
     places: Array
-    """z, y and x in pixels."""
+    """The z, y and x of each centre, in pixels."""
     means: Array
+    """The mean features of each centre."""
     scales: Array
-    """What the squared distance from `means` is multiplied by."""
+    """The factor on each centre's squared distance in features."""
 
 
 class Similarity:
-    """SLIC's measure of how well a pixel suits a centre. Other methods override parts of it."""
+    """SLIC's distance between a pixel and a centre. Other methods override parts of this class."""
 
     closeness = 1.0
     """The weight of distance in space."""
@@ -56,22 +63,22 @@ class Similarity:
         self.scale = min(max(compactness, 1e-6), 1e6) ** -2
 
     def prepare(self, lattice: Lattice) -> None:
-        """Look at the lattice before the first pass."""
+        """Compute whatever the method needs from the lattice, before the first pass."""
 
     def features(self, lattice: Lattice, start: int, stop: int) -> Array:
-        """(features, rows, X): what is compared, for some rows of a lattice."""
+        """Return the (features, rows, X) values that are compared, for some rows of a lattice."""
         colours = lattice.colours
         return colours.reshape(len(colours), -1, colours.shape[3])[:, start:stop]
 
     def review(self, fit: "Fit") -> None:
-        """Take the label off points that are to have no say in the coming update."""
+        """Unassign the points that must not take part in the next update of the centres."""
 
     def adapt(self, fit: "Fit") -> None:
         """Change the centres' scales after the points have been assigned."""
 
 
 class Sweep:
-    """Centres' windows on a lattice."""
+    """The centres' search windows on a lattice, with which points are assigned."""
 
     def __init__(self, lattice: Lattice, centres: Centres, closeness: float) -> None:
         self._inside = lattice.inside.reshape(-1)
@@ -82,15 +89,17 @@ class Sweep:
         find_windows(*self.geometry, centres.places, 0, len(windows))
 
     def assign(self, features: Array, skipped: int, start: int, stop: int, labels: Array) -> None:
-        """Give each point of some rows, in the flat `labels`, the centre that suits it best."""
+        """Write the nearest centre of each point in rows `start:stop` to the flat `labels`."""
         part = slice(start * self._width, stop * self._width)
         inside = self._inside[part]
-        out = np.empty((2, len(inside) + WIDTH), f32), labels[part]
-        assign_rows(features, skipped, inside, *self.geometry, *self._centres, start, *out)
+        scratch = np.empty((2, len(inside) + WIDTH), f32)
+        assign_rows(
+            features, skipped, inside, *self.geometry, *self._centres, start, scratch, labels[part]
+        )
 
 
 class Fit:
-    """Centres being fitted to the points of a lattice."""
+    """A k-means fit of centres to the points of a lattice."""
 
     def __init__(self, lattice: Lattice, count: int, similarity: Similarity) -> None:
         self.lattice = lattice
@@ -102,14 +111,14 @@ class Fit:
         self._sweep = Sweep(lattice, self.centres, similarity.closeness)
 
     def assign(self) -> None:
-        """Give each point to the centre that suits it best."""
+        """Assign each point to its nearest centre."""
         shape = self.lattice.inside.shape
-        bulky = len(self.features) > len(self.lattice.colours)
+        has_many_features = len(self.features) > len(self.lattice.colours)
 
         def assign(start: int, stop: int) -> None:
             self._sweep.assign(self.features, start * shape[2], start, stop, self.labels)
 
-        _over_rows(assign, shape, bulky)
+        _over_rows(assign, shape, has_many_features)
 
     def update(self) -> float:
         """Move each centre to the mean of its points, and return the mean move in cells."""
@@ -121,8 +130,8 @@ class Fit:
             sums = np.zeros((stop - start, N_SUMS + len(self.features)))
             return update_centres(*points, *self._sweep.geometry, places, means, start, sums)
 
-        # Neighbouring chunks read some of the same rows, so there are not too many.
-        size = max(_POINTS_A_CHUNK * len(places) // len(self.labels), len(places) // 16 + 1)
+        # Neighbouring chunks read some of the same rows, so there are at most 16 chunks.
+        size = max(_POINTS_PER_CHUNK * len(places) // len(self.labels), len(places) // 16 + 1)
         moves = run_chunks(move, len(places), even_size(len(places), size))
         self.similarity.adapt(self)
         return sum(moves) / len(places)
@@ -136,15 +145,19 @@ def cluster(
     similarity: Similarity,
     max_iterations: int,
 ) -> tuple[Array, Centres, int, bool]:
-    """Float32 labels (see `UNREACHED`), their centres, the passes made and whether they settled."""
+    """Fit `count` centres, and assign every pixel to one.
+
+    Returns float32 labels (see `sweeps.UNREACHED`), the centres, the number of passes, and whether
+    the fit converged.
+    """
     fit = _first_pass(colours, block, n_inside, count, similarity)
     passes = 1
-    settled = False
-    while passes < max_iterations and not settled:
+    converged = False
+    while passes < max_iterations and not converged:
         progress.report("Fitting superpixels", passes / max_iterations)
         if passes > 1:
             fit.assign()
-        settled = fit.update() < _SETTLED
+        converged = fit.update() < _CONVERGED_MOVE
         passes += 1
 
     cell = fit.lattice.cell
@@ -161,7 +174,7 @@ def cluster(
         sweep.assign(features, 0, start, stop, labels.reshape(-1))
 
     _over_rows(assign, labels.shape, centres.means.shape[1] > len(whole.colours))
-    return labels, centres, passes, settled
+    return labels, centres, passes, converged
 
 
 def _first_pass(
@@ -172,13 +185,16 @@ def _first_pass(
     while True:
         lattice = Lattice.of(colours(), block, pixels, sparse=True)
         n_points = int(np.count_nonzero(lattice.inside))
-        if n_points < max(min(4 * count, n_inside), n_inside / int(lattice.strides.prod()) / 2):
+        min_for_centres = min(_MIN_POINTS_PER_CENTRE * count, n_inside)
+        # A thin mask may fall between the points, and then gets far fewer than its share.
+        expected = n_inside / int(lattice.strides.prod())
+        if n_points < max(min_for_centres, expected / 2):
             lattice = Lattice.of(colours(), block, pixels, sparse=False)
             n_points = n_inside
         fit = Fit(lattice, count, similarity)
         fit.assign()
         missed = int(np.count_nonzero(fit.labels == UNREACHED)) / n_points
-        if missed < 0.02 or pixels > block.inside.size / count:
+        if missed < _MAX_UNREACHED or pixels > block.inside.size / count:
             return fit
         del fit
         pixels *= 2 / (1 - missed)
@@ -196,7 +212,7 @@ def _first_centres(lattice: Lattice, features: Array, count: int, scale: float) 
 
 
 def _all_features(lattice: Lattice, similarity: Similarity) -> Array:
-    """The padded features of a whole lattice, made in parts so as not to hold them twice."""
+    """Return a whole lattice's padded features. They are computed in parts to save memory."""
     width = lattice.inside.shape[2]
     n_features = len(similarity.features(lattice, 0, 1))
     features = np.zeros((n_features, lattice.inside.size + WIDTH), f32)
@@ -210,22 +226,22 @@ def _all_features(lattice: Lattice, similarity: Similarity) -> Array:
 
 
 def _over_rows(
-    work: Callable[[int, int], None], shape: tuple[int, ...], bulky: bool = False
+    work: Callable[[int, int], None], shape: tuple[int, ...], has_many_features: bool = False
 ) -> None:
-    """`run_rows` in chunks of one size, which matters where there are only two or three.
+    """Do `run_rows` with chunks of equal size, which matters if there are only two or three.
 
-    Work is `bulky` if it makes more features than there are channels; it gets smaller chunks.
+    Work that `has_many_features`, which means more than there are channels, gets smaller chunks.
     """
     rows = shape[0] * shape[1]
     # Every chunk looks through all the centres, so a large volume's are larger.
-    pixels = min(max(rows * shape[2] // 64, _POINTS_A_CHUNK), CHUNK_PIXELS)
-    n_worth_a_thread = -(-rows * shape[2] // pixels)
-    n_chunks = max(4 * n_worth_a_thread, 8) if bulky else n_worth_a_thread
-    run_chunks(work, rows, -(-rows // n_chunks), most_threads=n_worth_a_thread)
+    pixels = min(max(rows * shape[2] // 64, _POINTS_PER_CHUNK), CHUNK_PIXELS)
+    max_threads = math.ceil(rows * shape[2] / pixels)
+    n_chunks = max(4 * max_threads, 8) if has_many_features else max_threads
+    run_chunks(work, rows, math.ceil(rows / n_chunks), most_threads=max_threads)
 
 
 def _padded(planes: Array) -> Array:
-    """(planes, pixels + WIDTH) float32, so that lanes can be read at every pixel."""
+    """Return (planes, pixels + WIDTH) float32, so that a vector can be loaded at every pixel."""
     wider = np.empty((len(planes), planes[0].size + WIDTH), f32)
     wider[:, :-WIDTH] = planes.reshape(len(planes), -1)
     wider[:, -WIDTH:] = 0

@@ -1,4 +1,4 @@
-"""What `adaptive_slic` reads from quantised colours: how complex an image is, and its texture."""
+"""The colour quantisation of `adaptive_slic`, and the entropy and texture measured on it."""
 
 import numpy as np
 from scipy.special import entr
@@ -10,21 +10,29 @@ from napari_segscope.core.prepared_image import Block, PreparedImage
 from napari_segscope.ndimage.colour import lab
 from napari_segscope.superpixels.lattice import Lattice
 
+# A colour's level is 16 L + 4 a + 4 b, with L from 0 to 15 and a and b from 0 to 3.
 N_LEVELS = 265
+# Texture measures are stored as int16, in which this value stands for 1.
 TEXTURE_UNIT = 30_000
-"""What 1 is in the int16 measures of texture."""
 
-_UNEVEN = (10, 18, 25, 31, 36, 41, 46, 50, 54, 59, 64, 69, 75, 82, 90), (-20, 0, 20)
-_EVEN = np.arange(1, 16) * 100 / 16, (-64, 0, 64)
-_BITS_PER_UNIT = 6
+# These are the bin edges for L, and for a and b. The uneven ones are our reading of Liang, Wang and
+# Cui (2024), and lie closest where most colours are.
+_UNEVEN_EDGES = (10, 18, 25, 31, 36, 41, 46, 50, 54, 59, 64, 69, 75, 82, 90), (-20, 0, 20)
+_EVEN_EDGES = np.arange(1, 16) * 100 / 16, (-64, 0, 64)
+# The number of superpixels is the image's side times its entropy in bits, divided by this.
+_ENTROPY_DIVISOR = 6
+# The co-occurrence measures use this many grey levels.
 _TEXTURE_LEVELS = 8
+# The texture's window extends this many pixels to each side.
 _WINDOW_REACH = 2
-_ALIKE = 1 / (1 + np.arange(_TEXTURE_LEVELS) ** 2)
+# Haralick's homogeneity weights a pair of pixels by the difference of their levels.
+_HOMOGENEITY_WEIGHTS = 1 / (1 + np.arange(_TEXTURE_LEVELS) ** 2)
 
 
 def quantise_colours(colours: Array, colour: bool, uneven: bool) -> Array:
-    """(Z, Y, X) levels 16 L + 4 a + 4 b. Without colours, L is the mean of the channels."""
-    light_edges, hue_edges = (np.array(each, np.float32) for each in (_EVEN, _UNEVEN)[uneven])
+    """Return (Z, Y, X) levels 16 L + 4 a + 4 b. Without colours, L is the mean of the channels."""
+    edges = _UNEVEN_EDGES if uneven else _EVEN_EDGES
+    light_edges, hue_edges = (np.array(each, np.float32) for each in edges)
     planes = colours.reshape(len(colours), -1)
     levels = np.zeros(colours[0].size, np.uint16)
 
@@ -33,35 +41,40 @@ def quantise_colours(colours: Array, colour: bool, uneven: bool) -> Array:
         out = levels[start:stop]
         light = part[0] if colour else part.sum(axis=0) / np.float32(np.sqrt(len(part)))
         _add_steps(light, light_edges, 16, out)
-        for hue in part[1:] if colour else ():
-            _add_steps(hue, hue_edges, 4, out)
+        if colour:
+            for hue in part[1:]:
+                _add_steps(hue, hue_edges, 4, out)
 
     run_chunks(quantise, levels.size)
     return levels.reshape(colours.shape[1:])
 
 
 def count_from_entropy(prepared: PreparedImage, uneven: bool) -> int:
-    """The paper's count for a frame: its side times the entropy of the levels in bits, over 6.
+    """Return the paper's number of superpixels for a frame, from the entropy of its levels.
 
-    A volume gets that to the power 3/2, so that a slice through it shows as many as an image would.
+    A volume gets that number to the power 3/2, so that a slice through the volume shows as many
+    superpixels as a 2D image would.
     """
-    tallies = np.array(prepared.map_blocks(lambda block: _tally(block, uneven)))
-    bits = entr(tallies.sum(axis=0) / tallies.sum()).sum() / np.log(2)
-    pixels = int(tallies.sum(axis=1).max())
+    counts = np.array(prepared.map_blocks(lambda block: _level_counts(block, uneven)))
+    bits = entr(counts.sum(axis=0) / counts.sum()).sum() / np.log(2)
+    pixels = int(counts.sum(axis=1).max())
     n_axes = 3 if min(prepared.blocks[0].inside.shape) > 1 else 2
-    count = (pixels ** (1 / n_axes) * bits / _BITS_PER_UNIT) ** (n_axes / 2)
+    count = (pixels ** (1 / n_axes) * bits / _ENTROPY_DIVISOR) ** (n_axes / 2)
     return int(min(max(round(count), 1), pixels))
 
 
-def _tally(block: Block, uneven: bool) -> Array:
+def _level_counts(block: Block, uneven: bool) -> Array:
     levels = quantise_colours(lab(block, snap=True), block.colour, uneven).ravel()
     keep = block.inside.ravel()
-    parts = run_chunks(lambda a, b: np.bincount(levels[a:b][keep[a:b]], None, N_LEVELS), keep.size)
-    return np.asarray(sum(parts))
+
+    def count(start: int, stop: int) -> Array:
+        return np.bincount(levels[start:stop][keep[start:stop]], minlength=N_LEVELS)
+
+    return np.asarray(sum(run_chunks(count, keep.size)))
 
 
 def texture(levels: Array, inside: Array, lattice: Lattice) -> Array:
-    """(2, points): co-occurrence homogeneity and correlation around each, in `TEXTURE_UNIT`."""
+    """Return the (2, points) co-occurrence homogeneity and correlation, in `TEXTURE_UNIT`."""
     shape = lattice.inside.shape
     found = np.zeros((2, *shape), np.int16)
     coarse = (levels * _TEXTURE_LEVELS // N_LEVELS).astype(np.int8)
@@ -73,6 +86,7 @@ def texture(levels: Array, inside: Array, lattice: Lattice) -> Array:
 
 @kernel
 def _add_steps(values: Array, edges: Array, step: int, levels: Array) -> None:
+    """Add `step` to a pixel's level for each bin edge that its value reaches."""
     for edge in edges:
         for i in range(len(values)):
             # The margin keeps greys, whose a and b are 0 but for rounding, on one side.
@@ -91,7 +105,10 @@ def _texture(
     start: int,
     stop: int,
 ) -> None:
-    """Both measures are sums over pairs of pixels, so the matrix itself is never made."""
+    """Write the texture around the lattice points in rows `start:stop`.
+
+    Both measures are sums over pairs of pixels, so the co-occurrence matrix is never built.
+    """
     for row in range(start, stop):
         plane = row // out.shape[2]
         line = row % out.shape[2]
@@ -106,7 +123,7 @@ def _texture(
             left = max(x - _WINDOW_REACH, 0)
             right = min(x + _WINDOW_REACH + 1, width)
             pairs = total = squares = products = 0
-            alike = 0.0
+            weight_sum = 0.0
             for dy, dx in (0, 1), (1, 0), (1, 1), (1, -1):
                 for j in range(z * height + top, z * height + bottom - dy):
                     for i in range(left + (dx < 0), right - (dx > 0)):
@@ -119,9 +136,9 @@ def _texture(
                             total = total + a + b
                             squares = squares + a * a + b * b
                             products = products + a * b
-                            alike += _ALIKE[np.uint64(a - b if a > b else b - a)]
+                            weight_sum += _HOMOGENEITY_WEIGHTS[np.uint64(a - b if a > b else b - a)]
             spread = 2 * pairs * squares - total * total
-            homogeneity = alike / pairs if pairs else 1
+            homogeneity = weight_sum / pairs if pairs else 1
             correlation = (4 * pairs * products - total * total) / spread if spread else 1
             out[0, plane, line, point] = np.rint(homogeneity * TEXTURE_UNIT)
             out[1, plane, line, point] = np.rint(correlation * TEXTURE_UNIT)

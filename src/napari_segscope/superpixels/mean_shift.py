@@ -1,4 +1,4 @@
-"""Mean-shift superpixels: neighbours that climb to the same mode."""
+"""Mean-shift superpixels: connected pixels that converge to the same mode of the density."""
 
 from collections.abc import Iterable, Iterator
 from typing import Annotated
@@ -25,6 +25,9 @@ SpatialBandwidth = Annotated[float, Ge(0.5), Le(100)]
 RangeBandwidth = Annotated[float, Ge(0.01), Le(1000)]
 MinSize = Annotated[int, Ge(1)]
 
+# The default spatial bandwidth in a plane is this many pixels.
+_DEFAULT_RADIUS = 7.0
+# One kernel call reads this many borders, after which the run can be cancelled.
 _BORDERS_PER_CALL = 2**22
 _NO_PAIRS = np.empty((0, 2), np.int32)
 
@@ -73,7 +76,7 @@ def mean_shift(
     [[1, 1, 2, 2, 2], [1, 1, 1, 2, 2]]
     """
     prepared = PreparedImage(image, mask, spacing, channel_axis)
-    reach = spatial_bandwidth or matching_radius(prepared, 7.0)
+    reach = spatial_bandwidth or matching_radius(prepared, _DEFAULT_RADIUS)
     found = [mode_regions(block, reach, range_bandwidth, min_size) for block in prepared.blocks]
     parts, counts, steps = map(list, zip(*found, strict=True))
     report = stop_report(max(steps), max(steps) < MAX_STEPS)
@@ -82,7 +85,7 @@ def mean_shift(
 
 
 def matching_radius(prepared: PreparedImage, radius: float) -> float:
-    """`radius` in a plane; in a volume, that of the ball with as many voxels as the disc."""
+    """Return `radius` in 2D. In 3D, return that of a ball with as many voxels as the disc."""
     if prepared.grid.folded_shape[1] == 1:
         return radius
     steps = np.array(prepared.grid.spacing) / min(prepared.grid.spacing)
@@ -92,7 +95,7 @@ def matching_radius(prepared: PreparedImage, radius: float) -> float:
 def mode_regions(
     block: Block, spatial_bandwidth: float, range_bandwidth: float, min_size: int
 ) -> tuple[Array, int, int]:
-    """A block's (Z, Y, X) int32 superpixels, their number, and the most steps that a pixel took."""
+    """Return a block's int32 superpixels, their number, and the most steps that a pixel took."""
     require_memory(3 * block.values.nbytes + 40 * block.inside.size)
     reach = tuple(spatial_bandwidth * min(block.spacing) / step for step in block.spacing)
     modes, steps = find_modes(luv(block, snap=True), block.inside, reach, range_bandwidth)
@@ -101,10 +104,14 @@ def mode_regions(
     sums = region_sums(labels, count, modes)
     del modes
     sums[1:, 1:] /= sums[1:, :1]
-    regions = sums.astype(np.float32)  # a row each: its size, then its mean mode
+    # Each region has a row with its size and then its mean mode.
+    regions = sums.astype(np.float32)
     del sums
+    # Each stage is a limit on the squared colour distance and on the size. The first stage joins
+    # similar regions of any size, and the second joins small regions to any neighbour.
     stages = [((range_bandwidth / 2) ** 2, np.inf), (np.inf, float(min_size))]
-    # While most voxels are alone their graph would outweigh the volume, so go by the faces.
+    # While most voxels are regions of their own, the adjacency graph would be larger than the
+    # volume. So the first rounds read the faces from the labels.
     while stages and len(labels) > 1 and len(regions) > labels.size // 32:
         joined, n_regions, _ = _join_round(_faces(labels), regions, _NO_PAIRS, *stages[0])
         if n_regions == len(regions):
@@ -120,7 +127,7 @@ def mode_regions(
 
 
 def _mode_cells(modes: Array, inside: Array, diagonal: float) -> Array:
-    """A number for each cell of colour space, 0 outside. Modes in one cell count as the same."""
+    """Number each pixel's cell in colour space, with 0 outside. A cell's modes count as equal."""
     cells = np.zeros(modes.shape[1:], np.int32)
     flat = cells.reshape(-1)
     channels = modes.reshape(len(modes), -1)
@@ -129,7 +136,8 @@ def _mode_cells(modes: Array, inside: Array, diagonal: float) -> Array:
     def number(start: int, stop: int) -> None:
         part = flat[start:stop]
         for channel in channels[:, start:stop]:
-            part *= 1021  # it may wrap: only neighbours are compared
+            # This hash may overflow, which is harmless because only neighbours are compared.
+            part *= 1021
             part += np.floor(channel * per_cell + CELL_OFFSET).astype(np.int32)
         part[...] = (2 * part + 1) * inside.reshape(-1)[start:stop]
 
@@ -140,10 +148,10 @@ def _mode_cells(modes: Array, inside: Array, diagonal: float) -> Array:
 def _join_nearest(
     numbers: Array, regions: Array, pairs: Array, distance: float, size: float
 ) -> tuple[Array, Array, Array]:
-    """Join each region under `size` to its nearest neighbour within a squared `distance`.
+    """Join each region under `size` to its most similar neighbour within a squared `distance`.
 
-    That is repeated until none is left. Taking all regions at once is many times quicker than the
-    one pair at a time of `ndimage.merging`, which counts where nearly every pixel starts alone.
+    This is repeated until no such region is left. Nearly every pixel starts as its own region, so
+    joining all at once is many times faster than the one pair at a time of `ndimage.merging`.
     """
     rounds = []
     while True:
@@ -161,7 +169,7 @@ def _join_nearest(
 
 
 def _faces(labels: Array) -> Iterator[Array]:
-    """The (n, 2) labels on the two sides of each face between regions, a plane at a time."""
+    """Yield the (n, 2) labels on both sides of the faces between regions, a plane at a time."""
     for z, plane in enumerate(labels):
         behind = labels[min(z + 1, len(labels) - 1)]
         for a, b in (plane[:, :-1], plane[:, 1:]), (plane[:-1], plane[1:]), (plane, behind):
@@ -172,7 +180,10 @@ def _faces(labels: Array) -> Iterator[Array]:
 def _join_round(
     borders: Iterable[Array], regions: Array, pairs: Array, distance: float, size: float
 ) -> tuple[Array, int, int]:
-    """Each region's new number, and how many rows of `regions` and `pairs` are left, in place."""
+    """Make one round of joins, and compact `regions` and `pairs` in place.
+
+    Returns each region's new number, and how many rows of `regions` and of `pairs` are left.
+    """
     nearest = np.arange(len(regions), dtype=np.int32)
     best = np.where(regions[:, 0] < size, np.float32(distance), np.float32(-1))
     for part in borders:
@@ -187,6 +198,7 @@ def _join_round(
 
 @kernel
 def _find_nearest(pairs: Array, regions: Array, best: Array, nearest: Array) -> None:
+    """Update each region's most similar neighbour in `nearest`, and its distance in `best`."""
     for border in range(len(pairs)):
         a = np.uint32(pairs[border, 0])
         b = np.uint32(pairs[border, 1])
@@ -204,6 +216,7 @@ def _find_nearest(pairs: Array, regions: Array, best: Array, nearest: Array) -> 
 
 @kernel
 def _link(nearest: Array, parents: Array) -> None:
+    """Unite each region with its nearest neighbour in a union-find forest."""
     for region in range(len(parents)):
         a = root_of(parents, np.int32(region))
         b = root_of(parents, nearest[region])
@@ -212,7 +225,7 @@ def _link(nearest: Array, parents: Array) -> None:
 
 @kernel
 def _fuse(numbers: Array, regions: Array, pairs: Array) -> int:
-    """Fold each region into the row of its number, and keep the pairs that are still apart."""
+    """Average the regions into their new rows, drop inner borders, and return the borders left."""
     n_regions = 1
     n_pairs = 0
     for region in range(1, len(numbers)):

@@ -1,4 +1,4 @@
-"""The steps from a picture to its superpixels, which all methods with a count share."""
+"""The steps from an image to its superpixels, shared by all methods that take a count."""
 
 from collections.abc import Callable
 from functools import cache, partial
@@ -19,12 +19,16 @@ from napari_segscope.superpixels.connectivity import enforce_connectivity, halve
 from napari_segscope.superpixels.result import Superpixels
 from napari_segscope.superpixels.smoothing import smoothed_lab
 
-# When merging by colour: seeds, and pieces that get as far as the merge, for each superpixel.
-_SEEDS = 3
-_PIECES = 8
-_FEWEST_PIXELS_A_PIECE = 16
-# The settings of `by_ward`; the discount is for a border as large as a cell's face.
+# With `colour_merge`, this many seeds start for each superpixel. All the values here were chosen by
+# hand.
+_SEEDS_PER_SUPERPIXEL = 3
+# This many connected pieces for each superpixel are kept for the merge.
+_PIECES_PER_SUPERPIXEL = 8
+# Both numbers are lowered if the pieces would have fewer pixels than this on average.
+_MIN_PIXELS_PER_PIECE = 16
+# The merge adds this squared Lab distance to every pair's, which evens out the sizes.
 _EVENNESS = 20.0
+# The merge divides a pair's cost by 1 plus this, for a border as large as a cell's face.
 _BORDER_DISCOUNT = 0.7
 
 
@@ -38,9 +42,10 @@ def make_superpixels(
     colour_merge: bool = False,
     keep_colours: bool = True,
 ) -> Superpixels:
-    """Cut each frame into `count` superpixels. `similarity_of` gets its colours and its block.
+    """Cut each frame into `count` superpixels.
 
-    Without `keep_colours` they are worked out twice, so as not to be held during the fit.
+    `similarity_of` receives a frame's colours and its block. Without `keep_colours`, the colours
+    are computed twice, which saves memory during the fit.
     """
     sizes = [int(np.count_nonzero(block.inside)) for block in prepared.blocks[1:]]
     sizes.insert(0, prepared.count - sum(sizes))
@@ -58,25 +63,25 @@ def make_superpixels(
             return np.zeros(block.inside.shape, np.int32), 0, 0, True
         wanted = n_seeds = n_pieces = min(count, size)
         if colour_merge:
-            most = max(size // _FEWEST_PIXELS_A_PIECE, wanted)
-            n_seeds = min(_SEEDS * wanted, most)
-            n_pieces = min(_PIECES * wanted, most)
+            max_pieces = max(size // _MIN_PIXELS_PER_PIECE, wanted)
+            n_seeds = min(_SEEDS_PER_SUPERPIXEL * wanted, max_pieces)
+            n_pieces = min(_PIECES_PER_SUPERPIXEL * wanted, max_pieces)
         colours = partial(smoothed_lab, block, smoothing)
-        kept: Colours = cache(colours) if keep_colours else colours
-        similarity = similarity_of(kept, block)
-        labels, centres, passes, settled = cluster(
-            kept, block, size, n_seeds, similarity, max_iterations
+        colours_for_fit: Colours = cache(colours) if keep_colours else colours
+        similarity = similarity_of(colours_for_fit, block)
+        labels, centres, passes, converged = cluster(
+            colours_for_fit, block, size, n_seeds, similarity, max_iterations
         )
-        del similarity, kept  # on noise the pieces need the room
-        labels, found = halve_largest(
-            *enforce_connectivity(labels, centres.means, n_pieces), wanted
-        )
+        # A noisy image has very many pieces, which need this memory.
+        del similarity, colours_for_fit
+        labels, found = enforce_connectivity(labels, centres.means, n_pieces)
+        labels, found = halve_largest(labels, found, wanted)
         if found > wanted:
             found = _merge_down(labels, found, colours, block, wanted, size)
-        return labels, found, passes, settled
+        return labels, found, passes, converged
 
-    parts, counts, passes, settled = zip(*map(divide, prepared.blocks, sizes), strict=True)
-    report: dict[str, Any] = stop_report(max(passes), all(settled))
+    parts, counts, passes, converged = zip(*map(divide, prepared.blocks, sizes), strict=True)
+    report: dict[str, Any] = stop_report(max(passes), all(converged))
     if max(counts) > count:
         report["note"] = (
             "That is more than asked for, since each separate piece of the mask needs one."
@@ -87,9 +92,10 @@ def make_superpixels(
 def _merge_down(
     labels: Array, found: int, colours: Colours, block: Block, wanted: int, size: int
 ) -> int:
-    """Merge the labels, in place, by colour and size; return how many are left."""
+    """Merge the labels in place by colour and size, and return how many are left."""
     n_axes = max(sum(length > 1 for length in labels.shape), 1)
     face = (size / wanted) ** (1 - 1 / n_axes)
+
     sums = region_sums(labels, found, colours())
     graph = region_graph(labels, found, block.spacing)
     merges = merge(graph, sums, wanted, settings=(_EVENNESS, _BORDER_DISCOUNT / face))

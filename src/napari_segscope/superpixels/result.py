@@ -1,4 +1,4 @@
-"""What every superpixel method returns."""
+"""The result of every superpixel method."""
 
 from functools import cached_property
 from types import MappingProxyType
@@ -18,8 +18,8 @@ from napari_segscope.ndimage.region_table import moments_table, original_moments
 class Superpixels(Result):
     """The `labels`, `count`, `table`, `report` and `mean_colours` of a run.
 
-    It is made from (Z, Y, X) int32 labels for each of the picture's blocks, which run from 1
-    without gaps and are 0 outside. Each frame of a series goes on from the last one's labels.
+    `parts` holds the (Z, Y, X) int32 labels of each block, which run from 1 without gaps and are
+    0 outside the mask. In a series, each frame's labels continue from the previous frame's.
     """
 
     kind = Kind.SUPERPIXELS
@@ -32,12 +32,12 @@ class Superpixels(Result):
         self._parts = parts
         self._counts = counts
         self.count = int(sum(counts))
-        """How many superpixels there are."""
+        """The number of superpixels."""
         self.report = report | {"count": self.count}
 
     @cached_property
     def labels(self) -> Array:
-        """int32 labels 1 to `count`, in the image's spatial shape; 0 outside the mask."""
+        """The int32 labels from 1 to `count`, in the image's spatial shape; 0 outside the mask."""
         parts = []
         offset = 0
         for part, count in zip(self._parts, self._counts, strict=True):
@@ -47,7 +47,7 @@ class Superpixels(Result):
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        """A row a superpixel: count, area or volume, mean and standard deviation."""
+        """A table with each superpixel's count, area or volume, mean and standard deviation."""
         table = moments_table(self.prepared, np.vstack(self._moments))
         table.insert(0, "label", np.arange(1, self.count + 1))
         if self.prepared.grid.stack_axis is not None:
@@ -56,12 +56,12 @@ class Superpixels(Result):
         return table
 
     def table_of(self, labels: ArrayLike) -> pd.DataFrame:
-        """The table for corrected labels."""
+        """Return the table for corrected labels."""
         return region_table(self.prepared, labels)
 
     @cached_property
     def mean_colours(self) -> Array:
-        """The image with each superpixel in its mean, in the image's own units.
+        """The image with each superpixel filled with its mean, in the image's own units.
 
         It is float32, or uint8 for uint8 colours, and 0 outside the mask. Channels, if there are
         several, are on the last axis.
@@ -81,7 +81,8 @@ class Superpixels(Result):
     def outcome(self) -> str:
         """One sentence on the run, for a status line."""
         kind = "supervoxel" if self.prepared.grid.folded_shape[1] > 1 else "superpixel"
-        count = f"{self.count:,} {kind}{'' if self.count == 1 else 's'}."
+        plural = "" if self.count == 1 else "s"
+        count = f"{self.count:,} {kind}{plural}."
         return " ".join(filter(None, [count, self.report.get("note"), stop_sentence(self.report)]))
 
     @cached_property

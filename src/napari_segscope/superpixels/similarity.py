@@ -1,4 +1,4 @@
-"""How SLICO, LSC and the adaptive method each judge whether a pixel suits a centre."""
+"""The distances between pixels and centres that SLICO, LSC and the adaptive method use."""
 
 import numpy as np
 
@@ -12,29 +12,36 @@ from napari_segscope.superpixels.sweeps import FIRST_LABEL, UNREACHED
 
 f32 = np.float32
 
-# Stands in the correlated vector, once with each sign, where the paper has x and y.
+# The paper correlates (L, a, b, x, y). Here +50 and -50 stand in for x and y, so that the result
+# does not depend on the origin.
 _ANCHOR = 50.0
+# LSC maps lightness onto a circle of this radius, and a and b onto circles 2.55 times as large.
+_LIGHTNESS_RADIUS = 20.0
+_HUE_RADIUS = 51.0
 
 
 class SlicoSimilarity(Similarity):
     """SLICO: each centre's compactness is the largest colour distance among its pixels so far."""
 
     def adapt(self, fit: Fit) -> None:
-        """Widen the centres whose points lie further from them than before."""
+        """Raise each centre's compactness to the largest colour distance among its points."""
         scales = fit.centres.scales
-        widest = 1 / scales
-        _widen(fit.features, fit.labels, fit.centres.means, widest)
-        scales[:] = 1 / widest
+        max_distances = 1 / scales
+        _raise_to_max_distance(fit.features, fit.labels, fit.centres.means, max_distances)
+        scales[:] = 1 / max_distances
 
 
 class LscSimilarity(Similarity):
-    """LSC: colour and place are mapped onto circles, where weighted k-means cuts a graph."""
+    """LSC: colour and position are mapped onto circles (Li and Chen, 2015).
+
+    Weighted k-means on the mapped points approximates a normalised cut.
+    """
 
     closeness = 0.0
 
     def __init__(self, compactness: float, colour: bool) -> None:
         super().__init__(1.0)
-        self._place_radius = 20 * min(max(compactness, 1e-6), 1e6)
+        self._place_radius = _LIGHTNESS_RADIUS * min(max(compactness, 1e-6), 1e6)
         self._colour = colour
 
     def prepare(self, lattice: Lattice) -> None:
@@ -52,7 +59,7 @@ class LscSimilarity(Similarity):
         self.weights = np.concatenate(parts).reshape(-1)
 
     def features(self, lattice: Lattice, start: int, stop: int) -> Array:
-        """The mapping over the weight."""
+        """Return the mapped points, divided by their weights."""
         mapped = self._mapped(lattice, start, stop)
         mapped /= self._weight(mapped)
         return mapped
@@ -62,15 +69,14 @@ class LscSimilarity(Similarity):
         return np.asarray(np.maximum(weight, f32(0.01)))
 
     def _mapped(self, lattice: Lattice, start: int, stop: int) -> Array:
+        """Return a cosine and a sine for each channel and axis. A channel spans a quarter turn."""
         colours = super().features(lattice, start, stop)
         places = lattice.places(start, stop)
         if self._colour:
-            circles = [
-                (20.0, colours[0] / 100),
-                *((51.0, (hue + 128) / 255) for hue in colours[1:]),
-            ]
+            circles = [(_LIGHTNESS_RADIUS, colours[0] / 100)]
+            circles += [(_HUE_RADIUS, (hue + 128) / 255) for hue in colours[1:]]
         else:
-            circles = [(20.0, channel / 100) for channel in colours]
+            circles = [(_LIGHTNESS_RADIUS, channel / 100) for channel in colours]
         for axis in self._axes:
             circles.append((self._place_radius, places[axis] * lattice.unit[axis] % 4))
         mapped = np.empty((2 * len(circles), *colours.shape[1:]), f32)
@@ -82,7 +88,7 @@ class LscSimilarity(Similarity):
 
 
 class AdaptiveSimilarity(Similarity):
-    """The paper's Pearson similarity and texture filter, either of which may be off."""
+    """The Pearson similarity and the texture filter of `adaptive_slic`. Either may be off."""
 
     def __init__(
         self, compactness: float, pearson: bool, levels: Array | None, inside: Array, limit: float
@@ -99,11 +105,12 @@ class AdaptiveSimilarity(Similarity):
             self._texture = texture(self._levels, self._inside, lattice)
 
     def features(self, lattice: Lattice, start: int, stop: int) -> Array:
-        """Standardised vectors: the squared distance between two is twice 1 - their correlation."""
+        """Return standardised vectors. Their squared distance grows with 1 - correlation."""
         colours = super().features(lattice, start, stop)
         if not self._pearson:
             return colours
-        # Centred, the n + 2 values lie in a space of n + 1 dimensions; these are its coordinates.
+        # After centring, the n channels and two anchors lie in a space of n + 1 dimensions. The
+        # vectors are the coordinates in that space.
         n = len(colours)
         vectors = np.empty((n + 1, *colours.shape[1:]), f32)
         np.subtract(colours, colours.mean(axis=0) * f32(1 - (2 / (n + 2)) ** 0.5), out=vectors[:n])
@@ -112,15 +119,19 @@ class AdaptiveSimilarity(Similarity):
         return vectors
 
     def review(self, fit: Fit) -> None:
-        """Take the label off a point whose texture is unlike that at its centre, unless all are."""
+        """Unassign the points whose texture differs from their centre's, unless all of them do."""
         if self._levels is not None:
             at = fit.lattice.nearest(fit.centres.places)
-            room = np.zeros(len(at), bool), np.empty(len(fit.labels), bool)
-            _filter(self._texture, fit.labels, at, float(self._limit * TEXTURE_UNIT) ** 2, *room)
+            scratch = np.zeros(len(at), bool), np.empty(len(fit.labels), bool)
+            _unassign_other_textures(
+                self._texture, fit.labels, at, float(self._limit * TEXTURE_UNIT) ** 2, *scratch
+            )
 
 
 @kernel
-def _widen(features: Array, labels: Array, means: Array, widest: Array) -> None:
+def _raise_to_max_distance(
+    features: Array, labels: Array, means: Array, max_distances: Array
+) -> None:
     for i in range(len(labels)):
         k = int(labels[i]) - FIRST_LABEL
         if k >= 0:
@@ -128,20 +139,25 @@ def _widen(features: Array, labels: Array, means: Array, widest: Array) -> None:
             for c in range(len(features)):
                 apart = features[c, i] - means[k, c]
                 distance += apart * apart
-            widest[k] = max(widest[k], distance)
+            max_distances[k] = max(max_distances[k], distance)
 
 
 @kernel
-def _filter(
-    texture: Array, labels: Array, centres: Array, limit: float, has_like: Array, unlike: Array
+def _unassign_other_textures(
+    texture: Array,
+    labels: Array,
+    centres: Array,
+    limit: float,
+    has_similar: Array,
+    is_different: Array,
 ) -> None:
     for i in range(len(labels)):
         k = max(int(labels[i]) - FIRST_LABEL, 0)
-        one = texture[0, i] - texture[0, centres[k]]
-        other = texture[1, i] - texture[1, centres[k]]
-        apart = one * one + other * other
-        unlike[i] = apart > limit
-        has_like[k] |= (apart <= limit) & (labels[i] >= FIRST_LABEL)
+        homogeneity_gap = texture[0, i] - texture[0, centres[k]]
+        correlation_gap = texture[1, i] - texture[1, centres[k]]
+        distance = homogeneity_gap * homogeneity_gap + correlation_gap * correlation_gap
+        is_different[i] = distance > limit
+        has_similar[k] |= (distance <= limit) & (labels[i] >= FIRST_LABEL)
     for i in range(len(labels)):
-        left_out = unlike[i] & has_like[max(int(labels[i]) - FIRST_LABEL, 0)]
+        left_out = is_different[i] & has_similar[max(int(labels[i]) - FIRST_LABEL, 0)]
         labels[i] = f32(UNREACHED) if left_out else labels[i]

@@ -1,4 +1,4 @@
-"""The superpixel methods that take a count."""
+"""SLIC and its relatives, which make a given number of superpixels."""
 
 from typing import Annotated
 
@@ -24,6 +24,9 @@ from napari_segscope.superpixels.similarity import (
     LscSimilarity,
     SlicoSimilarity,
 )
+
+# SLICO starts every centre with this compactness, which is SLIC's default.
+_FIRST_COMPACTNESS = 10.0
 
 SegmentCount = Annotated[
     int, Ge(1), Basic(), Doc("How many superpixels to make; in a stack or series, for each frame.")
@@ -115,7 +118,7 @@ def slico(
     [[1, 1, 2, 2, 2], [1, 1, 1, 2, 2]]
     """
     prepared = PreparedImage(image, mask, spacing, channel_axis, stack_axis)
-    similarity = SlicoSimilarity(10.0)
+    similarity = SlicoSimilarity(_FIRST_COMPACTNESS)
     return make_superpixels(prepared, n_segments, lambda *_: similarity, smoothing, max_iterations)
 
 

@@ -1,4 +1,4 @@
-"""Smoothing that keeps edges, so that noise does not shatter the superpixels."""
+"""Edge-preserving smoothing, which keeps noise from breaking the superpixels into fragments."""
 
 import math
 import threading
@@ -15,16 +15,17 @@ from napari_segscope.ndimage.colour import lab, write_lab
 f32 = np.float32
 u64 = np.uint64
 
-_EDGE = f32(50)
-"""Neighbours whose colours lie this far apart do not mix at all."""
+# Neighbours whose Lab colours are this far apart do not mix at all. Chosen by hand.
+_EDGE_CONTRAST = f32(50)
 
-_THINNEST_SLAB = 6
+# A slab has at least this many rows or planes, since its two margins are computed twice.
+_MIN_SLAB_LAYERS = 6
 
 
 def smoothed_lab(block: Block, rounds: int) -> Array:
-    """The block's `lab`, with each pixel mixed with its two neighbours along each axis in turn.
+    """Return a block's `lab`, with each pixel mixed with its two neighbours along each axis.
 
-    A neighbour counts for less the more it differs, and along an axis with longer steps.
+    A neighbour has less weight the more it differs, and along an axis with a larger spacing.
     """
     if rounds == 0:
         return lab(block, snap=True)
@@ -36,21 +37,26 @@ def smoothed_lab(block: Block, rounds: int) -> Array:
 def _one_round(block: Block, is_lab: bool) -> Array:
     """Mix along every axis, a slab at a time so that the passes share the cache."""
     shape = block.inside.shape
-    first = int(len(block.inside) == 1)
-    length = shape[first]
-    layer = math.prod(shape[first + 1 :])
+    first_axis = 1 if len(block.inside) == 1 else 0
+    length = shape[first_axis]
+    layer = math.prod(shape[first_axis + 1 :])
     values = block.values.reshape(-1, length * layer)
     inside = block.inside.reshape(length, layer)
     colours = np.empty_like(values)
-    thickness = even_size(length, max(CHUNK_PIXELS // 3 // layer, _THINNEST_SLAB))
-    most = (thickness + 2) * layer
-    own = threading.local()
+    thickness = even_size(length, max(CHUNK_PIXELS // 3 // layer, _MIN_SLAB_LAYERS))
+    slab_pixels = (thickness + 2) * layer
+    per_thread = threading.local()
 
     def smooth(start: int, stop: int) -> None:
-        if not hasattr(own, "room"):  # fresh memory for every slab would cost more than the work
-            own.room = *np.zeros((2, len(values), most), f32), np.empty(most, f32)
-        source, spare, weights = own.room
-        # The slab has a layer of margin on each side, which beyond the image is outside the mask.
+        # Each thread reuses its scratch, because fresh memory would cost more than the work.
+        if not hasattr(per_thread, "room"):
+            per_thread.scratch = (
+                *np.zeros((2, len(values), slab_pixels), f32),
+                np.empty(slab_pixels, f32),
+            )
+        source, spare, weights = per_thread.scratch
+        # The slab has one layer of margin on each side. A margin beyond the image is treated as
+        # outside the mask.
         low = max(start - 1, 0)
         high = min(stop + 1, length)
         keep = inside[low:high]
@@ -64,10 +70,10 @@ def _one_round(block: Block, is_lab: bool) -> Array:
         if start == 0 or stop == length:
             keep = np.zeros((stop - start + 2, layer), bool)
             keep[low - start + 1 : high - start + 1] = inside[low:high]
-        for axis in range(first, 3):
+        for axis in range(first_axis, 3):
             share = f32((min(block.spacing) / block.spacing[axis]) ** 2 / 3)
             step = math.prod(shape[axis + 1 :])
-            period = step * shape[axis] if axis > first else keep.size
+            period = step * shape[axis] if axis > first_axis else keep.size
             target, to = (spare, layer) if axis < 2 else (colours, start * layer)
             _mix(source, keep.reshape(-1), layer, step, period, share, weights, target, to)
             source, spare = spare, source
@@ -88,25 +94,28 @@ def _mix(
     target: Array,
     to: int,
 ) -> None:
-    """Mix the pixels within the `margin` with those `step` away in the same `period`."""
+    """Mix each pixel with those `step` before and after it, and write to `target[:, to:]`.
+
+    The first and last `margin` pixels are only read. No pixel mixes across the end of a `period`.
+    """
     first = u64(margin)
     stop = u64(len(inside) - margin)
-    apart = u64(step)
+    offset = u64(step)
     for c in range(len(source)):
-        for i in range(first - apart, stop):
-            difference = source[c, i + apart] - source[c, i]
+        for i in range(first - offset, stop):
+            difference = source[c, i + offset] - source[c, i]
             weights[i] = difference * difference + (weights[i] if c else f32(0))
-    for i in range(first - apart, stop):
-        nearness = f32(1) - weights[i] / (_EDGE * _EDGE)
+    for i in range(first - offset, stop):
+        nearness = f32(1) - weights[i] / (_EDGE_CONTRAST * _EDGE_CONTRAST)
         weights[i] = share * (nearness * nearness) if nearness > 0 else f32(0)
-    for rim in range(period, len(inside), period):
-        for i in range(u64(rim - step), u64(rim)):
+    for seam in range(period, len(inside), period):
+        for i in range(u64(seam - step), u64(seam)):
             weights[i] = 0
     for c in range(len(source)):
         for i in range(first, stop):
             value = source[c, i]
-            behind = i - apart
-            ahead = i + apart
+            behind = i - offset
+            ahead = i + offset
             back = weights[behind] * f32(inside[behind]) * (source[c, behind] - value)
             forth = weights[i] * f32(inside[ahead]) * (source[c, ahead] - value)
             target[c, u64(to) + i - first] = value + back + forth

@@ -1,6 +1,6 @@
-"""The two halves of a pass: points go to centres, and centres move to their points.
+"""The kernels for the two steps of k-means: assigning points, and updating the centres.
 
-Labels are float32, so that they can be chosen between in the same lanes as costs.
+Labels are float32, so that the same vector comparison selects both the costs and the labels.
 """
 
 import math
@@ -14,23 +14,24 @@ from napari_segscope.core.simd import WIDTH, if_less, load, ramp, repeat, store
 f32 = np.float32
 u64 = np.uint64
 
+# This is the label of a pixel in no centre's search window. Pixels outside the mask have 0.
 UNREACHED = 1
-"""The label of a pixel in no centre's window. Outside is 0, and centre k is `FIRST_LABEL` + k."""
+# Centre k has the label FIRST_LABEL + k.
 FIRST_LABEL = 2
 
+# These are the rows of the array from `Lattice.frame`.
 CORNER, STRIDE, REACH, UNIT = range(4)
-"""The rows of `Lattice.frame`."""
 
+# A centre's row of sums holds z, y, x and the size, and then the features from `N_SUMS` on.
 _SIZE = 3
 N_SUMS = 4
-"""A centre's sums are of z, y, x and 1, and then of its features."""
 
 
 @kernel
 def find_windows(
     shape: Array, frame: Array, windows: Array, places: Array, start: int, stop: int
 ) -> None:
-    """For centres `start:stop` and each axis, the range of lattice points within a cell's side."""
+    """Write the range of lattice points within one cell of each centre in `start:stop`."""
     for k in range(start, stop):
         for axis in range(3):
             at = places[k, axis] - frame[CORNER, axis]
@@ -56,9 +57,10 @@ def assign_rows(
     best: Array,
     labels: Array,
 ) -> None:
-    """Fill the `labels` of the flat points `inside`, from row `start`.
+    """Write the nearest centre of each point in the flat mask `inside` to `labels`.
 
-    `features` hold `skipped` points before those. `best` is room for each one's cost and label.
+    The points begin at row `start` of the lattice, and at index `skipped` of `features`. `best` is
+    scratch for each point's lowest cost and its label.
     """
     height = shape[1]
     width = shape[2]
@@ -130,9 +132,10 @@ def update_centres(
     start: int,
     sums: Array,
 ) -> float:
-    """Move the centres from `start`, one for each row of the zero `sums`, and their windows.
+    """Move the centres from `start` on to the means of their points, and update their windows.
 
-    It reads only the rows that those reach. Returns the summed move in cells.
+    `sums` holds a row of zeros for each of these centres. Only the lattice rows in their windows
+    are read. Returns the sum of the moves, in cells.
     """
     height = shape[1]
     width = shape[2]
@@ -147,15 +150,16 @@ def update_centres(
         y = row % height
         for x in range(width):
             at = u64(row * width + x)
-            own = u64(int(labels[at]) - FIRST_LABEL - start)
-            if own < u64(len(sums)):
+            centre = u64(int(labels[at]) - FIRST_LABEL - start)
+            # A label below the range wraps around, so one comparison checks both ends.
+            if centre < u64(len(sums)):
                 weight = weights[at] if len(weights) else f32(1)
-                sums[own, 0] += weight * z
-                sums[own, 1] += weight * y
-                sums[own, 2] += weight * x
-                sums[own, _SIZE] += weight
+                sums[centre, 0] += weight * z
+                sums[centre, 1] += weight * y
+                sums[centre, 2] += weight * x
+                sums[centre, _SIZE] += weight
                 for c in range(len(features)):
-                    sums[own, N_SUMS + c] += weight * features[c, at]
+                    sums[centre, N_SUMS + c] += weight * features[c, at]
     moved = 0.0
     for k in range(start, stop):
         size = sums[k - start, _SIZE]

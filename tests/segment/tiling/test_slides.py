@@ -102,7 +102,7 @@ def test_a_slide_is_measured_as_if_it_were_in_memory(field, small_tiles):
     table = measure.regions(*lazily, parents=truth > 0, spacing=(2, 3))
     pd.testing.assert_frame_equal(table, expected)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(object_groups, "_MOST_PIXELS", 300**2)
+        patch.setattr(object_groups, "_MAX_BOX_PIXELS", 300**2)
         pd.testing.assert_frame_equal(measure.regions(truth > 0), classes)
         with pytest.raises(SegscopeError, match="measure them in a region"):
             measure.regions((lazily[0] > 0).astype(np.uint8))

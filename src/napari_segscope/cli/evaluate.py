@@ -16,7 +16,7 @@ from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.kinds import Kind
 from napari_segscope.core.notes import noting
 from napari_segscope.geometry.binding import labels_on
-from napari_segscope.io.faults import require_present
+from napari_segscope.io.errors import require_present
 from napari_segscope.metrics import evaluation, wording
 from napari_segscope.metrics.object_matching import OBJECT_SCORES
 from napari_segscope.study.cases import is_folder_of_cases

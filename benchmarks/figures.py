@@ -14,6 +14,7 @@ PAGES = {
     "blockwise": "large-images",
     "classifier": "annotation",
     "diameters": "volumes",
+    "doubts": "objects",
     "fuzzy": "clustering",
     "geometry": "volumes",
     "handing_on": "volumes",

@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
+from scipy import ndimage
 
 from napari_segscope import samples
-from napari_segscope.annotation.likely_mistakes import object_doubts
+from napari_segscope.annotation.likely_mistakes import _peaks_above, _touching_pairs, object_doubts
+from napari_segscope.ndimage.label_runs import LabelRuns
 
 Y, X = np.indices((120, 160))
 CENTRES = [(20, 20), (20, 60), (20, 100), (20, 140), (60, 20), (60, 60), (100, 60), (100, 79)]
@@ -47,3 +49,26 @@ def test_places_count_an_unscanned_margin():
     padded = object_doubts(np.pad(WRONG, margin), np.pad(IMAGE + 200, margin))
     expected = object_doubts(WRONG, IMAGE).filter(like="position") + np.array([30, 45])
     np.testing.assert_allclose(padded.filter(like="position"), expected, atol=1)
+
+
+@pytest.mark.parametrize("shape", [(1, 9, 11), (5, 6, 7), (4, 8, 1)])
+def test_touching_pairs_are_those_of_a_search_through_every_face(shape):
+    random = np.random.default_rng(0)
+    labels = random.integers(-5, 40, shape) * (random.random(shape) < 0.6)
+    labels = labels.repeat(2, axis=2)
+    expected = set()
+    for axis in range(3):
+        lines = np.moveaxis(labels, axis, 0)
+        for one, other in zip(lines[1:].flat, lines[:-1].flat, strict=True):
+            if one and other and one != other:
+                expected.add((min(one, other), max(one, other)))
+    runs = LabelRuns.of(labels)
+    first, second = _touching_pairs(labels, runs)
+    assert list(zip(runs.ids[first], runs.ids[second], strict=True)) == sorted(expected)
+
+
+def test_peaks_are_those_of_scipys_maximum_filter():
+    heights = np.random.default_rng(0).random((6, 30, 40)).round(2)
+    is_peak = (heights == ndimage.maximum_filter(heights, (3, 7, 7))) & (heights > 0.995)
+    assert is_peak.any()
+    np.testing.assert_array_equal(_peaks_above(heights, 0.995, (3, 1, 1), 6), np.argwhere(is_peak))

@@ -6,6 +6,7 @@ the ranking works whatever method made the labels.
 
 import math
 from collections.abc import Iterator
+from itertools import product
 from typing import Annotated
 
 import numpy as np
@@ -17,13 +18,15 @@ from napari_segscope.annotation.nuclei import NetworkAssistant
 from napari_segscope.core import progress
 from napari_segscope.core.declare import declared
 from napari_segscope.core.parameters import Array, ChannelAxis, Labels, Pixels, Spacing
+from napari_segscope.core.pool import run_chunks
 from napari_segscope.core.prepared_image import PreparedImage
 from napari_segscope.ndimage.blur import box_mean, gaussian_blur
-from napari_segscope.ndimage.contingency import Contingency, distinct_ids, renumber
+from napari_segscope.ndimage.contingency import Contingency
 from napari_segscope.ndimage.label_arrays import as_label_array, as_numeric_array
 from napari_segscope.ndimage.label_runs import LabelRuns, ellipse_misfit
-from napari_segscope.ndimage.morphology import box_maximum
+from napari_segscope.ndimage.separable import Steps, window_sizes
 from napari_segscope.segment.objects.frames import Frame, FrameAxis, frames_of
+from napari_segscope.segment.objects.nuclei.candidates import weighted_median
 
 # A place is listed only if the probability of a mistake there is at least this.
 _MIN_DOUBT = 0.1
@@ -31,6 +34,12 @@ _MIN_DOUBT = 0.1
 _MIN_UNCHANGED_IOU = 0.7
 # A candidate may be a miss if more than this fraction of it is unlabelled.
 _MIN_UNLABELLED_FRACTION = 0.7
+# In the search for misses, the background is averaged over a box of this many object widths.
+_BACKGROUND_WIDTHS = 4
+# Before peaks are searched for, the image is blurred with a sigma of this many object widths.
+_BLUR_WIDTHS = 0.2
+# A peak below this fraction of the objects' height could never reach the doubt that is listed.
+_MIN_PEAK_HEIGHT = 0.2
 
 _WEIGHTS = {
     # The log of an object's size over the typical one, and how much less elliptic it is.
@@ -106,21 +115,34 @@ def doubts_in(
     """Return `object_doubts`, for a caller that keeps the network's results between edits."""
     folded = as_label_array("labels", np.asarray(prepared.on_grid("labels", labels)))
     frames = frames_of(prepared)
+    n_axes = len(prepared.grid.shape)
     rows = []
     for index, frame in enumerate(frames):
         progress.report("Looking for mistakes", index / len(frames))
         own = np.ascontiguousarray(frame.part_of(folded))
-        corner = [side.start for side in frame.block.box]
         for mistake, log_odds, places in _log_odds(frame, own, assistant, has_image):
-            for doubt, place in zip(expit(log_odds), places.tolist(), strict=True):
-                if doubt >= _MIN_DOUBT:
-                    on_grid = (frame.block.frame, *np.add(place, corner).tolist())
-                    at = dict(zip(prepared.grid.axes, on_grid, strict=True))
-                    position = [at.get(axis, 0) for axis in range(len(prepared.grid.shape))]
-                    rows.append([mistake, doubt, int(own[*place]), *position])
-    positions = [f"position_{axis}" for axis in range(len(prepared.grid.shape))]
-    table = pd.DataFrame(rows, columns=["mistake", "doubt", "label", *positions])
+            doubts = expit(log_odds)
+            is_listed = doubts >= _MIN_DOUBT
+            listed = places[is_listed]
+            ids = own[*listed.T].tolist()
+            positions = _on_user_axes(frame, listed).tolist()
+            for doubt, label, position in zip(doubts[is_listed], ids, positions, strict=True):
+                rows.append([mistake, doubt, label, *position])
+    position_columns = [f"position_{axis}" for axis in range(n_axes)]
+    table = pd.DataFrame(rows, columns=["mistake", "doubt", "label", *position_columns])
     return table.sort_values("doubt", ascending=False, kind="stable", ignore_index=True)
+
+
+def _on_user_axes(frame: Frame, places: Array) -> Array:
+    """Convert (N, 3) indices in a frame to (N, axes) indices in the image as it was given."""
+    grid = frame.prepared.grid
+    corner = [side.start for side in frame.block.box]
+    coordinates = [frame.block.frame, *(places + corner).T]
+    positions = np.zeros((len(places), len(grid.shape)), int)
+    for axis, values in zip(grid.axes, coordinates, strict=True):
+        if axis is not None:
+            positions[:, axis] = values
+    return positions
 
 
 def _log_odds(
@@ -161,59 +183,122 @@ def network_cases(
 
 def shape_cases(frame: Frame, labels: Array, has_image: bool) -> Iterator[tuple[str, Array, Array]]:
     """Yield each kind of mistake, with the features and the (z, y, x) place of each case."""
-    ids = distinct_ids(labels)
-    if not ids.any():
-        return
-    labels = renumber(labels, ids, (np.cumsum(ids != 0) * (ids != 0)).astype(np.int32))
     runs = LabelRuns.of(labels)
+    if not len(runs.ids):
+        return
     sizes = runs.counts.astype(float)
     centres = runs.centroids.T
-    scatter = runs.covariances
-    typical = np.quantile(sizes, 0.5, weights=sizes, method="inverted_cdf")
-    n_axes = max(sum(length > 1 for length in labels.shape), 1)
-    usual = np.median(ellipse_misfit(sizes, scatter, n_axes))
+    covariances = runs.covariances
+    n_axes = frame.n_axes
+    typical_size = weighted_median(sizes, sizes)
+    typical_misfit = np.median(ellipse_misfit(sizes, covariances, n_axes))
 
-    def features(sizes: Array, scatter: Array) -> Array:
-        return np.asarray(
-            np.c_[np.log(sizes / typical), ellipse_misfit(sizes, scatter, n_axes) - usual]
-        )
+    def features(sizes: Array, covariances: Array) -> Array:
+        misfits = ellipse_misfit(sizes, covariances, n_axes)
+        return np.column_stack([np.log(sizes / typical_size), misfits - typical_misfit])
 
-    yield "merge", features(sizes, scatter), centres.round().astype(int)
+    yield "merge", features(sizes, covariances), centres.round().astype(int)
 
-    a, b = _touching(labels) - 1
-    both = sizes[a] + sizes[b]
-    share = sizes[a] / both
-    apart = centres[a] - centres[b]
-    weight = share[:, None, None]
-    between = apart[:, None] * apart[:, :, None]
-    joint = weight * scatter[a] + (1 - weight) * (scatter[b] + weight * between)
-    yield "split", features(both, joint), (centres[a] - share[:, None] * apart).round().astype(int)
+    # The moments of two objects together follow from their own moments.
+    first, second = _touching_pairs(labels, runs)
+    pair_sizes = sizes[first] + sizes[second]
+    fractions = sizes[first] / pair_sizes
+    offsets = centres[first] - centres[second]
+    weights = fractions[:, None, None]
+    between = offsets[:, None] * offsets[:, :, None]
+    pair_covariances = weights * covariances[first]
+    pair_covariances += (1 - weights) * (covariances[second] + weights * between)
+    # This point divides the line between the centres by the objects' sizes, so it is near the seam.
+    seams = centres[first] - fractions[:, None] * offsets
+    yield "split", features(pair_sizes, pair_covariances), seams.round().astype(int)
 
-    if has_image and not labels.all():
-        width = (typical * math.prod(frame.steps)) ** (1 / n_axes)
-        yield "miss", *_unlabelled_peaks(frame, labels > 0, width)
-
-
-def _touching(labels: Array) -> Array:
-    """Return the (2, N) pairs of objects that share a face."""
-    pairs = [np.empty((2, 0), int)]
-    for axis in np.flatnonzero(np.array(labels.shape) > 1):
-        lines = np.moveaxis(labels, axis, 0)
-        pairs.append(np.sort(Contingency.of(lines[1:], lines[:-1]).cell_ids, axis=0))
-    unique = np.unique(np.hstack(pairs), axis=1)
-    low, high = unique
-    return np.asarray(unique[:, (low > 0) & (low < high)])
+    if has_image and sizes.sum() < labels.size:
+        width = (typical_size * math.prod(frame.steps)) ** (1 / n_axes)
+        heights = _unlabelled_heights(frame, labels, width)
+        places = _peaks_above(heights, _MIN_PEAK_HEIGHT, frame.steps, width)
+        places = places[(labels[*places.T] == 0) & frame.block.inside[*places.T]]
+        yield "miss", heights[*places.T][:, None], places
 
 
-def _unlabelled_peaks(frame: Frame, covered: Array, width: float) -> tuple[Array, Array]:
-    """Return the heights of unlabelled peaks, relative to the objects' height, and their places."""
-    steps = frame.steps
-    values = frame.values()
-    is_unlabelled = (~covered & frame.block.inside).astype(np.float32)
-    share = box_mean(is_unlabelled.copy(), steps, 4 * width).clip(1e-3)
-    values -= box_mean(values * is_unlabelled, steps, 4 * width) / share
-    # For dark objects the median is negative, so this division also makes them bright.
-    values *= is_unlabelled / (np.median(values[covered]) or np.inf)
-    heights = gaussian_blur(values.clip(max=1), steps, width / 5)
-    is_peak = (heights == box_maximum(heights.copy(), steps, width)) & (heights * is_unlabelled > 0)
-    return heights[is_peak][:, None], np.argwhere(is_peak)
+def _touching_pairs(labels: Array, runs: LabelRuns) -> tuple[Array, Array]:
+    """Return the pairs of objects that share a face, as two arrays of indices into `runs.ids`.
+
+    If two runs touch, the first pixel of one of them has a neighbour in the other. So only the
+    neighbours of the runs' first pixels are read.
+    """
+    n_objects = len(runs.ids)
+    owners = runs.per_run(np.arange(n_objects))
+    own_ids = runs.per_run(runs.ids)
+    pair_codes = []
+    for axis, step in product(range(labels.ndim), (-1, 1)):
+        stride = math.prod(labels.shape[axis + 1 :])
+        neighbours = labels.take(runs.starts + step * stride, mode="clip")
+        positions = runs.corners[axis] + step
+        is_in_image = (positions >= 0) & (positions < labels.shape[axis])
+        touches = is_in_image & (neighbours != 0) & (neighbours != own_ids)
+        own = owners[touches]
+        other = runs.ids.searchsorted(neighbours[touches])
+        pair_codes.append(np.minimum(own, other) * n_objects + np.maximum(own, other))
+    first, second = np.divmod(np.unique(np.concatenate(pair_codes)), n_objects)
+    return first, second
+
+
+def _unlabelled_heights(frame: Frame, labels: Array, width: float) -> Array:
+    """Return the blurred height of the unlabelled pixels, as a fraction of the objects' height.
+
+    A height is a pixel's brightness minus the local mean of the unlabelled pixels. The arithmetic
+    goes chunk by chunk, which keeps it in the cache and uses every core.
+    """
+    pixels = frame.pixels().reshape(-1)
+    ids = labels.reshape(-1)
+    inside = frame.block.inside.reshape(-1)
+    is_unlabelled = np.empty(labels.size, bool)
+    coverage = np.empty(labels.size, np.float32)
+    heights = np.empty(labels.size, np.float32)
+
+    def mask_objects(start: int, stop: int) -> None:
+        part = slice(start, stop)
+        is_unlabelled[part] = inside[part] & (ids[part] == 0)
+        coverage[part] = is_unlabelled[part]
+        np.multiply(pixels[part], coverage[part], out=heights[part])
+
+    def subtract_background(start: int, stop: int) -> Array:
+        part = slice(start, stop)
+        background = heights[part] / coverage[part].clip(1e-3)
+        np.subtract(pixels[part], background, out=heights[part])
+        return np.asarray(heights[part][ids[part] != 0])
+
+    run_chunks(mask_objects, labels.size)
+    for values in (coverage, heights):
+        box_mean(values.reshape(labels.shape), frame.steps, _BACKGROUND_WIDTHS * width)
+    object_heights = np.concatenate(run_chunks(subtract_background, labels.size))
+    # For dark objects the median is negative, so this factor also makes them bright.
+    factor = np.float32(1) / (np.median(object_heights, overwrite_input=True) or np.inf)
+
+    def normalise(start: int, stop: int) -> None:
+        part = slice(start, stop)
+        heights[part] *= factor
+        heights[part] *= is_unlabelled[part]
+        heights[part].clip(max=1, out=heights[part])
+
+    run_chunks(normalise, labels.size)
+    return gaussian_blur(heights.reshape(labels.shape), frame.steps, _BLUR_WIDTHS * width)
+
+
+def _peaks_above(heights: Array, min_height: float, steps: Steps, width: float) -> Array:
+    """Return the (N, 3) pixels above `min_height` that are the highest in a box of this width."""
+    flat = np.flatnonzero(heights > min_height)
+    places = np.column_stack(np.unravel_index(flat, heights.shape))
+    radii = np.zeros(3, int)
+    # Most pixels have a higher direct neighbour, which is much quicker to test than a whole box.
+    for axis, size in window_sizes(heights.shape, steps, width):
+        radii[axis] = size // 2
+        for step in (-1, 1):
+            neighbours = places.copy()
+            neighbours[:, axis] = (places[:, axis] + step).clip(0, heights.shape[axis] - 1)
+            places = places[heights[*places.T] >= heights[*neighbours.T]]
+    is_peak = np.zeros(len(places), bool)
+    for index, place in enumerate(places):
+        box = tuple(map(slice, (place - radii).clip(0), place + radii + 1))
+        is_peak[index] = heights[*place] == heights[box].max()
+    return np.asarray(places[is_peak])

@@ -115,9 +115,12 @@ class NetworkAssistant:
 def _examples(prepared: PreparedImage, labels: Array) -> tuple[Array, float | None]:
     """Return a pixel in the middle of each of a few typical objects, and the typical width."""
     grid = prepared.grid
-    block = max(prepared.blocks, key=lambda b: np.count_nonzero(grid.fold(labels)[b.frame]))
-    own = np.ascontiguousarray(cut(grid.fold(labels), block.frame, *block.box) * block.inside)
-    runs = LabelRuns.of(own[None])
+    folded = grid.fold(labels)
+    block = max(prepared.blocks, key=lambda each: np.count_nonzero(folded[each.frame]))
+    own = cut(folded, block.frame, *block.box)
+    if not block.inside.all():
+        own = own * block.inside
+    runs = LabelRuns.of(np.ascontiguousarray(own))
     if not len(runs.ids):
         return np.empty((0, labels.ndim), int), None
     typical = weighted_median(runs.counts, np.sqrt(runs.counts))
@@ -125,7 +128,7 @@ def _examples(prepared: PreparedImage, labels: Array) -> tuple[Array, float | No
     width = equivalent_diameter(size, is_volume=len(own) > 1)
     pixels = []
     for index in np.argsort(np.abs(np.log(runs.counts / typical)), kind="stable")[:_N_EXAMPLES]:
-        places = np.argwhere(own == runs.ids[index])
+        places = runs.pixels_of(index)
         middle = places[np.linalg.norm(places - places.mean(axis=0), axis=1).argmin()]
         middle = middle + [side.start for side in block.box]
         at = dict(zip(grid.axes, (block.frame, *middle), strict=True))

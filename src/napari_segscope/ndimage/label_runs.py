@@ -63,6 +63,13 @@ class LabelRuns:
         """(axes, runs): the indices of each run's first pixel."""
         return np.array(np.unravel_index(self.starts, self.shape))
 
+    def pixels_of(self, index: int) -> Array:
+        """Return the (N, axes) indices of the pixels of label `ids[index]`, in reading order."""
+        own = slice(self.bounds[index], self.bounds[index + 1])
+        stops = self.starts[own] + self.lengths[own]
+        flat = np.concatenate(list(map(np.arange, self.starts[own], stops)))
+        return np.column_stack(np.unravel_index(flat, self.shape))
+
     def per_label(self, combine: np.ufunc, values: Array) -> Array:
         """Reduce (..., runs) values to (..., labels) with a ufunc such as `np.add`."""
         return np.asarray(combine.reduceat(values, self.bounds[:-1], axis=-1))

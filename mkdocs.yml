@@ -37,6 +37,7 @@ nav:
       - refine.md
       - measure.md
       - evaluate.md
+      - agreement.md
       - inspect.md
       - studies.md
       - review.md

@@ -284,12 +284,27 @@ EVALUATE = Operation(
     Kind.TABLE,
 )
 
+# These two take the labels of several people, so they are no steps of a recipe.
+AGREEMENT = Function(
+    "agreement", "Agreement", "Measure", "panels.agreement:AgreementWidget", "metrics"
+)
+CONSENSUS = replace(AGREEMENT, name="consensus", title="Consensus")
+
 OPERATIONS: tuple[Operation, ...] = (*TOOLS, *LABELLING, EVALUATE, *METRICS)
 
-FUNCTIONS: tuple[Function, ...] = (*TOOLS, *LABELLING, TRAIN, TRAIN_OBJECTS, EVALUATE, *METRICS)
+FUNCTIONS: tuple[Function, ...] = (
+    *TOOLS,
+    *LABELLING,
+    TRAIN,
+    TRAIN_OBJECTS,
+    EVALUATE,
+    AGREEMENT,
+    CONSENSUS,
+    *METRICS,
+)
 """The functions that the reference page lists."""
 
-ENTRIES: tuple[Entry, ...] = (*PANELS, *OPERATIONS)
+ENTRIES: tuple[Entry, ...] = (*PANELS, *OPERATIONS, AGREEMENT, CONSENSUS)
 
 SAMPLES = {
     "head_phantom": "Head phantom (3D)",

@@ -224,6 +224,12 @@ contributions:
   - id: napari-segscope.snr
     title: Signal-to-noise ratio
     python_name: napari_segscope.widgets.docks:snr
+  - id: napari-segscope.agreement
+    title: Agreement
+    python_name: napari_segscope.widgets.docks:agreement
+  - id: napari-segscope.consensus
+    title: Consensus
+    python_name: napari_segscope.widgets.docks:consensus
   - id: napari-segscope.remove_small
     title: Remove small pieces
     python_name: napari_segscope.widgets.commands:remove_small
@@ -513,6 +519,12 @@ contributions:
   - command: napari-segscope.snr
     display_name: Signal-to-noise ratio
     tabify: true
+  - command: napari-segscope.agreement
+    display_name: Agreement
+    tabify: true
+  - command: napari-segscope.consensus
+    display_name: Consensus
+    tabify: true
   sample_data:
   - command: napari-segscope.head_phantom
     key: head_phantom
@@ -708,6 +720,8 @@ contributions:
     - submenu: napari-segscope/boundaries
     - submenu: napari-segscope/partitions
     - submenu: napari-segscope/from_the_image
+    - command: napari-segscope.agreement
+    - command: napari-segscope.consensus
     napari-segscope/prepare_and_refine:
     - command: napari-segscope.resample
     - command: napari-segscope.register

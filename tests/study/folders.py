@@ -33,3 +33,14 @@ def exported_pairs(folder):
         path.stem: (tifffile.imread(path), tifffile.imread(folder / "masks" / path.name))
         for path in sorted(folder.glob("images/*.tif"))
     }
+
+
+def annotators(root, count=3):
+    """The folders of three people's masks of `pictures`, which lie further apart in each case."""
+    folders = [root / name for name in ("anna", "ben", "chen")]
+    for step, folder in enumerate(folders):
+        folder.mkdir()
+        for number in range(1, count + 1):
+            mask = np.roll(discs(1)[1] > 0, step * number, axis=1)
+            tifffile.imwrite(folder / f"cell{number}.tif", mask.astype(np.uint8))
+    return folders

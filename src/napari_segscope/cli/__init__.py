@@ -16,6 +16,8 @@ _COMMANDS = {
     "compare": ("compare:compare", "Rank methods, or the values of one setting, on images."),
     "evaluate": ("evaluate:evaluate", "Score labels against a reference or against the image."),
     "measure": ("measure:measure", "Measure the size, shape and intensity of each label."),
+    "agreement": ("annotators:agreement", "Score how well two or more annotators agree."),
+    "consensus": ("annotators:consensus", "Merge annotators' labels, by majority or by STAPLE."),
     "review": ("review:review", "Correct, accept or reject a folder's labels, one by one."),
     "export": ("review:export", "Write labels as a data set for another program."),
     "demo": ("demo:demo", "Segment and score a generated brain scan."),

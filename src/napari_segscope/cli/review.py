@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
+import pandas as pd
 from cyclopts import Parameter
 
 from napari_segscope.cli.batch import JoinChannels
@@ -48,8 +49,15 @@ def review(
         return 0
     with progress_bar():
         summary = study.survey()
-    most_suspect = summary.ranking().head(_MOST_SHOWN)[["input", "unusual"]]
-    print_table(most_suspect.merge(summary.subjects[["input", "why", "status"]].fillna("")))
+    disputes = study.disputes()
+    if disputes:
+        remarks = [each.remark for each in disputes.values()]
+        ranked = pd.DataFrame({"input": list(disputes), "agreement": remarks})
+        shown = ["input", "status"]
+    else:
+        ranked = summary.ranking()[["input", "unusual"]]
+        shown = ["input", "why", "status"]
+    print_table(ranked.head(_MOST_SHOWN).merge(summary.subjects[shown].fillna("")))
     faults = {
         name: " ".join(item.warnings)
         for name, item in study.items.items()

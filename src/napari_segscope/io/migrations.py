@@ -88,4 +88,4 @@ def verdict(stored: Plain, image: str) -> Plain:
     """Convert a verdict of format 1 to format 2, assuming that it was given on `image`."""
     if stored.get("format", 1) != 1:
         return stored
-    return stored | {"format": 2, "image": image, "stamp": "", "class_names": None}
+    return stored | {"format": 2, "image": image, "stamp": "", "class_names": None, "reviewer": ""}

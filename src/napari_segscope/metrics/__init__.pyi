@@ -1,3 +1,5 @@
+from .annotators import agreement as agreement
+from .annotators import consensus as consensus
 from .boundaries import boundary_displacement_error as boundary_displacement_error
 from .boundaries import boundary_recall as boundary_recall
 from .evaluation import evaluate as evaluate

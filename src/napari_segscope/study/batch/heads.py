@@ -29,7 +29,7 @@ LESION_COLUMNS = (
 OF_THE_FIT = ("atlas_fit", "unexplained_ml")
 
 _IDENTITY = ("input", "subject", "session", "method", "contrast", "voxel_size_mm", "status")
-_LAST = ("edited", "unit", "note", "warnings")
+_LAST = ("edited", "unit", "reviewer", "note", "warnings")
 _SHARE = "percent_icv"
 # A thousandth of a millilitre is one voxel of 1 mm.
 _DECIMALS = 3

@@ -104,6 +104,9 @@ class Summary:
         """A row for each input, also for one without labels: its status, sizes and quality."""
         names = list(self.standings)
         judged = pd.DataFrame(map(self._judged, names), index=names, columns=["status", "note"])
+        reviewers = [self.standings[name].verdict.reviewer for name in names]
+        if any(reviewers):
+            judged.insert(1, "reviewer", reviewers)
         ranked = self.ranking().set_index("input")
         ranked["why"] = ranked["why"].where(ranked["unusual"] >= OUTLIER)
         warnings = pd.Series(
@@ -334,7 +337,7 @@ class Summary:
                 why if unusual >= OUTLIER else "",
                 record.thumbnail if record else "",
                 notes.get(name) or f"{self.warnings_of(name)} {edited}".strip(),
-                self._judged(name),
+                self._judged(name) | {"reviewer": self.standings[name].verdict.reviewer},
                 rows,
             )
 

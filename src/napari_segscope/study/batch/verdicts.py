@@ -1,5 +1,6 @@
 """What a reviewer has said of one image's content and one version of its labels."""
 
+import getpass
 from pathlib import Path
 from typing import Literal, Self
 
@@ -14,13 +15,15 @@ JUDGED = ("accepted", "rejected", "flagged")
 
 
 class Verdict(BaseModel):
-    """It names neither the input nor the reviewer."""
+    """It does not name the input."""
 
     model_config = ConfigDict(frozen=True)
 
     format: Literal[2] = 2
     status: Status = "open"
     note: str = ""
+    reviewer: str = ""
+    """Who gave the status. It is empty if they gave no name, and in earlier reviews."""
     is_edited: bool = False
     """Review has saved corrections."""
     image: str = ""
@@ -47,6 +50,15 @@ class Verdict(BaseModel):
     def changed(self, **fields: object) -> Self:
         """The same with other values in some fields."""
         return self.model_copy(update=fields)
+
+
+def system_user() -> str:
+    """Return the name under which this user is logged in, or nothing if the system has none."""
+    try:
+        return getpass.getuser()
+    except (ImportError, KeyError, OSError):
+        # A container may run under an id that has no account.
+        return ""
 
 
 def class_names_of(path: Path) -> dict[int, str]:

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from napari_segscope import io
 from napari_segscope.io.digests import digest_of_text
 
-Order = Literal["name", "suspect"]
+Order = Literal["name", "suspect", "disputed"]
 
 
 class Bookmark(BaseModel):
@@ -27,6 +27,8 @@ class Bookmark(BaseModel):
     """The NAME of the input in view."""
     is_of_objects: bool = False
     """Whether blank labels are for numbered objects, so that each loop gets a label of its own."""
+    reviewer: str | None = None
+    """The name that this user typed for their verdicts. None stands for the system's user."""
 
     def save(self) -> None:
         """Remember it for its labels folder."""

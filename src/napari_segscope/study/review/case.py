@@ -22,6 +22,7 @@ from napari_segscope.io.classes import (
 )
 from napari_segscope.io.corrections import SavedCorrections
 from napari_segscope.io.digests import digest_of_files, stamp_of_files
+from napari_segscope.study.batch.naming import as_text
 from napari_segscope.study.batch.records import Record, Records, content_of, size_of, stamp_of
 from napari_segscope.study.batch.standing import standing_of
 from napari_segscope.study.batch.verdicts import Status, Verdict, class_names_of
@@ -121,6 +122,7 @@ class Case:
         verdict = verdict.changed(
             is_edited=self._digest != self._record().written,
             status=verdict.status if is_correction else "open",
+            reviewer=verdict.reviewer if is_correction else "",
         )
         # The labels are on disk now, so this holds even if the verdict cannot be written.
         self.standing = replace(self.standing, verdict=verdict)
@@ -136,8 +138,8 @@ class Case:
         """Save other labels of this image in `kept/`, and return their file."""
         return label_store.save_as_kept(self._records.out, self.name, self._placed(labels))
 
-    def judge(self, status: Status | None, note: str = "") -> None:
-        """Give a verdict on what was read or saved here. None keeps the status."""
+    def judge(self, status: Status | None, note: str = "", reviewer: str = "") -> None:
+        """Give a verdict on what was read or saved here. None keeps the status and its giver."""
         self._require_unchanged(status)
         # Blank labels stand in for those that a method failed to make, or that no longer fit.
         if status == "accepted" and self.standing.problem and not self._has_any_label():
@@ -148,7 +150,12 @@ class Case:
         self.save_for_verdict(status)
         if status == "accepted":
             self._update_record(is_accepted=True)
-        self._store(self.verdict.changed(status=status or self.verdict.status, note=note))
+        verdict = self.verdict.changed(note=note)
+        if status is not None:
+            # A login name may hold bytes that are no text.
+            name = "" if status == "open" else as_text(reviewer.strip())
+            verdict = verdict.changed(status=status, reviewer=name)
+        self._store(verdict)
 
     def save_for_verdict(self, status: Status | None) -> None:
         """Give labels that have no file of their own yet the one that this verdict will be on."""

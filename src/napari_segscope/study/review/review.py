@@ -24,6 +24,7 @@ from napari_segscope.io.digests import digest_of_files
 from napari_segscope.io.label_store import digest_with_classes
 from napari_segscope.pipeline.runner import RecipeRun
 from napari_segscope.segment import ObjectModel
+from napari_segscope.study.annotators.disputes import Dispute, read_dispute
 from napari_segscope.study.batch.inputs import Paths, listed_paths, require_writable
 from napari_segscope.study.batch.job import Job
 from napari_segscope.study.batch.records import InUse, Record, Records, size_of
@@ -35,7 +36,7 @@ from napari_segscope.study.batch.rows import (
 )
 from napari_segscope.study.batch.standing import PROBLEMS, standing_of
 from napari_segscope.study.batch.summary import SUBJECTS, Summary
-from napari_segscope.study.batch.verdicts import JUDGED, Status
+from napari_segscope.study.batch.verdicts import JUDGED, Status, system_user
 from napari_segscope.study.quality import class_quality, image_quality
 from napari_segscope.study.review.case import Case
 from napari_segscope.study.review.items import Item, ReadImage, on_image
@@ -82,6 +83,8 @@ class Review:
         if recipe is not None and not recipe.gives_labels:
             raise SegscopeError("The recipe must end in labels; end it with a method.")
         self.recipe = recipe
+        self.reviewer = system_user()
+        """The name that goes with each verdict from now on."""
         self._join_channels = join_channels
         self.items = {item.name: item for item in self._list()}
         """By the NAME of each. It is another dictionary once the inputs have been listed again."""
@@ -135,7 +138,22 @@ class Review:
         """Give a verdict on an input's image and labels as they are on disk."""
         case = self.read(name)
         with self.hold(name):
-            (case if case.is_current else self.read(name)).judge(status, note)
+            (case if case.is_current else self.read(name)).judge(status, note, self.reviewer)
+
+    def disputes(self) -> dict[str, Dispute]:
+        """How far the annotators were apart on each consensus, the most disputed first."""
+        found = {name: self._dispute_of(item) for name, item in self.items.items()}
+        known = [(name, each) for name, each in found.items() if each is not None]
+        return dict(sorted(known, key=lambda pair: pair[1].score))
+
+    def disagreement_of(self, case: Case) -> io.Scan | None:
+        """Where the annotators differed, if the case is a consensus and its map is still there."""
+        dispute = self._dispute_of(case.item)
+        if dispute is None:
+            return None
+        with suppress(SegscopeError):
+            return on_image(io.read(self.folder / dispute.disagreement), case.image, "disagreement")
+        return None
 
     def recipe_of(self, case: Case) -> io.Recipe | None:
         """The one that made a case's first labels, if any did and it can still be read."""
@@ -184,6 +202,10 @@ class Review:
             summary = Summary(records, None, (), sources, faults)
             summary.write()
         return summary
+
+    def _dispute_of(self, item: Item) -> Dispute | None:
+        path = item.path or (item.given.path if item.given else None)
+        return None if path is None else read_dispute(self.folder, path)
 
     def _list(self) -> list[Item]:
         method = self.recipe.method if self.recipe else ""

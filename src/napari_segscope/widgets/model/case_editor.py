@@ -175,14 +175,14 @@ class CaseEditor:
             self.case.judge(None, self.note.strip())
             self.saved.emit()
 
-    def judge(self, status: Status) -> None:
+    def judge(self, status: Status, reviewer: str = "") -> None:
         """Save the labels and then the verdict on them, or else raise an error."""
         if status == "accepted":
             self._take_labels_on_screen()
         else:
             self._take_edited_result()
         self.save()
-        self.case.judge(status, self.note.strip())
+        self.case.judge(status, self.note.strip(), reviewer)
         # Labels that were in another folder have only now got a file of their own.
         self.parts.save()
         self.saved.emit()

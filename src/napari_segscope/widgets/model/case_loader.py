@@ -43,7 +43,7 @@ class LoadedCase:
     """This pixel of the labels' layer is shown first."""
     notes: list[str]
     kept: Sequence[LayerData] = ()
-    """These are the outlines of the recipe's other results, as images that cannot be painted."""
+    """These are the outlines of other results and of disputes, as images that cannot be painted."""
 
 
 def load_case(review: Review, name: str, to_patient: Array | None) -> LoadedCase:
@@ -53,6 +53,9 @@ def load_case(review: Review, name: str, to_patient: Array | None) -> LoadedCase
         strokes = case.scribbles()
         region = case.mask()
         results = read_kept(Records(review.folder), name, case.image)
+        disagreement = review.disagreement_of(case)
+    if disagreement is not None:
+        results = {**results, "disagreement": disagreement.with_labels(disagreement.data != 0)}
     if case.image.kind == "scan":
         # A case is judged on its own voxels, so it is never resampled to the tilt of another open
         # scan.

@@ -16,6 +16,7 @@ from psygnal import Signal
 from napari_segscope.core.kinds import Kind
 from napari_segscope.core.text import error_message
 from napari_segscope.io import label_store
+from napari_segscope.study.annotators.disputes import holds_consensus
 from napari_segscope.study.batch.object_classes import rename_everywhere
 from napari_segscope.study.batch.ranking import OUTLIER
 from napari_segscope.study.batch.records import InUse, Records
@@ -73,11 +74,21 @@ class ReviewSession:
         self.at: str | None = None
         """The input in hand, or being read."""
         earlier = bookmark_of(review.folder)
+        self.is_of_consensus = holds_consensus(review.folder)
+        """Whether its labels were merged from several annotators' own."""
+        order: Order = "disputed" if self.is_of_consensus else "name"
+        if earlier is not None and (self.is_of_consensus or earlier.order != "disputed"):
+            order = earlier.order
+        latest = bookmark_of()
+        typed_name = latest.reviewer if latest else None
+        if typed_name is not None:
+            review.reviewer = typed_name
         self.bookmark = Bookmark(
             images=list(map(str, review.images)),
             labels=str(review.folder),
             recipe=str(recipe or ""),
-            order=earlier.order if earlier else "name",
+            order=order,
+            reviewer=typed_name,
             at=earlier.at if earlier else "",
             is_of_objects=is_of_objects or (earlier is not None and earlier.is_of_objects),
         )
@@ -101,6 +112,7 @@ class ReviewSession:
         self._before_ranking: object = None
         # The other images' files have followed these renamings of classes.
         self._renamings: object = ()
+        self._take_disputes()
         self._sort()
         sync_save_dialog_folder(viewer)
         self._note_study()
@@ -155,7 +167,7 @@ class ReviewSession:
             return
         was_finished = self.is_finished
         try:
-            self.editor.judge(status)
+            self.editor.judge(status, self.review.reviewer)
         except Outdated as error:
             self._warnings.append(f"{error} Look at it again.")
             self._go_to_first_of([self.editor.case.name])
@@ -188,18 +200,24 @@ class ReviewSession:
             self._read_ahead()
         self._sort()
 
+    def choose_reviewer(self, name: str) -> None:
+        """Give this name with each verdict from now on, also in this user's later reviews."""
+        self.review.reviewer = name
+        self.bookmark.reviewer = name
+        self._remember()
+
     def choose_order(self, order: Order) -> None:
-        """Sort by name now, or by suspicion when `rank` is given the figures."""
+        """Sort by name or by dispute now, or by suspicion when `rank` is given the figures."""
         self.bookmark.order = order
         self._remember()
         self._before_ranking = self._progress_in_hand()
-        if order == "name":
-            self.suspicions = {}
+        if order != "suspect":
+            self._take_disputes()
             self._sort()
 
     def rank(self, summary: Summary) -> None:
         """Take up a survey. If the order was just chosen, go to the most suspect."""
-        self.suspicions = {}
+        self._take_disputes()
         if self.bookmark.order == "suspect":
             ranking = summary.ranking()
             reasons = ranking["why"].where(ranking["unusual"] >= OUTLIER, "")
@@ -266,6 +284,11 @@ class ReviewSession:
     def _onward(self, step: int = 1) -> list[str]:
         """The inputs after this one or before it, whatever their verdict."""
         return [name for name in self._after(step) if self._items[name].can_be_opened]
+
+    def _take_disputes(self) -> None:
+        """Rank the inputs by their annotators' agreement, or not at all in any other order."""
+        disputes = self.review.disputes() if self.bookmark.order == "disputed" else {}
+        self.suspicions = {name: each.remark for name, each in disputes.items()}
 
     def _sort(self) -> None:
         self._items = items = self.review.items

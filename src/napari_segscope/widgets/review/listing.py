@@ -16,7 +16,8 @@ from napari_segscope.widgets.base.parts import Note, column
 from napari_segscope.widgets.model.review_session import ReviewSession
 
 _WIDEST_NAME = 180
-_NAME, _STATUS, _NOTE = range(3)
+_REVIEWER_WIDTH = 50
+_NAME, _STATUS, _NOTE, _REVIEWER = range(4)
 _COLOURS = {
     "accepted": "#2e9e5b",
     "flagged": "#d9a21b",
@@ -49,7 +50,11 @@ class Listing(QTreeWidget):
     def __init__(self) -> None:
         super().__init__()
         self._rows: dict[str, QTreeWidgetItem] = {}
-        self.setHeaderLabels(["Image", "Status", "Note"])
+        self.setHeaderLabels(["Image", "Status", "Note", "By"])
+        # The reviewer stands beside the status, and takes room only once somebody is named.
+        header = self.header()
+        assert header is not None
+        header.moveSection(_REVIEWER, _NOTE)
         self.setRootIsDecorated(False)
         self.setUniformRowHeights(True)
         self.setTextElideMode(Qt.TextElideMode.ElideMiddle)
@@ -68,6 +73,7 @@ class Listing(QTreeWidget):
     def fill(self, session: ReviewSession) -> None:
         """List a session's inputs in its order."""
         self.clear()
+        self.setColumnHidden(_REVIEWER, True)
         self._rows = {name: QTreeWidgetItem([name]) for name in session.names}
         for name in session.names:
             self.mark(session, name)
@@ -85,8 +91,13 @@ class Listing(QTreeWidget):
         row.setText(_STATUS, "" if item.status == "open" else item.status)
         row.setForeground(_STATUS, QBrush(QColor(_COLOURS.get(item.status, "gray"))))
         row.setText(_NOTE, "; ".join(filter(None, [*_remarks(item), session.suspicions.get(name)])))
-        # Either text may be cut short.
-        for section in (_NAME, _NOTE):
+        reviewer = item.verdict.reviewer
+        row.setText(_REVIEWER, reviewer)
+        if reviewer and self.isColumnHidden(_REVIEWER):
+            self.setColumnHidden(_REVIEWER, False)
+            self.setColumnWidth(_REVIEWER, _REVIEWER_WIDTH)
+        # Each of these texts may be cut short.
+        for section in (_NAME, _NOTE, _REVIEWER):
             text = row.text(section)
             row.setToolTip(section, text and f"<p>{html.escape(text)}</p>")
 

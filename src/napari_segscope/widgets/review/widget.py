@@ -41,6 +41,7 @@ from napari_segscope.widgets.review.listing import Listing, Progress
 from napari_segscope.widgets.review.teaching import Teaching
 
 _POLL_MS = 20
+_NAME_WIDTH = 80
 _VERDICT_KEYS = "Y", "T", "R"
 # The table's sizes are at place 0. These columns come before them, or would push them out of view.
 _PLACES: dict[object, int] = {
@@ -54,6 +55,7 @@ _PLACES: dict[object, int] = {
     "brain_ml": -1,
     "warnings": 1,
     "note": 1,
+    "reviewer": 1,
     "edited": 2,
     "unit": 2,
 }
@@ -78,9 +80,14 @@ class ReviewWidget(DockWidget):
         self.saving = Note()
         self.listing = Listing()
         self.progress = Progress()
-        self.order = ComboBox(choices=[("By name", "name"), ("Most suspect first", "suspect")])
+        self.order = ComboBox(choices=self._orders)
         self.remark = QLineEdit()
         self.remark.setPlaceholderText("A note, then Enter")
+        self.reviewer = QLineEdit()
+        self.reviewer.setPlaceholderText("Your name")
+        self.reviewer.setToolTip("It is saved with your verdicts. No exported data set has it.")
+        self.reviewer.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
+        self.reviewer.setMaximumWidth(_NAME_WIDTH)
         self.shortcuts: dict[str, tuple[str, Callable[[], object]]] = {
             "PageUp": ("◀", partial(self.step, -1)),
             "Y": ("Accept", partial(self._on_verdict, "accepted")),
@@ -112,7 +119,7 @@ class ReviewWidget(DockWidget):
             # The buttons come first, so that no message moves them from under the mouse.
             self.add(row(*self.buttons.values())),
             self.add(row(self.remark, self.order)),
-            self.add(self.progress.native),
+            self.add(row(self.progress.native, self.reviewer)),
             self.add(self.listing, 100),
         ]
         for message in (self.note, self.saving, self.use_button, self.surveying):
@@ -195,7 +202,9 @@ class ReviewWidget(DockWidget):
         self.teaching.begin()
         self.table.clear()
         with self.order.changed.blocked():
+            self.order.reset_choices()
             self.order.value = session.bookmark.order
+        self.reviewer.setText(review.reviewer)
         self._on_reordered()
         for fold in (self.study, self.more):
             fold.set_open(False)
@@ -303,6 +312,8 @@ class ReviewWidget(DockWidget):
         self.remark.textChanged.connect(self._on_remark)
         self.remark.editingFinished.connect(self._save_remark)
         self.remark.returnPressed.connect(self.remark.clearFocus)
+        self.reviewer.textEdited.connect(self._on_reviewer)
+        self.reviewer.returnPressed.connect(self.reviewer.clearFocus)
         self.on_close(partial(self.finish, clear=False))
         for end in (self._resuming.stop, self.run_bar.worker.cancel):
             self.on_close(end)
@@ -390,6 +401,16 @@ class ReviewWidget(DockWidget):
         with reporting(self.note):
             session.go_to(name)
         self.listing.point_at(session.at)
+
+    def _orders(self, _: Any) -> list[tuple[str, str]]:
+        orders = [("By name", "name"), ("Most suspect first", "suspect")]
+        if self.session is not None and self.session.is_of_consensus:
+            orders.append(("Most disputed first", "disputed"))
+        return orders
+
+    def _on_reviewer(self, name: str) -> None:
+        if self.session is not None:
+            self.session.choose_reviewer(name)
 
     def _on_order(self) -> None:
         with reporting(self.note):

@@ -97,6 +97,15 @@ KEYWORDS = {
         "score, ground truth, reference, validate, metrics, errors, folders, study, benchmark, "
         "statistics, confidence interval, bootstrap, Wilcoxon, p-value, figure, report"
     ),
+    "agreement": (
+        "inter-rater, interrater, inter-observer, interobserver, intra-rater, reliability, "
+        "variability, reproducibility, annotators, raters, readers, compare annotators, kappa, "
+        "Fleiss, Cohen, ICC, intraclass correlation, Bland-Altman, disagreement"
+    ),
+    "consensus": (
+        "STAPLE, majority vote, voting, label fusion, merge annotators, combine annotations, "
+        "raters, adjudicate, gold standard"
+    ),
     "dice": "DSC, F1",
     "jaccard": "IoU",
     "precision": "PPV",

@@ -1,0 +1,191 @@
+"""The rules by which several annotators' votes become one labelling."""
+
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from napari_segscope.core import progress
+from napari_segscope.core.notes import note
+from napari_segscope.core.parameters import Array
+from napari_segscope.metrics.assignment import best_pairs
+from napari_segscope.metrics.object_matching import Matching
+from napari_segscope.metrics.votes import Votes
+from napari_segscope.ndimage.contingency import Contingency
+
+# This id stands for an annotator's object or region that the consensus does not have.
+LEFT_OUT = -1
+
+_STAPLE_TOLERANCE = 1e-9
+_STAPLE_MAX_ITERATIONS = 2000
+
+
+class Outcome(NamedTuple):
+    """What a vote decided, for each pattern."""
+
+    labels: Array
+    ballots: Array
+    """What each annotator said, in the ids of `labels`."""
+    weights: Array | None = None
+    """Of STAPLE: the probability of each class, in the order of their ids."""
+
+
+def majority_of_classes(votes: Votes, keep_ties: bool) -> Outcome:
+    """The id with the most votes, or of several the lowest.
+
+    Background loses a tie where most annotators marked the pixel, though not with one class, so
+    that a dispute between two classes leaves no hole.
+    """
+    ids = votes.ids
+    support = _support(ids)
+    is_marked = ids != 0
+    marked_wins_tie = keep_ties | (2 * is_marked.sum(axis=1) > votes.n_annotators)
+    is_preferred = is_marked == marked_wins_tie[:, None]
+    score = 2 * support + is_preferred
+    is_best = score == score.max(axis=1, keepdims=True)
+    return Outcome(np.where(is_best, ids, ids.max()).min(axis=1), ids)
+
+
+def staple(votes: Votes) -> Outcome:
+    """The likeliest class, given each annotator's confusion matrix as EM estimates it.
+
+    This is STAPLE (Warfield, Zou and Wells, 2004), with the classes' mean frequencies as the
+    prior and the shares of the votes as the start.
+    """
+    classes, chosen = np.unique(votes.ids, return_inverse=True)
+    chosen = chosen.reshape(votes.ids.shape)
+    choices = [_one_hot(column, len(classes)) for column in chosen.T]
+    weights = np.mean([each.toarray() for each in choices], axis=0)
+    log_prior = np.log(votes.counts @ weights / votes.counts.sum())
+    earlier = np.zeros((votes.n_annotators, len(classes), len(classes)))
+    for _ in range(_STAPLE_MAX_ITERATIONS):
+        progress.checkpoint()
+        pixels = weights * votes.counts[:, None]
+        totals = np.maximum(pixels.sum(axis=0), np.finfo(float).tiny)
+        # The entry [annotator, said, true] is how often a true class is given that label.
+        confusion = np.stack([each.T @ pixels for each in choices]) / totals
+        log_confusion = np.log(np.maximum(confusion, np.finfo(float).tiny))
+        log_weights = np.tile(log_prior, (len(chosen), 1))
+        for annotator, said in enumerate(chosen.T):
+            log_weights += log_confusion[annotator, said]
+        weights = np.exp(log_weights - log_weights.max(axis=1, keepdims=True))
+        weights /= weights.sum(axis=1, keepdims=True)
+        if np.abs(confusion - earlier).max() < _STAPLE_TOLERANCE:
+            break
+        earlier = confusion
+    else:
+        note(f"STAPLE had not settled after {_STAPLE_MAX_ITERATIONS} passes.")
+    labels = classes[weights.argmax(axis=1)]
+    # What nobody marked stays background, whatever the estimates are.
+    labels[~votes.ids.any(axis=1)] = 0
+    return Outcome(labels, votes.ids, weights)
+
+
+def majority_of_objects(votes: Votes, threshold: float, keep_ties: bool) -> Outcome:
+    """The objects that most annotators found, each with the pixels that most of those gave it."""
+    groups = _groups_of_objects(votes, threshold)
+    kept = [each for each in groups if _is_most(len(each), votes.n_annotators, keep_ties)]
+    numbers: list[dict[int, int]] = [{0: 0} for _ in range(votes.n_annotators)]
+    for number, group in enumerate(kept, 1):
+        for annotator, label in group.items():
+            numbers[annotator][label] = number
+    ballots = _renumbered(votes.ids, numbers)
+
+    # The last entry serves the id LEFT_OUT.
+    n_finders = np.array([1, *map(len, kept), 1])[ballots]
+    support = _support(ballots)
+    is_won = (ballots > 0) & _is_most(support, n_finders, keep_ties)
+    score = np.where(is_won, support, 0)
+    winners = np.take_along_axis(ballots, score.argmax(axis=1)[:, None], axis=1)[:, 0]
+    return Outcome(np.where(is_won.any(axis=1), winners, 0), ballots)
+
+
+def majority_of_regions(votes: Votes) -> Outcome:
+    """A partition that keeps together what most annotators put in one region."""
+    clusters = _clusters_of_patterns(votes)
+    n_clusters = int(clusters.max()) + 1
+    in_cluster = _one_hot(clusters, n_clusters).multiply(votes.counts[:, None]).tocsr()
+
+    # Borders never coincide, which leaves slivers between them. A cluster is a region only if it
+    # is the largest part of one that somebody drew.
+    is_region = np.zeros(n_clusters, bool)
+    affinity = csr_array(in_cluster.shape)
+    for column in votes.ids.T:
+        drawn, index = np.unique(column, return_inverse=True)
+        in_drawn = _one_hot(index, len(drawn))
+        overlaps = in_drawn.T @ in_cluster
+        is_region[overlaps.argmax(axis=1)] = True
+        shares = overlaps.multiply(1 / overlaps.sum(axis=1)[:, None])
+        affinity = affinity + in_drawn @ shares.tocsr()
+    # A sliver joins the region that holds most of what it was drawn with.
+    regions = np.flatnonzero(is_region)
+    nearest = regions[affinity[:, regions].argmax(axis=1)]
+    labels = 1 + regions.searchsorted(np.where(is_region[clusters], clusters, nearest))
+
+    partners = [
+        best_pairs(Contingency.from_cells(column, labels, votes.counts)) for column in votes.ids.T
+    ]
+    return Outcome(labels, _renumbered(votes.ids, partners))
+
+
+def _groups_of_objects(votes: Votes, threshold: float) -> list[dict[int, int]]:
+    """For each thing, its id by annotator. The closest matches are joined first."""
+    matches = []
+    for first, second in combinations(range(votes.n_annotators), 2):
+        progress.checkpoint()
+        table = votes.overlaps(first, second)
+        cells = Matching(table, threshold).pairs
+        labels, others = (ids[cells].tolist() for ids in table.cell_ids)
+        for iou, label, other in zip(table.iou[cells].tolist(), labels, others, strict=True):
+            matches.append((iou, (first, label), (second, other)))
+
+    group_of = {}
+    for annotator, column in enumerate(votes.ids.T):
+        for label in np.unique(column[column != 0]).tolist():
+            group_of[annotator, label] = {annotator: label}
+    for _, one, other in sorted(matches, reverse=True):
+        group = group_of[one]
+        joining = group_of[other]
+        # Two objects of one annotator are two things.
+        if group.keys().isdisjoint(joining):
+            group.update(joining)
+            group_of.update(dict.fromkeys(joining.items(), group))
+    return list({id(group): group for group in group_of.values()}.values())
+
+
+def _clusters_of_patterns(votes: Votes) -> Array:
+    """The largest pattern left takes all that most annotators put in a region with it."""
+    clusters = np.empty(len(votes.ids), np.int64)
+    left = np.argsort(-votes.counts, kind="stable")
+    number = 0
+    while len(left):
+        progress.checkpoint()
+        n_together = (votes.ids[left] == votes.ids[left[0]]).sum(axis=1)
+        is_taken = 2 * n_together > votes.n_annotators
+        clusters[left[is_taken]] = number
+        left = left[~is_taken]
+        number += 1
+    return clusters
+
+
+def _support(ballots: Array) -> Array:
+    """For each pattern and annotator, how many annotators said the same."""
+    return np.column_stack([(ballots == column[:, None]).sum(axis=1) for column in ballots.T])
+
+
+def _is_most(part: Array | int, whole: Array | int, keep_ties: bool) -> Array | bool:
+    return 2 * part >= whole if keep_ties else 2 * part > whole
+
+
+def _renumbered(ids: Array, numbers: list[dict[int, int]]) -> Array:
+    columns = [
+        [own.get(label, LEFT_OUT) for label in column]
+        for own, column in zip(numbers, ids.T.tolist(), strict=True)
+    ]
+    return np.array(columns, np.int64).T
+
+
+def _one_hot(index: Array, n_columns: int) -> csr_array:
+    rows = np.arange(len(index))
+    return csr_array((np.ones(len(index)), (rows, index)), (len(index), n_columns))

@@ -1,0 +1,1 @@
+"""The agreement and the consensus of several annotators over a whole study."""

@@ -1,37 +1,20 @@
 """Whole slides: the same nuclei as without tiles, in flat memory and in linear time."""
 
-import subprocess
-import sys
-import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest import mock
 
 import numpy as np
 import pandas as pd
-import psutil
 from skimage.transform import rescale
 
 from benchmarks import slides
-from benchmarks.harness import seconds, table
+from benchmarks.harness import run_command, seconds, table
 from napari_segscope import metrics, segment
 from napari_segscope.core import lazy
 
 # These give 100 million pixels, and ten times that.
 _SIDES = 10_000, 31_623
-
-
-def _run_command(slide, out):
-    """The seconds and the peak resident bytes of the command, from its start to its end."""
-    command = [sys.executable, "-m", "napari_segscope", "segment", "nuclei", slide, "--out", out]
-    start = time.perf_counter()
-    peak = 0
-    with psutil.Popen(command, stdout=subprocess.DEVNULL) as process:
-        while process.poll() is None:
-            peak = max(peak, process.memory_info().rss)
-            time.sleep(0.05)
-    assert process.returncode == 0
-    return time.perf_counter() - start, peak
 
 
 @table(timed=True)
@@ -46,7 +29,8 @@ def command():
     for side in _SIDES:
         with TemporaryDirectory() as folder:
             slides.write_slide(Path(folder, "slide.tif"), side)
-            elapsed, peak = _run_command(Path(folder, "slide.tif"), Path(folder, "out"))
+            slide = Path(folder, "slide.tif")
+            elapsed, peak = run_command("segment", "nuclei", slide, "--out", Path(folder, "out"))
             [count] = pd.read_csv(Path(folder, "out", "segscope_table.csv"))["regions"]
         yield {
             "Million pixels": round(side**2 / 1e6),

@@ -1,7 +1,11 @@
 """How a benchmark is declared and measured."""
 
+import subprocess
+import sys
 import time
 from pathlib import Path
+
+import psutil
 
 FIGURES = Path(__file__).parent.parent / "docs" / "figures"
 
@@ -30,3 +34,16 @@ def seconds(work, repeats=5, warm=True):
         work()
         times.append(time.perf_counter() - start)
     return min(times)
+
+
+def run_command(*arguments):
+    """The seconds and the peak resident bytes of `segscope`, from its start to its end."""
+    command = [sys.executable, "-m", "napari_segscope", *map(str, arguments)]
+    start = time.perf_counter()
+    peak = 0
+    with psutil.Popen(command, stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            peak = max(peak, process.memory_info().rss)
+            time.sleep(0.02)
+    assert process.returncode == 0
+    return time.perf_counter() - start, peak

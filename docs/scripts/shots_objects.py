@@ -1,5 +1,9 @@
-from docs.scripts.stage import press_run, shoot, window
-from napari_segscope import samples
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from docs.scripts.stage import press_run, shoot, wait, window
+from napari_segscope import io, samples
+from napari_segscope.study.batch import Batch
 from napari_segscope.widgets.base.dock import open_widget
 from napari_segscope.widgets.sample_data import add_sample
 
@@ -20,3 +24,23 @@ def shot_evaluate_objects():
         press_run(method)
         press_run(open_widget(viewer, "evaluate"))
         shoot(viewer, "evaluate-objects")
+
+
+def shot_evaluate_folders():
+    with TemporaryDirectory() as scratch, window(size=(1280, 1040)) as viewer:
+        root = Path(scratch)
+        for seed in range(12):
+            phantom = samples.nuclei_phantom(seed)
+            io.write_image(root / "images" / f"field{seed}.tif", phantom.image)
+            io.write_labels(root / "reference" / f"field{seed}.tif", phantom.truth)
+        folders = open_widget(viewer, "evaluate").folders
+        for method in ("threshold", "objects", "nuclei"):
+            Batch(io.Recipe(method), root / "images", root / method).run()
+            folders.add_button.click()
+            folders.method.paths = [root / method]
+        folders.truth.paths = [root / "reference"]
+        folders.images.paths = [root / "images"]
+        press_run(folders)
+        folders.open_case("threshold", "field0")
+        wait(lambda: folders.busy, settle=2)
+        shoot(viewer, "evaluate-folders")

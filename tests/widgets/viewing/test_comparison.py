@@ -32,14 +32,14 @@ def canvas_greys(viewer):
 def test_a_second_scan_opens_beside_the_first(viewer, pair, orientation, dock, settle):
     views = dock("views")
     settle()
-    twin = orientation().twin.view
-    assert twin.isVisible()
-    assert [grey_at_point(each) for each in (twin, *views.twins)] == [255] * 3
+    second_view = orientation().second_pane.view
+    assert second_view.isVisible()
+    assert [grey_at_point(each) for each in (second_view, *views.second_views)] == [255] * 3
     assert [grey_at_point(each) for each in views.sides] == [0] * 2
     assert np.median(canvas_greys(viewer)) == 0
 
-    spot = twin.rect().center() + twin.rect().center() / 4
-    QTest.mouseClick(twin, Qt.MouseButton.LeftButton, pos=spot)
+    spot = second_view.rect().center() + second_view.rect().center() / 4
+    QTest.mouseClick(second_view, Qt.MouseButton.LeftButton, pos=spot)
     one_voxel = viewer.scene.camera.zoom
     assert (
         orientation().crosshair.crosshair_position().toPoint() - spot
@@ -47,10 +47,12 @@ def test_a_second_scan_opens_beside_the_first(viewer, pair, orientation, dock, s
 
     labels = viewer.add_labels(np.ones((32, 32, 32), np.uint8), **layers.placement(pair[1]))
     labels.opacity = 1
-    assert grey_at_point(twin) == pytest.approx(255 * labels.get_color(1)[0], abs=1.5)
+    assert grey_at_point(second_view) == pytest.approx(255 * labels.get_color(1)[0], abs=1.5)
     viewer.layers.remove(pair[0])
     settle()
-    assert not any(each.isVisible() for each in (twin, *views.twins, orientation().comparison))
+    assert not any(
+        each.isVisible() for each in (second_view, *views.second_views, orientation().comparison)
+    )
 
 
 def test_blending_shows_both_and_changes_neither(viewer, pair, orientation, dock, qtbot, settle):
@@ -95,7 +97,7 @@ def test_deleting_the_overlay_ends_the_comparison(viewer, pair, orientation, set
 def test_review_shows_no_earlier_scan_beside_its_case(viewer, pair, orientation, dock, qtbot):
     dock("review")
     orientation().comparison.refresh()
-    assert not orientation().twin.isVisible()
+    assert not orientation().second_pane.isVisible()
 
 
 def test_the_squares_are_as_long_as_wide():
@@ -109,7 +111,7 @@ def test_the_squares_are_as_long_as_wide():
 def test_a_narrow_window_has_room_for_the_second_scan(viewer, pair, orientation, settle):
     viewer.window.resize(400, 600)
     settle()
-    assert orientation().twin.view.width() > 150
+    assert orientation().second_pane.view.width() > 150
 
 
 def test_a_registered_scan_is_shown_beside_its_target(open_scan, orientation, dock, run, settle):

@@ -23,7 +23,7 @@ from napari_segscope.widgets.base.dock import DockWidget, open_widget
 from napari_segscope.widgets.base.lifetime import single_shot
 from napari_segscope.widgets.base.parts import Note, button, column, row
 from napari_segscope.widgets.viewing import snapshot
-from napari_segscope.widgets.viewing.comparison import ScanComparison, TwinPane
+from napari_segscope.widgets.viewing.comparison import ScanComparison, SecondScanPane
 from napari_segscope.widgets.viewing.crosshair import Crosshair
 from napari_segscope.widgets.viewing.drawing import AMBER, side_letters
 from napari_segscope.widgets.viewing.mouse import CanvasMouse, point_at_clicks
@@ -75,7 +75,7 @@ class OrientationWidget(DockWidget):
         self.comparison = ScanComparison(self)
         self.readout = Readout(self)
         self.curves: Curves | None = None
-        self.twin: TwinPane | None = None
+        self.second_pane: SecondScanPane | None = None
         self.crosshair: Crosshair | None = None
         buttons = row(*self.buttons.values(), self.views, self.snapshot)
         parts = buttons, self.window_controls, self.comparison, self.readout, self.note
@@ -170,7 +170,7 @@ class OrientationWidget(DockWidget):
 
     def _take_canvas(self, canvas: QWidget) -> None:
         CanvasMouse(self, canvas)
-        self.twin = TwinPane(self, canvas)
+        self.second_pane = SecondScanPane(self, canvas)
         self.crosshair = Crosshair.shared(self, canvas, self._needs_crosshair)
 
     def _needs_crosshair(self) -> bool:

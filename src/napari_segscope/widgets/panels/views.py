@@ -36,8 +36,8 @@ class ViewsWidget(DockWidget):
         super().__init__(napari_viewer)
         self.sides = [SliceView(self) for _ in range(2)]
         # These show the same planes of the second scan, while two scans are side by side.
-        self.twins = [SliceView(self, is_twin=True) for _ in range(2)]
-        self.add(row(*self.sides, *self.twins), stretch=100)
+        self.second_views = [SliceView(self, shows_second_scan=True) for _ in range(2)]
+        self.add(row(*self.sides, *self.second_views), stretch=100)
         self.note = self.add(Note())
         self.crosshair: Crosshair | None = None
         when_beside_canvas(self.native, self._add_crosshair)
@@ -77,11 +77,11 @@ class ViewsWidget(DockWidget):
         dims = self.viewer.dims
         spatial_axes = sorted(dims.order[-3:]) if dims.ndim > 2 else []
         slice_axes = [axis for axis in spatial_axes if axis in dims.order[-2:]] or [None, None]
-        for side, twin, axis in zip(self.sides, self.twins, slice_axes, strict=True):
+        for side, second_view, axis in zip(self.sides, self.second_views, slice_axes, strict=True):
             axes = () if axis is None else (axis, *(each for each in spatial_axes if each != axis))
             side.show_plane(axes)
-            twin.show_plane(axes)
-            twin.setVisible(state_of(self.viewer).beside is not None)
+            second_view.show_plane(axes)
+            second_view.setVisible(state_of(self.viewer).beside is not None)
         drawn = (each for each in self.viewer.layers if isinstance(each, Image | Labels))
         too_large = (each.name for each in drawn if level_to_draw(each) is None)
         warnings = "".join(f" {name!r} is too large to cut across." for name in too_large)

@@ -19,14 +19,14 @@ from napari_segscope.widgets.base.dock import DockWidget, find_widget
 from napari_segscope.widgets.base.overlay_layer import OverlayLayer
 from napari_segscope.widgets.base.parts import allow_shrinking
 from napari_segscope.widgets.viewing.checkerboard import Checkerboard
-from napari_segscope.widgets.viewing.slice_view import CanvasTwin
+from napari_segscope.widgets.viewing.slice_view import SecondScanView
 from napari_segscope.widgets.viewing.state import is_opaque, scan_in_view, state_of
 
 _DISPLAY_ATTRIBUTES = "contrast_limits", "colormap", "gamma", "interpolation2d"
 # The second view is at least this many screen pixels wide. napari's sliders reserve 270 for the
 # canvas, which would squeeze the second view in a narrow window. With this width, both side docks
 # still fit in a window of 1110.
-_MIN_TWIN_WIDTH = 160
+_MIN_PANE_WIDTH = 160
 
 
 class Mode(StrEnum):
@@ -195,7 +195,7 @@ class ScanComparison(QWidget):
                 setattr(overlay, name, value)
 
 
-class TwinPane(QWidget):
+class SecondScanPane(QWidget):
     """The pane to the right of napari's canvas, which shows the second scan at the same size."""
 
     def __init__(self, dock: DockWidget, canvas: QWidget) -> None:
@@ -204,13 +204,13 @@ class TwinPane(QWidget):
         self._viewer = dock.viewer
         self._canvas = canvas
         self._row = window.centralWidget().layout()
-        self.view = CanvasTwin(dock)
+        self.view = SecondScanView(dock)
         column = QVBoxLayout(self)
         column.setContentsMargins(2, 0, 0, 0)
         column.addWidget(self.view, 1)
         column.addStretch(0)
         self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
-        self.setMinimumWidth(_MIN_TWIN_WIDTH)
+        self.setMinimumWidth(_MIN_PANE_WIDTH)
         self.hide()
         self._row.addWidget(self, 1)
         canvas.installEventFilter(self)

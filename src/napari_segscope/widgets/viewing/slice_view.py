@@ -31,12 +31,12 @@ class SliceView(QWidget):
     changes the slice.
     """
 
-    def __init__(self, dock: DockWidget, *, is_twin: bool = False) -> None:
-        """A twin view shows the second scan of a side-by-side comparison, not the top scan."""
+    def __init__(self, dock: DockWidget, *, shows_second_scan: bool = False) -> None:
+        """With `shows_second_scan`, the view shows the second scan of a side-by-side pair."""
         super().__init__(dock.native)
         self._viewer = dock.viewer
         self._state = state_of(dock.viewer)
-        self._is_twin = is_twin
+        self._shows_second_scan = shows_second_scan
         # These are the world axes of the slices, the rows and the columns. A 2D image has none.
         self.axes: tuple[int, ...] = ()
         # This holds the layers as last drawn, without the crosshair and the letters.
@@ -70,7 +70,7 @@ class SliceView(QWidget):
     @property
     def image(self) -> Image | None:
         """The topmost image that this view shows."""
-        return self._state.beside if self._is_twin else top_image(self._viewer.layers)
+        return self._state.beside if self._shows_second_scan else top_image(self._viewer.layers)
 
     def crosshair_position(self) -> QPointF:
         """Return the position of the viewer's point on this widget, in screen pixels."""
@@ -177,7 +177,7 @@ class SliceView(QWidget):
         rendering.setDevicePixelRatio(ratio)
         rendering.fill(QColor("black"))
         painter = QPainter(rendering)
-        beside = self._state.beside if self._is_twin else None
+        beside = self._state.beside if self._shows_second_scan else None
         try:
             for layer in layers_drawn(self._viewer.layers, beside):
                 cut = self._planes.get(layer, self.axes[1:])
@@ -188,11 +188,11 @@ class SliceView(QWidget):
         return rendering
 
 
-class CanvasTwin(SliceView):
+class SecondScanView(SliceView):
     """A view of the second scan with the same plane, zoom and centre as napari's canvas."""
 
     def __init__(self, dock: DockWidget) -> None:
-        super().__init__(dock, is_twin=True)
+        super().__init__(dock, shows_second_scan=True)
         camera = dock.viewer.scene.camera.events
         dock.listen(camera.center, self.update)
         dock.listen(camera.orientation, self.update)

@@ -96,25 +96,29 @@ def three_views(viewer: Any) -> QImage:
     font.setPixelSize(_FONT_PIXELS)
     painter.setFont(font)
     try:
-        for row, twin in enumerate(rows):
+        for row, second_scan in enumerate(rows):
             for column, plane in enumerate(PLANES.values()):
                 painter.resetTransform()
                 painter.translate(column * PANE, row * PANE)
                 painter.setClipRect(0, 0, PANE, PANE)
-                _draw_view(painter, viewer, image, plane[1:], twin)
+                _draw_view(painter, viewer, image, plane[1:], second_scan)
     finally:
         painter.end()
     return qimage
 
 
 def _draw_view(
-    painter: QPainter, viewer: Any, image: Image, spatial_axes: tuple[int, ...], twin: Image | None
+    painter: QPainter,
+    viewer: Any,
+    image: Image,
+    spatial_axes: tuple[int, ...],
+    second_scan: Image | None,
 ) -> None:
     axes = tuple(viewer.dims.ndim - 3 + axis for axis in spatial_axes)
     zoom = PANE / _field_of_view(viewer, image)
     centre = centre_for(viewer, axes, np.full(2, PANE / zoom))
     viewport = Viewport(tuple(centre), zoom, (PANE, PANE))
-    for layer in layers_drawn(viewer.layers, twin):
+    for layer in layers_drawn(viewer.layers, second_scan):
         plane = cut_plane(layer, viewer.dims, axes)
         if plane is None or record_of(layer).edits.is_scribbles:
             continue

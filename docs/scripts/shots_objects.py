@@ -1,6 +1,8 @@
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import tifffile
+
 from docs.scripts.stage import press_run, shoot, wait, window
 from napari_segscope import io, samples
 from napari_segscope.study.batch import Batch
@@ -29,9 +31,10 @@ def shot_evaluate_objects():
 def shot_evaluate_folders():
     with TemporaryDirectory() as scratch, window(size=(1280, 1040)) as viewer:
         root = Path(scratch)
+        (root / "images").mkdir()
         for seed in range(12):
             phantom = samples.nuclei_phantom(seed)
-            io.write_image(root / "images" / f"field{seed}.tif", phantom.image)
+            tifffile.imwrite(root / "images" / f"field{seed}.tif", phantom.image)
             io.write_labels(root / "reference" / f"field{seed}.tif", phantom.truth)
         folders = open_widget(viewer, "evaluate").folders
         for method in ("threshold", "objects", "nuclei"):

@@ -40,7 +40,7 @@ from napari_segscope.widgets.adapters.scans import shared_to_patient
 from napari_segscope.widgets.adapters.source_files import sync_save_dialog_folder
 from napari_segscope.widgets.base.pixel_size import with_shared_pixel_sizes
 from napari_segscope.widgets.claims import is_claimed_folder
-from napari_segscope.widgets.compat import opening
+from napari_segscope.widgets.compat.no_qt import opening
 
 Paths = str | Sequence[str]
 OnOpened = Callable[[list[Layer]], object]

@@ -11,6 +11,7 @@ from napari.utils.colormaps import Colormap, CyclicLabelColormap, DirectLabelCol
 
 from napari_segscope.core.kinds import Kind, LabelClass
 from napari_segscope.core.label_colours import PALETTE, Colour, default_colour, label_colours
+from napari_segscope.widgets.compat.no_qt import label_rgba, set_colours
 
 # napari limits a cyclic colormap to 2**16 colours. This leaves room to round a cycle up to a whole
 # number of palettes.
@@ -57,15 +58,7 @@ def colours_of(layer: Labels, labels: list[int]) -> list[Colour]:
     """Return the colours in which the layer shows these labels."""
     if not labels:
         return []
-    colormap = layer.colormap
-    # A colormap that shows only the selected label would give all other labels no colour.
-    if colormap.use_selection:
-        colormap = type(colormap)(**colormap.model_dump() | {"use_selection": False})
-    # Labels are mapped one by one, because napari would compile a kernel to map an array.
-    if isinstance(colormap, DirectLabelColormap):
-        rgba = np.array([colormap.map(label) for label in labels])
-    else:
-        rgba = colormap.map(np.array(labels, np.int64))
+    rgba = label_rgba(layer, labels)
     return list(map(tuple, np.round(255 * rgba[:, :3]).astype(int).tolist()))
 
 
@@ -92,13 +85,6 @@ def colormap_of(classes: Mapping[int, LabelClass]) -> CyclicLabelColormap | Dire
     cycle[1:, :3] = label_colours(np.arange(1, length + 1), classes) / 255
     cycle[1:, 3] = 1
     return CyclicLabelColormap(colors=cycle)
-
-
-def set_colours(layer: Labels, colormap: CyclicLabelColormap | DirectLabelColormap) -> None:
-    """Give a layer another colormap, without changing whether only the selected label is shown."""
-    colormap.use_selection = layer.show_selected_label
-    colormap.selection = layer.selected_label
-    layer.colormap = colormap
 
 
 def set_classes(layer: Labels, classes: Mapping[int, LabelClass]) -> None:

@@ -15,10 +15,7 @@ from psygnal import Signal
 from napari_segscope.widgets.adapters.class_style import class_names
 from napari_segscope.widgets.adapters.layers import PLACEMENT
 from napari_segscope.widgets.adapters.record import separate_record
-from napari_segscope.widgets.compat import Replay, intercept_undo
-
-# napari forgets the steps of a layer's history beyond this many.
-_HISTORY_LENGTH = 100
+from napari_segscope.widgets.compat.no_qt import HISTORY_LENGTH, Replay, intercept_undo
 
 _trackers: "weakref.WeakKeyDictionary[Layer, EditTracker]" = weakref.WeakKeyDictionary()
 _watches: "weakref.WeakKeyDictionary[Any, _RedrawWatch]" = weakref.WeakKeyDictionary()
@@ -83,9 +80,9 @@ class EditTracker:
         # None.
         self._checksum: int | None = None
         self._checked_array: Callable[[], object] = lambda: None
-        self._undoable: deque[int] = deque(maxlen=_HISTORY_LENGTH)
+        self._undoable: deque[int] = deque(maxlen=HISTORY_LENGTH)
         self._redoable: deque[int] = deque()
-        self._undoable_pixel_free: deque[_PixelFreeStep] = deque(maxlen=_HISTORY_LENGTH)
+        self._undoable_pixel_free: deque[_PixelFreeStep] = deque(maxlen=HISTORY_LENGTH)
         self._redoable_pixel_free: list[_PixelFreeStep] = []
         self._undone_steps: set[int] = set()
         self._is_replaying = False

@@ -11,12 +11,13 @@ from napari.layers import Image, Labels, Layer
 from napari_segscope.core.kinds import Kind
 from napari_segscope.geometry.view import View
 from napari_segscope.widgets.adapters import lineage, scans
-from napari_segscope.widgets.adapters.class_style import colormap_of, set_colours
+from napari_segscope.widgets.adapters.class_style import colormap_of
 from napari_segscope.widgets.adapters.edit_tracker import Cause, tracker_of
 from napari_segscope.widgets.adapters.layer_order import bring_forward, move_to_top
 from napari_segscope.widgets.adapters.layers import has_same_placement, placement
 from napari_segscope.widgets.adapters.record import LayerRecord, record_of
 from napari_segscope.widgets.adapters.source_files import sync_save_dialog_folder
+from napari_segscope.widgets.compat.no_qt import set_colours
 
 # Labels up to this value are stored in 16 bits, which leaves as many values again to paint with.
 _MAX_16_BIT_LABEL = 2**15

@@ -26,6 +26,7 @@ from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.annotate.workspace import Workspace
 from napari_segscope.widgets.base.parts import button, column, row
 from napari_segscope.widgets.base.paths import ask_to_open
+from napari_segscope.widgets.compat.qt import TICK_BOX_STYLE
 from napari_segscope.widgets.model import palette
 from napari_segscope.widgets.model.annotation_session import holds_objects
 from napari_segscope.widgets.model.object_class_tracker import follows_classes
@@ -37,11 +38,6 @@ _ROW_HEIGHT = 22
 # The table scrolls if it has more rows than this.
 _ROWS_SHOWN = 6
 _Flag = Qt.ItemFlag
-# napari's themes draw a table's tick boxes in black. These colours show in both themes.
-_TICK_BOXES = """
-QTableView::indicator { width: 11px; height: 11px; border: 2px solid #8a929c; border-radius: 3px }
-QTableView::indicator:checked { background: #2f9bf4; border-color: #c4e2fc }
-"""
 
 
 class ClassEditor:
@@ -67,7 +63,7 @@ class ClassEditor:
         # The keyboard focus stays on the canvas, so that the shortcuts keep working.
         self.table.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.table.setShowGrid(False)
-        self.table.setStyleSheet(_TICK_BOXES)
+        self.table.setStyleSheet(TICK_BOX_STYLE)
         rows: Any = self.table.verticalHeader()
         rows.hide()
         rows.setDefaultSectionSize(_ROW_HEIGHT)

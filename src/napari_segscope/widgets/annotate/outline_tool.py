@@ -27,10 +27,10 @@ from napari_segscope.widgets.annotate.toolbox import Tool
 from napari_segscope.widgets.annotate.workspace import Workspace
 from napari_segscope.widgets.base.columns import MIN_MILLILITRES
 from napari_segscope.widgets.base.dock import reporting
-from napari_segscope.widgets.base.keys import bound_key
 from napari_segscope.widgets.base.lifetime import single_shot
 from napari_segscope.widgets.base.overlay_layer import OverlayLayer
 from napari_segscope.widgets.base.parts import button, row
+from napari_segscope.widgets.compat.no_qt import bound_key
 from napari_segscope.widgets.model.annotation_session import holds_objects
 from napari_segscope.widgets.model.connections import connected
 from napari_segscope.widgets.model.object_source import image_on

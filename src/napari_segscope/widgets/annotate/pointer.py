@@ -9,7 +9,7 @@ from napari.layers import Labels
 
 from napari_segscope.annotation.strokes import Indices, trace
 from napari_segscope.core.parameters import Array
-from napari_segscope.widgets.base.keys import bound_key
+from napari_segscope.widgets.compat.no_qt import bound_key, without_double_click_zoom
 
 # This is the type of a napari drag callback, which yields once for each mouse move.
 Drag = Callable[[Labels, Any], Iterator[None]]
@@ -58,15 +58,12 @@ def capture_mouse(viewer: Any, layer: Labels, drag: Drag) -> Iterator[None]:
 
     layer.mode = "pan_zoom"
     layer.mouse_pan = False
-    # napari zooms on a double click, which two quick clicks of a tool would trigger.
-    double_clicks = list(viewer.mouse_double_click_callbacks)
-    viewer.mouse_double_click_callbacks.clear()
 
     def restore_panning() -> None:
         layer.mouse_pan = layer.mode == "pan_zoom"
 
     with ExitStack() as cleanup:
-        cleanup.callback(viewer.mouse_double_click_callbacks.extend, double_clicks)
+        cleanup.enter_context(without_double_click_zoom(viewer))
         cleanup.callback(restore_panning)
         cleanup.callback(end_stroke)
         cleanup.enter_context(registered_callback(layer.mouse_drag_callbacks, on_press))

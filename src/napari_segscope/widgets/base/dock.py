@@ -1,6 +1,5 @@
 """Provide the base class of every dock, and functions that open and find docks."""
 
-import inspect
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
@@ -12,7 +11,6 @@ from qtpy.QtWidgets import (
     QFrame,
     QScrollArea,
     QSizePolicy,
-    QTabBar,
     QVBoxLayout,
     QWidget,
 )
@@ -21,12 +19,13 @@ from napari_segscope import catalog
 from napari_segscope.warm_up import warm_up
 from napari_segscope.widgets import docks
 from napari_segscope.widgets.adapters.autosave import enable_autosave
-from napari_segscope.widgets.base.canvas import guard_canvas
 from napari_segscope.widgets.base.class_polling import start_class_polling
 from napari_segscope.widgets.base.lifetime import Lifetime, single_shot
 from napari_segscope.widgets.base.parts import Note, native
 from napari_segscope.widgets.base.region_labels import watch_for_region_labels
 from napari_segscope.widgets.base.worker import RunBar
+from napari_segscope.widgets.compat.no_qt import unwrapped
+from napari_segscope.widgets.compat.qt import guard_canvas, keep_tab_titles_whole
 from napari_segscope.widgets.model.pending_work import pending_work
 
 PLUGIN = "napari-segscope"
@@ -35,7 +34,6 @@ W = TypeVar("W")
 
 # Qt is given this many milliseconds to lay a widget out before the dock scrolls to it.
 _LAYOUT_MS = 50
-_DIRECT_CHILDREN = Qt.FindChildOption.FindDirectChildrenOnly
 
 
 class DockWidget(Container):  # type: ignore[type-arg]
@@ -48,8 +46,7 @@ class DockWidget(Container):  # type: ignore[type-arg]
 
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(labels=False)
-        # napari's proxy wraps every layer anew, which breaks identity and is slow per event.
-        self.viewer = inspect.unwrap(napari_viewer)
+        self.viewer = unwrapped(napari_viewer)
         warm_up(self.entry.name)
         self.autosave = enable_autosave(self.viewer)
         start_class_polling(self.viewer)
@@ -84,9 +81,7 @@ class DockWidget(Container):  # type: ignore[type-arg]
         start = find_widget(self.viewer, "start")
         if start is not None and self.entry.name in start.steps.gather():
             open_widget(self.viewer, self.entry.name)
-        for tabs in self.native.window().findChildren(QTabBar, options=_DIRECT_CHILDREN):
-            tabs.setElideMode(Qt.TextElideMode.ElideNone)
-            tabs.setUsesScrollButtons(True)
+        keep_tab_titles_whole(self.native)
 
     def choose_layers(self, **layers: Any) -> None:
         """Choose layers by their roles. A role that this dock has no field for is ignored."""

@@ -7,8 +7,9 @@ from magicgui.widgets import CheckBox, ComboBox, LineEdit, SpinBox
 from qtpy.QtWidgets import QLineEdit, QStyle
 
 from napari_segscope.core.signature import Parameter
-from napari_segscope.widgets.base.parts import allow_shrinking, signal_none
+from napari_segscope.widgets.base.parts import allow_shrinking
 from napari_segscope.widgets.base.paths import ask_to_open
+from napari_segscope.widgets.compat.qt import signal_none
 
 # Qt's spin boxes hold a signed 32-bit integer.
 _MAX_SPIN_BOX_VALUE = 2**31 - 1

@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from typing import Any
 
 from qtpy import QtWidgets
@@ -10,30 +10,11 @@ from qtpy.QtCore import QEvent, QObject, Qt
 from qtpy.QtGui import QKeySequence
 from qtpy.QtWidgets import QApplication, QWidget
 
+from napari_segscope.widgets.compat.no_qt import bound_key
+
 _KEY_EVENTS = QEvent.Type.KeyPress, QEvent.Type.KeyRelease
 # Qt and napari have different names for these keys.
 _QT_NAMES = {"PageUp": "PgUp", "PageDown": "PgDown"}
-# For each action that is bound now, this holds the action that had its key before.
-_replaced: dict[object, Any] = {}
-
-
-@contextmanager
-def bound_key(owner: Any, key: str | int, action: Callable[[Any], object]) -> Iterator[None]:
-    """Bind a key of a viewer or a layer during the `with` block, and then restore its binding."""
-    before = dict(owner.keymap)
-    owner.bind_key(key, action, overwrite=True)
-    binding = next(known_key for known_key, bound in owner.keymap.items() if bound is action)
-    _replaced[action] = before.get(binding)
-    try:
-        yield
-    finally:
-        earlier = _replaced.pop(action, None)
-        if owner.keymap.get(binding) is action:
-            owner.bind_key(binding, earlier, overwrite=True)
-        # When a later binding of the same key ends, it must not restore this action.
-        for later, replaced in _replaced.items():
-            if replaced is action:
-                _replaced[later] = earlier
 
 
 def once_per_press(action: Callable[[], object]) -> Callable[[Any], Iterator[None]]:

@@ -12,6 +12,8 @@ from typing import Any
 from qtpy.QtCore import QEvent, QObject, QTimer
 from qtpy.QtWidgets import QWidget
 
+from napari_segscope.widgets.compat.qt import adopt_event_filters
+
 # A closed widget is deleted after this many milliseconds, so the code that closed it can finish.
 GRACE_MS = 5000
 
@@ -38,19 +40,11 @@ class Lifetime(QObject):
             self._deletion_timer.stop()
             if watched.parent() is None:
                 self._deletion_timer.start()
-                _adopt_event_filters(watched)
+                adopt_event_filters(watched)
                 # Closing Start also closes all the steps inside it.
                 for lifetime in watched.findChildren(Lifetime):
                     lifetime._closed()
         return False
-
-
-def _adopt_event_filters(widget: QWidget) -> None:
-    """Each magicgui field has one, which magicgui gives no parent."""
-    for part in (widget, *widget.findChildren(QWidget)):
-        backend = getattr(getattr(part, "_magic_widget", None), "_widget", None)
-        if isinstance(event_filter := getattr(backend, "_event_filter", None), QObject):
-            event_filter.setParent(part)
 
 
 def _release(key: int, *_: object) -> None:

@@ -142,16 +142,6 @@ def button(text: str, action: Callable[[], object], tooltip: str = "") -> QPushB
     return push_button
 
 
-def signal_none(combo: Any) -> None:
-    """Make a magicgui list tell of the choice of None, as it does of any other."""
-
-    def tell(index: int) -> None:
-        if index >= 0 and combo.native.itemData(index) is None:
-            combo.changed.emit(None)
-
-    combo.native.currentIndexChanged.connect(tell)
-
-
 def allow_shrinking(widget: Any) -> None:
     """Keep a field's content, such as a long layer name, from widening the dock."""
     native(widget).setMinimumWidth(60)

@@ -13,7 +13,8 @@ from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.adapters.roles import opened_mask
 from napari_segscope.widgets.adapters.shape_regions import IN_VIEW
 from napari_segscope.widgets.base.dock import DockWidget
-from napari_segscope.widgets.base.parts import allow_shrinking, signal_none
+from napari_segscope.widgets.base.parts import allow_shrinking
+from napari_segscope.widgets.compat.qt import signal_none
 from napari_segscope.widgets.model.companions import Companions
 
 _LAYER_TYPES: dict[str, Any] = {

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from magicgui.widgets import CheckBox
@@ -16,7 +16,7 @@ from napari_segscope.core.result import Result
 from napari_segscope.study.slices import cut_to, is_blank
 from napari_segscope.widgets.adapters import layers, lineage
 from napari_segscope.widgets.adapters.call import Call
-from napari_segscope.widgets.adapters.class_style import colormap_of, opacity_for, set_colours
+from napari_segscope.widgets.adapters.class_style import colormap_of, opacity_for
 from napari_segscope.widgets.adapters.cropping import RegionCrop, is_worth_cropping
 from napari_segscope.widgets.adapters.edit_tracker import tracker_of
 from napari_segscope.widgets.adapters.layer_order import bring_forward
@@ -27,6 +27,7 @@ from napari_segscope.widgets.adapters.shown_result import ShownResult
 from napari_segscope.widgets.base.dock import reporting
 from napari_segscope.widgets.base.lifetime import single_shot
 from napari_segscope.widgets.base.worker import Worker
+from napari_segscope.widgets.compat.no_qt import keep_read_only, set_colours
 from napari_segscope.widgets.methods.function import FunctionWidget
 from napari_segscope.widgets.methods.region_crops import call_on_crop
 from napari_segscope.widgets.model.connections import connected
@@ -269,21 +270,13 @@ class Preview:
             style = layers.placement(source) | {"colormap": colormap}
             style["opacity"] = opacity_for(call.entry.gives)
             self.layer = Labels(data, name=name, metadata=record.metadata(), **style)
-            self.layer.events.editable.connect(self._lock)
+            # Anything painted on the preview would be lost with it.
+            keep_read_only(self.layer)
             self._viewer.add_layer(self.layer)
             self._viewer.layers.selection.active = selected
             is_being_painted = isinstance(selected, Labels) and selected.mode != "pan_zoom"
             stay_visible_layers = [*call.strokes, selected] if is_being_painted else call.strokes
             self._hidden = bring_forward(self._viewer, self.layer, stay_visible_layers)
-        self._lock()
-
-    def _lock(self, _: Any = None) -> None:
-        """Make the preview read-only, because anything painted on it would be lost with it.
-
-        napari makes a layer editable again when the view changes, so this runs repeatedly.
-        """
-        if self.layer is not None:
-            self.layer.editable = False
 
 
 class VolumePreview(Preview):

@@ -25,16 +25,12 @@ from napari_segscope.io.corrections import object_classes_in
 from napari_segscope.pipeline.dab_scoring import dab_threshold_of
 from napari_segscope.widgets.adapters import lineage
 from napari_segscope.widgets.adapters.channels import channel_names, channels_of, read_channels
-from napari_segscope.widgets.adapters.class_style import (
-    classes_of,
-    colormap_of,
-    features_of,
-    set_colours,
-)
+from napari_segscope.widgets.adapters.class_style import classes_of, colormap_of, features_of
 from napari_segscope.widgets.adapters.edit_tracker import Cause, tracker_of
 from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.adapters.scans import snapshot
 from napari_segscope.widgets.adapters.source_files import source_file, study_of
+from napari_segscope.widgets.compat.no_qt import set_colours
 from napari_segscope.widgets.model.background import BackgroundJob
 from napari_segscope.widgets.model.pending_work import pending_work
 

@@ -25,15 +25,11 @@ from napari_segscope.widgets.adapters.stains import Stains
 from napari_segscope.widgets.base.dock import DockWidget, open_widget, reporting
 from napari_segscope.widgets.base.form import Fields, Form
 from napari_segscope.widgets.base.labels_table import EditWatch, LabelsTable
-from napari_segscope.widgets.base.parts import (
-    CollapsibleSection,
-    Note,
-    allow_shrinking,
-    signal_none,
-)
+from napari_segscope.widgets.base.parts import CollapsibleSection, Note, allow_shrinking
 from napari_segscope.widgets.base.paths import ask_to_save
 from napari_segscope.widgets.base.pickers import LayerPicker
 from napari_segscope.widgets.base.table import in_units_of, label_of_row
+from napari_segscope.widgets.compat.qt import signal_none
 
 # Each result has the operation that makes it, and the title of its channel field.
 _ROLES = {

@@ -18,10 +18,10 @@ from qtpy.QtWidgets import QWidget
 from napari_segscope.widgets.adapters import layers
 from napari_segscope.widgets.adapters.roles import is_source_image
 from napari_segscope.widgets.adapters.scans import is_scan
-from napari_segscope.widgets.base.canvas import when_beside_canvas
 from napari_segscope.widgets.base.dock import DockWidget, open_widget
 from napari_segscope.widgets.base.lifetime import single_shot
 from napari_segscope.widgets.base.parts import Note, button, column, row
+from napari_segscope.widgets.compat.qt import when_beside_canvas
 from napari_segscope.widgets.viewing import snapshot
 from napari_segscope.widgets.viewing.comparison import ScanComparison, SecondScanPane
 from napari_segscope.widgets.viewing.crosshair import Crosshair

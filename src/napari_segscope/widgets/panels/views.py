@@ -9,10 +9,10 @@ from qtpy import QtWidgets
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QWidget
 
-from napari_segscope.widgets.base.canvas import when_beside_canvas
 from napari_segscope.widgets.base.dock import DockWidget
 from napari_segscope.widgets.base.lifetime import single_shot
 from napari_segscope.widgets.base.parts import Note, row
+from napari_segscope.widgets.compat.qt import when_beside_canvas
 from napari_segscope.widgets.viewing.crosshair import Crosshair
 from napari_segscope.widgets.viewing.mouse import point_at_clicks
 from napari_segscope.widgets.viewing.planes import level_to_draw

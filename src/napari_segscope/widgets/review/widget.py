@@ -24,16 +24,17 @@ from napari_segscope.study.review.case import Case
 from napari_segscope.study.review.review import first_labels_by
 from napari_segscope.widgets import key_names
 from napari_segscope.widgets.adapters import layers
-from napari_segscope.widgets.base.canvas import batched
 from napari_segscope.widgets.base.dock import DockWidget, open_below, open_widget, reporting
 from napari_segscope.widgets.base.form import Fields
-from napari_segscope.widgets.base.keys import DockKeys, bound_key, is_mouse_up, once_per_press
+from napari_segscope.widgets.base.keys import DockKeys, is_mouse_up, once_per_press
 from napari_segscope.widgets.base.lifetime import single_shot
 from napari_segscope.widgets.base.parts import CollapsibleSection, Note, button, row
 from napari_segscope.widgets.base.paths import PathField
 from napari_segscope.widgets.base.save_button import wait_for_save
 from napari_segscope.widgets.base.table import Table
 from napari_segscope.widgets.base.worker import RunBar, Task
+from napari_segscope.widgets.compat.no_qt import bound_key
+from napari_segscope.widgets.compat.qt import batched
 from napari_segscope.widgets.model.review_session import ReviewSession
 from napari_segscope.widgets.panels.orientation import show_orientation
 from napari_segscope.widgets.review.exporting import Exporting

@@ -1,5 +1,6 @@
 import nibabel
 import numpy as np
+import pandas as pd
 import pytest
 from napari.utils.history import get_save_history
 from qtpy.QtWidgets import QFileDialog
@@ -7,6 +8,7 @@ from qtpy.QtWidgets import QFileDialog
 from napari_segscope import io
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.widgets.adapters.layer_writing import free_path, write_layer
+from napari_segscope.widgets.base.table import Table
 
 VOLUME = np.repeat([10.0, 50, 90], 4) + np.random.default_rng(0).random((8, 10, 12))
 
@@ -65,3 +67,26 @@ def test_nothing_replaces_an_open_image(viewer, scan, tmp_path):
     for layer in (viewer.add_image(np.eye(3)), viewer.add_labels(np.eye(3, dtype=int))):
         with pytest.raises(SegscopeError, match="is open as an image"):
             write_layer(tmp_path / "t1.v2.nii.gz", layer, list(viewer.layers))
+
+
+@pytest.mark.parametrize(
+    ("name", "saved"),
+    [("a.xlsx", None), ("a.tif", None), ("a.TSV", "a.TSV"), ("day 1.5", "day 1.5.csv")],
+)
+def test_a_table_is_saved_only_under_an_ending_that_fits(scan, qtbot, typed, tmp_path, name, saved):
+    qtbot.addWidget(table := Table())
+    table.show_frame(pd.DataFrame({"label": [1]}))
+    typed.append(name)
+    table._save()
+    made = [path.name for path in tmp_path.iterdir() if path.name != "t1.v2.nii.gz"]
+    assert made == ([saved] if saved else [])
+    if saved is None:
+        assert f"saved as {name}; end the name in one of .csv, .tsv" in table.note.text()
+
+
+def test_a_recipe_under_another_ending_gets_a_sentence(scan, dock, typed, tmp_path):
+    typed.append("recipe.yaml")
+    batch = dock("batch")
+    batch._ask_to_save_recipe()
+    assert batch.run_bar.note.text().endswith("as recipe.yaml; end the name in .toml.")
+    assert not list(tmp_path.glob("recipe*"))

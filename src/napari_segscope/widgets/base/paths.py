@@ -8,10 +8,14 @@ import napari
 from napari.layers import Layer
 from qtpy.QtWidgets import QFileDialog, QHBoxLayout, QLineEdit, QWidget
 
+from napari_segscope.core.errors import SegscopeError
 from napari_segscope.io import formats
 from napari_segscope.widgets.adapters.layer_writing import free_path
 from napari_segscope.widgets.adapters.source_files import start_folder
 from napari_segscope.widgets.base.parts import button, native
+
+# A file whose usual ending is the key may also be saved with the other endings.
+_OTHER_ENDINGS = {".csv": (".tsv", ".txt")}
 
 
 def ask_to_save(
@@ -19,25 +23,31 @@ def ask_to_save(
 ) -> Path | None:
     """Ask where to save a file, proposing a safe form of `name` beside the layer's image.
 
-    If `name` is the absolute path of an existing file, that path is proposed as it is.
+    If `name` is the absolute path of an existing file, that path is proposed as it is. An error is
+    raised if the user types the ending of a file type other than that of `name`.
     """
     path = Path(name)
-    suffix = Path(name).suffix
+    suffix = path.suffix.lower()
     if not (path.is_absolute() and path.is_file()):
         folder = start_folder(napari.current_viewer(), layer)
         path = free_path(folder, str(name).removesuffix(suffix), suffix)
-    return choose_file_to_save(parent, title, path, [suffix])
+    endings = [suffix, *_OTHER_ENDINGS.get(suffix, ())]
+    chosen = choose_file_to_save(parent, title, path, endings)
+    if chosen is not None and not chosen.name.lower().endswith(tuple(endings)):
+        allowed = suffix if len(endings) == 1 else f"one of {', '.join(endings)}"
+        raise SegscopeError(
+            f"The file cannot be saved as {chosen.name}; end the name in {allowed}."
+        )
+    return chosen
 
 
 def choose_file_to_save(
-    parent: Any, title: str, proposed: Path, suffixes: Sequence[str], *, any_ending: bool = False
+    parent: Any, title: str, proposed: Path, suffixes: Sequence[str]
 ) -> Path | None:
     """Ask for a file. A name without an ending gets that of the chosen type, and keeps its dots.
 
-    With `any_ending`, a name that asks for another type is returned as it is, for the writer to
-    refuse.
+    A name that asks for another file type is returned as it is, for the caller to refuse.
     """
-    known = (*suffixes, *formats.WRITABLE, ".tsv", ".txt")
     types = _file_types(suffixes)
     dialog = QFileDialog(native(parent), title, str(proposed.parent))
     dialog.setNameFilters(list(types))
@@ -53,7 +63,7 @@ def choose_file_to_save(
     try:
         while dialog.exec():
             path = Path(dialog.selectedFiles()[0])
-            if path.name.lower().endswith(known) or (any_ending and formats.ending_of(path)):
+            if path.name.lower().endswith(tuple(suffixes)) or formats.ending_of(path):
                 return path
             path = path.with_name(path.name + types.get(dialog.selectedNameFilter(), suffixes[0]))
             if not path.exists():

@@ -38,7 +38,7 @@ def ask_to_save_layer(parent: Any, viewer: Any, layer: Layer, suffix: str = "") 
     title = f"Save {layer.name}"
     if formats.SEG in suffixes:
         title += f" (a {formats.SEG} file {formats.SEG_IDENTITY_NOTICE})"
-    path = choose_file_to_save(parent, title, proposed, suffixes, any_ending=True)
+    path = choose_file_to_save(parent, title, proposed, suffixes)
     if path:
         bring_up_to_date(viewer, layer)
         write_layer(path, layer, list(viewer.layers), wait_for_save)

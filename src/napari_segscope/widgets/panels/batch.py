@@ -363,9 +363,9 @@ class BatchWidget(DockWidget):
                 self.run_bar.note.say(f"Loaded {path.name}.")
 
     def _ask_to_save_recipe(self) -> None:
-        path = ask_to_save(self, "Save recipe", f"{self.method.value}.toml")
-        if path:
-            with reporting(self.run_bar.note):
+        with reporting(self.run_bar.note):
+            path = ask_to_save(self, "Save recipe", f"{self.method.value}.toml")
+            if path:
                 io.write_recipe(path, self.recipe())
                 self.run_bar.note.say(f"Saved {path.name}.")
 

@@ -68,8 +68,6 @@ def _ask_and_save(parent: Any, viewer: Any) -> Path | None:
     path = ask_to_save(parent, "Save the three views", "views.png", top_image(viewer.layers))
     if path is None:
         return None
-    if path.suffix.lower() != ".png":
-        raise SegscopeError(f"The views are saved as PNG; give {path.name} the ending .png.")
     with atomic_path(path) as draft:
         if not qimage.save(str(draft), "PNG"):
             raise OSError("the picture could not be written")

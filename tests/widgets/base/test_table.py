@@ -1,10 +1,13 @@
 import numpy as np
 import pandas as pd
 import pytest
+from qtpy.QtCore import QRect, Qt
+from qtpy.QtWidgets import QTreeWidgetItem
 
 from napari_segscope.segment.brain.anatomy import structure_classes
 from napari_segscope.widgets.base.columns import cell_format, heading, informative_columns, wrapped
 from napari_segscope.widgets.base.table import Table
+from napari_segscope.widgets.review.listing import Listing
 
 
 @pytest.mark.parametrize(
@@ -64,21 +67,51 @@ def test_a_table_fits_its_dock_and_exports_every_column(qtbot, qapp):
     assert set(frame) - set(shown()) == {"count", "volume"}
 
 
-def test_long_texts_give_way_to_each_other(qtbot):
-    qtbot.addWidget(table := Table())
-    table.resize(318, 400)
-    table.show_frame(
-        pd.DataFrame([{"input": "long " * 20, "status": "failed", "note": "why " * 50}])
-    )
-    qtbot.wait(10)
-    assert (table.more.isVisible(), table.view.horizontalScrollBar().maximum()) == (False, 0)
+NOTE = "low volume of Class 3; " * 8
 
 
-def test_texts_are_cut_further_to_fit_more_first_columns(qtbot):
+def text_height(view, text, width):
+    bounds = view.fontMetrics().boundingRect(QRect(0, 0, width, 0), Qt.TextFlag.TextWordWrap, text)
+    return bounds.height()
+
+
+def test_long_names_wrap_and_notes_get_the_whole_width(qtbot):
     qtbot.addWidget(table := Table())
     table.resize(318, 400)
-    table.n_first_columns = 4
-    row = {"input": "long " * 20, "lesion_count": 12, "lesion_ml": 30.25, "note": "why " * 50}
-    table.show_frame(pd.DataFrame([row]))
+    frame = pd.DataFrame({"input": "a", "lesion_count": range(500), "lesion_ml": 30.25, "note": ""})
+    frame.loc[0, "input"] = "sub-01_ses-02_acq-sagittal_run-03_FLAIR"
+    frame.loc[[1, 300], "note"] = NOTE
+    table.show_frame(frame)
     qtbot.wait(10)
-    assert (table.more.isVisible(), table.view.horizontalScrollBar().maximum()) == (False, 0)
+    view = table.view
+    assert (table.more.isVisible(), view.horizontalScrollBar().maximum()) == (False, 0)
+    assert view.rowHeight(0) >= 2 * view.fontMetrics().height()
+    needed = view.rowHeight(2) + text_height(view, NOTE, view.viewport().width())
+    assert view.rowHeight(1) >= needed - 2
+    view.verticalScrollBar().setValue(299)
+    assert view.rowHeight(300) == view.rowHeight(1)
+    view.verticalScrollBar().setValue(0)
+    view.sortByColumn(3, Qt.SortOrder.DescendingOrder)
+    assert view.rowHeight(0) == view.rowHeight(1) > view.rowHeight(2)
+
+
+def test_a_note_that_fits_is_an_ordinary_column(qtbot):
+    qtbot.addWidget(table := Table())
+    table.resize(318, 400)
+    table.show_frame(pd.DataFrame({"input": ["a", "b"], "note": ["folded", ""]}))
+    qtbot.wait(10)
+    assert not table.view.isColumnHidden(1)
+    assert table.view.rowHeight(0) == table.view.rowHeight(1)
+
+
+def test_the_list_of_a_review_makes_room_for_a_note_at_any_width(qtbot):
+    qtbot.addWidget(listing := Listing())
+    row = QTreeWidgetItem(listing, ["cell1", "flagged", ""])
+    listing.show()
+    one_line = listing.visualItemRect(row).height()
+    row.setText(2, NOTE)
+    for width in (600, 318):
+        listing.resize(width, 400)
+        qtbot.wait(10)
+        needed = one_line + text_height(listing, NOTE, listing.viewport().width())
+        assert listing.visualItemRect(row).height() >= needed

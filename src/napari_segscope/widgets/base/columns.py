@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from itertools import accumulate
 from numbers import Real
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -40,12 +41,41 @@ def informative_columns(frame: pd.DataFrame) -> list[str]:
     return [name for name in names if name not in repeated]
 
 
-def count_fitting(widths: Mapping[str, int], available: int) -> int:
+class ColumnWidth(NamedTuple):
+    """The tuple holds the widths, in pixels, that one column of a table can be given."""
+
+    narrowest: int
+    """The column is still readable at this width, if its text is wrapped."""
+    natural: int
+    """The column needs this width to show each cell on one line."""
+
+
+def fitted_widths(
+    columns: Mapping[str, ColumnWidth], available: int, n_first: int
+) -> dict[str, int]:
+    """Return the widths of as many columns from the left as fit, and leave the others out.
+
+    Text is wrapped only if the first `n_first` columns would not fit otherwise.
+    """
+    first = list(columns)[:n_first]
+    widths = {name: column.natural for name, column in columns.items()}
+    if sum(widths[name] for name in first) > available:
+        widths = {name: column.narrowest for name, column in columns.items()}
+        # A name on fewer lines matters more than a further column.
+        for name in first:
+            free = max(available - sum(widths[other] for other in first), 0)
+            widths[name] = min(columns[name].natural, widths[name] + free)
+    shown = list(columns)[: _count_fitting(widths, available)]
+    extra = max(available - sum(widths[name] for name in shown), 0) // max(len(shown), 1)
+    return {name: widths[name] + extra for name in shown}
+
+
+def _count_fitting(widths: Mapping[str, int], available: int) -> int:
     """Return how many columns fit from the left, keeping the channels of a measurement together."""
-    measures = [str(name).partition("_")[0] for name in widths]
+    measurements = [str(name).partition("_")[0] for name in widths]
     count = max(sum(total <= available for total in accumulate(widths.values())), 1)
-    is_split = count < len(measures) and measures[count - 1] == measures[count]
-    start = measures.index(measures[count]) if is_split else count
+    is_split = count < len(measurements) and measurements[count - 1] == measurements[count]
+    start = measurements.index(measurements[count]) if is_split else count
     return start if start > FIRST_COLUMNS else count
 
 

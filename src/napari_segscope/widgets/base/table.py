@@ -2,7 +2,6 @@
 
 import html
 from collections.abc import Callable
-from itertools import islice
 from numbers import Integral, Real
 from typing import Any
 
@@ -19,8 +18,9 @@ from napari_segscope.widgets.adapters import layers
 from napari_segscope.widgets.adapters.class_style import colour_of
 from napari_segscope.widgets.base.columns import (
     FIRST_COLUMNS,
+    ColumnWidth,
     cell_format,
-    count_fitting,
+    fitted_widths,
     heading,
     informative_columns,
     wrapped,
@@ -28,6 +28,7 @@ from napari_segscope.widgets.base.columns import (
 from napari_segscope.widgets.base.dock import reporting
 from napari_segscope.widgets.base.parts import Note, button, row
 from napari_segscope.widgets.base.paths import ask_to_save
+from napari_segscope.widgets.base.wrapping import WrappingDelegate, unbreakable_parts
 
 _Role = Qt.ItemDataRole
 # A table with more rows than this scrolls.
@@ -36,10 +37,14 @@ _MAX_VISIBLE_ROWS = 12
 _ROWS_MEASURED = 200
 # This many pixels are added to the width of a column's text.
 _PADDING = 14
-_TEXT_WIDTH = 100
-"""A longer text is cut short, rather than pushing one of the first columns out."""
-_LEAST_TEXT_WIDTH = 60
-"""Where even that is too much, it is cut down to this."""
+# Text is not wrapped into a column of fewer pixels than this. The value was chosen by hand.
+_MIN_TEXT_WIDTH = 70
+# A row with one line of text is this many pixels high.
+_ROW_HEIGHT = 22
+# However high the rows are, the table has room for this many without scrolling.
+_MIN_VISIBLE_ROWS = 5
+# The column with this name is shown under each row if it does not fit beside the others.
+_NOTE = "note"
 
 
 class _Model(QAbstractTableModel):
@@ -96,7 +101,9 @@ class _Model(QAbstractTableModel):
 
     def row(self, position: int) -> dict[str, Any]:
         # The row is read cell by cell, since reading it whole would turn large labels into floats.
-        return {name: self.frame.iat[position, at] for at, name in enumerate(self.frame.columns)}
+        return {
+            name: self.frame.iat[position, column] for column, name in enumerate(self.frame.columns)
+        }
 
 
 class _View(QTableView):
@@ -137,7 +144,7 @@ class Table(QWidget):
         self.view.setSelectionBehavior(QTableView.SelectionBehavior.SelectRows)
         self.view.setHorizontalScrollMode(QTableView.ScrollMode.ScrollPerPixel)
         self.view.setShowGrid(False)
-        self.view.setWordWrap(False)
+        self._delegate = WrappingDelegate(self.view)
         rows = self.view.verticalHeader()
         columns = self.view.horizontalHeader()
         assert rows is not None
@@ -147,10 +154,12 @@ class Table(QWidget):
         self._rows.hide()
         self._columns.setResizeContentsPrecision(50)
         self._columns.setStyleSheet("QHeaderView::section { padding: 2px 4px }")
-        self._widths: dict[int, int] = {}
-        """These are the widths, in pixels, that the informative columns need, by column index."""
+        self._widths: dict[str, ColumnWidth] = {}
+        """These are the widths that the informative columns need, by column name."""
+        self._scrolls_sideways = False
+        self._has_wrapped_text = False
         self.n_first_columns = FIRST_COLUMNS
-        """How many columns from the left the table is read for. Texts are cut to fit them in."""
+        """This many columns from the left matter most. Text is wrapped to fit them in."""
         self.caption = Note()
         self.note = Note()
         self.more = QCheckBox()
@@ -166,6 +175,9 @@ class Table(QWidget):
 
         self.more.toggled.connect(self._fit_columns)
         self.view.resized.connect(self._fit_columns)
+        scroll_bar: Any = self.view.verticalScrollBar()
+        scroll_bar.valueChanged.connect(self._fit_visible_rows)
+        self._columns.sortIndicatorChanged.connect(self._fit_height)
         self.view.clicked.connect(self._on_click)
         self.view.activated.connect(self._on_click)
         self.view.copy_asked.connect(self._copy_selection)
@@ -176,7 +188,9 @@ class Table(QWidget):
         """Return the table in the order shown. While it is blank, it has no rows."""
         return self._model.frame[:0] if self._model.is_blank else self._model.frame
 
-    def show_frame(self, frame: pd.DataFrame, decorate: Any = None, row_height: int = 22) -> None:
+    def show_frame(
+        self, frame: pd.DataFrame, decorate: Any = None, row_height: int = _ROW_HEIGHT
+    ) -> None:
         """Show a table. `decorate(row)` may give a QColor or QPixmap for a row's first cell."""
         self._model.decorate = decorate
         is_update = self._model.is_blank and list(frame) == list(self._model.frame)
@@ -187,55 +201,86 @@ class Table(QWidget):
         self._model.replace(frame)
         self._model.sort(self._columns.sortIndicatorSection(), self._columns.sortIndicatorOrder())
         self._rows.setDefaultSectionSize(row_height)
-        self._widths = {
-            at: self._needed_width(at) for at in map(list(frame).index, informative_columns(frame))
-        }
+        self._widths = {name: self._measure_column(name) for name in informative_columns(frame)}
         self.note.say("")
         self.show()
         self._fit_columns()
         self.shown.emit()
 
-    def _needed_width(self, column: int) -> int:
-        cells = self._model.frame.iloc[:, column]
-        texts = self._model.headings[column].splitlines()
-        if pd.api.types.is_any_real_numeric_dtype(cells):
+    def _measure_column(self, name: str) -> ColumnWidth:
+        """Return the widths that a column needs for its heading and for a sample of its cells."""
+        position = list(self._model.frame).index(name)
+        cells = self._model.frame[name]
+        is_numeric = pd.api.types.is_any_real_numeric_dtype(cells)
+        if is_numeric:
             cells = pd.Series([*cells[:_MAX_VISIBLE_ROWS], cells.min(), cells.max()], dtype=object)
-        texts += map(self._model.formats[column], cells[:_ROWS_MEASURED])
-        width = max(map(self.view.fontMetrics().horizontalAdvance, texts), default=0) + _PADDING
-        return int(max(width, self.view.sizeHintForColumn(0) if column == 0 else 0))
+        texts = list(map(self._model.formats[position], cells[:_ROWS_MEASURED]))
+        heading_lines = self._model.headings[position].splitlines()
+        natural = self._text_width([*heading_lines, *texts])
+        if position == 0:
+            # Only the view knows the width of a colour swatch or a thumbnail.
+            natural = max(natural, self.view.sizeHintForColumn(0))
+        if is_numeric:
+            return ColumnWidth(natural, natural)
+        parts = [part for text in texts for part in unbreakable_parts(text)]
+        narrowest = max(self._text_width([*heading_lines, *parts]), _MIN_TEXT_WIDTH)
+        return ColumnWidth(min(narrowest, natural), natural)
+
+    def _text_width(self, texts: list[str]) -> int:
+        widths = map(self.view.fontMetrics().horizontalAdvance, set(texts))
+        return int(max(widths, default=0)) + _PADDING
 
     def _fit_columns(self, *_: object) -> None:
         """Share out the width among as many columns from the left as fit."""
-        frame = self._model.frame
-        room = self.view.viewport().width()
-        least = dict(self._widths)
-        first = list(least)[: self.n_first_columns]
-        texts = [at for at in least if pd.api.types.is_string_dtype(frame.iloc[:, at].dropna())]
-        for text_width in _TEXT_WIDTH, _LEAST_TEXT_WIDTH:
-            if sum(least[at] for at in first) > room:
-                least |= {at: min(least[at], text_width) for at in texts}
-        for at in first:  # a name matters more than a further column
-            free = room - sum(least[each] for each in first)
-            least[at] = min(self._widths[at], least[at] + max(free, 0))
-        n_fitting = count_fitting({frame.columns[at]: width for at, width in least.items()}, room)
-        n_more = len(least) - n_fitting
-        self.more.setText(f"Show {n_more} more column{'s' * (n_more > 1)}")
+        names = list(self._model.frame)
+        available = self.view.viewport().width()
+        natural_widths = {name: column.natural for name, column in self._widths.items()}
+        columns = dict(self._widths)
+        if sum(natural_widths.values()) > available:
+            columns.pop(_NOTE, None)
+        widths = fitted_widths(columns, available, self.n_first_columns)
+        n_more = len(columns) - len(widths)
+        self.more.setText(f"Show {n_more} more {'column' if n_more == 1 else 'columns'}")
         self.more.setVisible(n_more > 0)
-        scrolls = n_more > 0 and self.more.isChecked()
-        widths = dict(self._widths) if scrolls else dict(islice(least.items(), n_fitting))
-        for at in widths:
-            widths[at] += max(min(self._widths[at] - widths[at], room - sum(widths.values())), 0)
-        spare = max(room - sum(widths.values()), 0) // max(len(widths), 1)
-        for at in range(len(frame.columns)):
-            self.view.setColumnHidden(at, at not in widths)
-        for at, width in widths.items():
-            self.view.setColumnWidth(at, width + spare)
-        row_height = self._rows.defaultSectionSize()
-        height = min(len(frame) * row_height, max(_MAX_VISIBLE_ROWS * 22, 5 * row_height))
+        self._scrolls_sideways = n_more > 0 and self.more.isChecked()
+        if self._scrolls_sideways:
+            widths = {name: min(width, available) for name, width in natural_widths.items()}
+        is_note_below = _NOTE in self._widths and _NOTE not in widths
+        self._delegate.note_column = names.index(_NOTE) if is_note_below else None
+        is_narrowed = any(width < natural_widths[name] for name, width in widths.items())
+        self._has_wrapped_text = is_note_below or is_narrowed
+        for position, name in enumerate(names):
+            self.view.setColumnHidden(position, name not in widths)
+            if name in widths:
+                self.view.setColumnWidth(position, widths[name])
+        self._fit_height()
+
+    def _fit_height(self, *_: object) -> None:
+        """Make the view as high as its first rows, up to a limit."""
+        n_rows = min(len(self._model.frame), _MAX_VISIBLE_ROWS + 1)
+        height = sum(self._fit_row(position) for position in range(n_rows))
+        self._fit_visible_rows()
+        usual_row = self._rows.defaultSectionSize()
+        height = min(height, max(_MAX_VISIBLE_ROWS * _ROW_HEIGHT, _MIN_VISIBLE_ROWS * usual_row))
         height += self._columns.sizeHint().height() + 2 * self.view.frameWidth()
-        self.view.setFixedHeight(
-            height + scrolls * self.view.horizontalScrollBar().sizeHint().height()
-        )
+        if self._scrolls_sideways:
+            height += self.view.horizontalScrollBar().sizeHint().height()
+        self.view.setFixedHeight(height)
+
+    def _fit_visible_rows(self, *_: object) -> None:
+        """Fit only the rows in view to their text, since a table may have a million rows."""
+        first = max(self.view.rowAt(0), 0)
+        stop = min(first + _MAX_VISIBLE_ROWS + 1, len(self._model.frame))
+        for position in range(first, stop):
+            self._fit_row(position)
+
+    def _fit_row(self, position: int) -> int:
+        """Make a row high enough for its wrapped text and its note, and return that height."""
+        height = self._rows.defaultSectionSize()
+        if self._has_wrapped_text:
+            height = max(height, self.view.sizeHintForRow(position))
+        self.view.setRowHeight(position, height)
+        return int(height)
 
     def blank(self) -> None:
         """Hide the numbers until the next `show_frame`, but keep the table's size in the dock."""
@@ -252,6 +297,7 @@ class Table(QWidget):
         """Hide the table, for example because its numbers do not describe the chosen layer."""
         self._model.replace(pd.DataFrame())
         self._widths = {}
+        self._delegate.note_column = None
         self.hide()
 
     def copy(self, frame: pd.DataFrame | None = None) -> None:

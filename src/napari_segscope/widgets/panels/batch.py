@@ -41,8 +41,6 @@ from napari_segscope.widgets.base.paths import PathField, ask_to_open, ask_to_sa
 from napari_segscope.widgets.base.progress_dialog import run_with_progress
 from napari_segscope.widgets.base.table import Table
 
-# The table shows this many size columns, such as a lesion count and volume, before the notes.
-_FIRST_SIZES = 2
 _THRESHOLD_DECIMALS = 3
 _COMPANION_TITLES = {"mask": "Masks", "lesions": "Lesions", "t1": "T1"}
 
@@ -315,9 +313,6 @@ class BatchWidget(DockWidget):
     def _show(self, batch: Batch, summary: Summary, notes: list[str]) -> None:
         self._batch = batch
         self.summary = summary
-        has_notes = any(each.message for each in summary.outcomes)
-        texts = ["input", "note"] if has_notes else ["input"]
-        self.table.n_first_columns = len(texts) + _FIRST_SIZES
         self.table.show_frame(_overview(summary))
         if len(summary.cells):
             self.cells.caption.say(f"A row a cell, saved as {summary.cells_path.name}:")
@@ -393,9 +388,7 @@ def _overview(summary: Summary) -> pd.DataFrame:
     if "percent_positive" in summary.subjects:
         sizes = ["percent_positive", "h_score", *sizes]
     table = statuses.merge(summary.subjects[["input", *sizes]], how="left", on="input")
-    if not statuses["note"].any():
-        return table[["input", *sizes, "status", "note"]]
-    return table[["input", *sizes[:_FIRST_SIZES], "note", "status", *sizes[_FIRST_SIZES:]]]
+    return table[["input", *sizes, "status", "note"]]
 
 
 def _step_title(step: io.Step) -> str:

@@ -5,7 +5,7 @@ import html
 from psygnal import Signal
 from qtpy.QtCore import QSize, Qt
 from qtpy.QtGui import QBrush, QColor
-from qtpy.QtWidgets import QProgressBar, QTreeWidget, QTreeWidgetItem
+from qtpy.QtWidgets import QHeaderView, QProgressBar, QTreeWidget, QTreeWidgetItem
 
 from napari_segscope.study.batch.naming import new_file_name
 from napari_segscope.study.batch.standing import PROBLEMS
@@ -13,10 +13,11 @@ from napari_segscope.study.batch.verdicts import JUDGED
 from napari_segscope.study.review import Review
 from napari_segscope.study.review.items import Item
 from napari_segscope.widgets.base.parts import Note, column
+from napari_segscope.widgets.base.wrapping import WrappingDelegate
 from napari_segscope.widgets.model.review_session import ReviewSession
 
-_WIDEST_NAME = 180
-_REVIEWER_WIDTH = 50
+# The columns of statuses and of reviewers are each this many pixels wide.
+_SHORT_COLUMN_WIDTH = 70
 _NAME, _STATUS, _NOTE, _REVIEWER = range(4)
 _COLOURS = {
     "accepted": "#2e9e5b",
@@ -56,13 +57,16 @@ class Listing(QTreeWidget):
         assert header is not None
         header.moveSection(_REVIEWER, _NOTE)
         self.setRootIsDecorated(False)
-        self.setUniformRowHeights(True)
-        self.setTextElideMode(Qt.TextElideMode.ElideMiddle)
         self.setFocusPolicy(Qt.FocusPolicy.NoFocus)
-        self.setMinimumHeight(80)
-        # The last column takes what is left.
-        for section in (_STATUS, _NOTE):
-            self.setColumnWidth(section, 65)
+        self.setMinimumHeight(110)
+        WrappingDelegate(self, note_column=_NOTE)
+        self.hideColumn(_NOTE)
+        # Scrolling by pixels would make Qt measure every row, and not only those in view.
+        self.setVerticalScrollMode(QTreeWidget.ScrollMode.ScrollPerItem)
+        header.setStretchLastSection(False)
+        header.setSectionResizeMode(_NAME, QHeaderView.ResizeMode.Stretch)
+        header.resizeSection(_STATUS, _SHORT_COLUMN_WIDTH)
+        header.sectionResized.connect(self._wrap_again)
         self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.itemClicked.connect(self._on_click)
 
@@ -78,8 +82,6 @@ class Listing(QTreeWidget):
         for name in session.names:
             self.mark(session, name)
         self.addTopLevelItems(list(self._rows.values()))
-        self.resizeColumnToContents(_NAME)
-        self.setColumnWidth(_NAME, min(self.columnWidth(_NAME) + 8, _WIDEST_NAME))
         self.point_at(session.at)
 
     def mark(self, session: ReviewSession, name: str) -> None:
@@ -93,18 +95,20 @@ class Listing(QTreeWidget):
         row.setText(_NOTE, "; ".join(filter(None, [*_remarks(item), session.suspicions.get(name)])))
         reviewer = item.verdict.reviewer
         row.setText(_REVIEWER, reviewer)
+        if reviewer:
+            # A single long word is cut short.
+            row.setToolTip(_REVIEWER, f"<p>{html.escape(reviewer)}</p>")
         if reviewer and self.isColumnHidden(_REVIEWER):
             self.setColumnHidden(_REVIEWER, False)
-            self.setColumnWidth(_REVIEWER, _REVIEWER_WIDTH)
-        # Each of these texts may be cut short.
-        for section in (_NAME, _NOTE, _REVIEWER):
-            text = row.text(section)
-            row.setToolTip(section, text and f"<p>{html.escape(text)}</p>")
+            self.setColumnWidth(_REVIEWER, _SHORT_COLUMN_WIDTH)
 
     def point_at(self, name: str | None) -> None:
         """Highlight an input."""
         if name in self._rows:
             self.setCurrentItem(self._rows[name])
+
+    def _wrap_again(self, *_: object) -> None:
+        self.scheduleDelayedItemsLayout()
 
     def _on_click(self, row: QTreeWidgetItem) -> None:
         self.chosen.emit(row.text(_NAME))

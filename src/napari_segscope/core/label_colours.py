@@ -28,15 +28,19 @@ DISTINCT: tuple[Colour, ...] = (
 )
 """The colours of the first labels. None is grey, so all are visible on a micrograph."""
 
-# The hue advances by the golden angle, as a fraction of a full turn, from label to label.
+# The hue advances by the golden angle, as a fraction of the range of hues, from label to label.
 _GOLDEN_ANGLE = 0.381966
+# The hues run from orange to sky blue, in degrees. Purple and pink would be lost on H&E.
+_FIRST_HUE = 25
+_LAST_HUE = 195
 # Labels cycle through these pairs of saturation (0 to 1) and value (0 to 255).
 _SHADES = (0.85, 245), (0.5, 255), (0.9, 185)
 
 
 def _generated_colour(label: int) -> Colour:
     """Return a colour whose hue is far from that of the next label, which is often a neighbour."""
-    hue = label * _GOLDEN_ANGLE % 1
+    position = label * _GOLDEN_ANGLE % 1
+    hue = (_FIRST_HUE + position * (_LAST_HUE - _FIRST_HUE)) / 360
     saturation, value = _SHADES[label % len(_SHADES)]
     red, green, blue = colorsys.hsv_to_rgb(hue, saturation, value)
     return round(red), round(green), round(blue)

@@ -24,6 +24,7 @@ from napari_segscope.io.outlines.reading import OutlineLabels
 from napari_segscope.widgets.adapters import layers, lineage, scans
 from napari_segscope.widgets.adapters.class_style import classes_of, custom_colours
 from napari_segscope.widgets.adapters.cropping import box_under
+from napari_segscope.widgets.adapters.line_colours import line_rgb
 from napari_segscope.widgets.adapters.record import RECORD, LayerRecord, record_of
 from napari_segscope.widgets.adapters.scan_layers import LayerData, as_layer, grid_of
 
@@ -95,11 +96,12 @@ def _regions_layer(outlines: OutlineLabels, image: Image, file: Path) -> LayerDa
             "opened only as labels."
         )
         return None
+    default_colour = line_rgb(image)
     options: dict[str, Any] = {
         "name": f"{stem_of(file)} regions",
         "shape_type": "polygon",
         "features": {"name": [region.name for region in regions]},
-        "edge_color": np.array([region.colour or (255, 255, 0) for region in regions]) / 255,
+        "edge_color": np.array([region.colour or default_colour for region in regions]) / 255,
         "edge_width": max(1, max(layers.shape_of(image)[-2:]) * _EDGE_WIDTH_FRACTION),
         "face_color": "transparent",
         "metadata": LayerRecord(file=file, **lineage.image_link_fields(image)).metadata(),

@@ -10,6 +10,7 @@ from napari_segscope.core.grid import box_shape, overlap
 from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.regions import Region, Regions
 from napari_segscope.widgets.adapters import layers, lineage
+from napari_segscope.widgets.adapters.line_colours import line_colour
 from napari_segscope.widgets.adapters.record import record_of
 
 IN_VIEW = "What is in view"
@@ -120,7 +121,7 @@ def begin_drawing(viewer: Any, image: Image) -> Shapes:
         layer = Shapes(
             name=f"{image.name} regions",
             ndim=image.ndim,
-            edge_color="yellow",
+            edge_color=line_colour(image),
             face_color="transparent",
             **layers.placement(image),
         )

@@ -22,6 +22,7 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.widgets import key_names
 from napari_segscope.widgets.adapters import layers
 from napari_segscope.widgets.adapters.edits import write_into
+from napari_segscope.widgets.adapters.line_colours import line_colour
 from napari_segscope.widgets.annotate.click_queue import ClickQueue
 from napari_segscope.widgets.annotate.pointer import (
     capture_mouse,
@@ -45,6 +46,7 @@ class LineTool(Tool):
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
         self._line = OverlayLayer(workspace.dock, workspace.session.keeping_selection)
+        self._colour = line_colour(None)
 
     @abstractmethod
     def apply(self, layer: Labels, points: Array) -> None:
@@ -52,6 +54,7 @@ class LineTool(Tool):
 
     def activate(self, layer: Labels, cleanup: ExitStack) -> None:
         """Capture the mouse."""
+        self._colour = line_colour(self.workspace.session.image)
         self.draw(layer, [])
         cleanup.callback(self._line.remove)
         cleanup.enter_context(capture_mouse(self.workspace.viewer, layer, self._drag))
@@ -60,7 +63,7 @@ class LineTool(Tool):
         """Show a path over the layer."""
         path = np.rint(points).reshape(-1, layer.ndim)
         segments = np.stack([path[:-1], np.diff(path, axis=0)], axis=1)
-        style = {"edge_color": "yellow", "vector_style": "line", "opacity": 1}
+        style = {"edge_color": self._colour, "vector_style": "line", "opacity": 1}
         self._line.show(Vectors, segments, layer, "line", **style)
 
     def write(self, layer: Labels, edit: Edit, message: str) -> None:

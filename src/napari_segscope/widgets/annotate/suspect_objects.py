@@ -10,6 +10,7 @@ from napari_segscope.annotation.likely_mistakes import object_doubts
 from napari_segscope.core.parameters import Array
 from napari_segscope.widgets.adapters import layers
 from napari_segscope.widgets.adapters.edit_tracker import tracker_of
+from napari_segscope.widgets.adapters.line_colours import line_colour
 from napari_segscope.widgets.annotate.workspace import Workspace
 from napari_segscope.widgets.base.labels_table import EditWatch
 from napari_segscope.widgets.base.overlay_layer import OverlayLayer
@@ -92,7 +93,8 @@ class SuspectObjectMarks:
         mistake = table["mistake"][is_unvisited.argmax()]
         self._visited.append(position)
         layers.reveal(self._workspace.viewer, layer, tuple(position.tolist()))
-        self._current_ring.show(Points, position[None], layer, "doubtful place", **RING_STYLE)
+        style = RING_STYLE | {"border_color": line_colour(self._workspace.session.image)}
+        self._current_ring.show(Points, position[None], layer, "doubtful place", **style)
         self._workspace.note.say(f"{_QUESTIONS[mistake]} {is_unvisited.sum() - 1:,} more to see.")
 
     def _with_table(self, use: Callable[[Labels, pd.DataFrame], None]) -> None:

@@ -11,7 +11,8 @@ import numpy as np
 from napari.layers import Labels, Vectors
 
 from napari_segscope.core.parameters import Array
-from napari_segscope.widgets.adapters import layers
+from napari_segscope.widgets.adapters import layers, lineage
+from napari_segscope.widgets.adapters.line_colours import line_colour
 from napari_segscope.widgets.base.dock import DockWidget
 from napari_segscope.widgets.base.lifetime import single_shot
 from napari_segscope.widgets.base.overlay_layer import LayerChangeContext, OverlayLayer
@@ -45,6 +46,7 @@ class Hairlines:
         self._connections = ExitStack()
         self._last_drawn: object = None
         self._labels: Labels | None = None
+        self._colour = line_colour(None)
         self._draw_timer = single_shot(dock.native, self._draw, _SETTLE_MS)
         camera = self._viewer.scene.camera.events
         layer_events = self._viewer.layers.events
@@ -74,6 +76,8 @@ class Hairlines:
         self._labels = labels
         if labels is None:
             return
+        if labels in self._viewer.layers:
+            self._colour = line_colour(lineage.image_of(labels, self._viewer.layers))
         for name in ("set_data", "paint", "visible"):
             emitter = labels.events[name]
             emitter.connect(self.outdate)
@@ -101,7 +105,7 @@ class Hairlines:
         # smaller one would add steps to the sliders.
         step = float(labels.extent.step.max())
         placement = {"scale": [step] * labels.ndim, "translate": None, "affine": None}
-        style = {"rotate": None, "shear": None, "vector_style": "line", "edge_color": "yellow"}
+        style = {"rotate": None, "shear": None, "vector_style": "line", "edge_color": self._colour}
         shown = self._overlay.show(Vectors, lines / step, labels, _LAYER_NAME, **placement, **style)
         shown.edge_width = _LINE_WIDTH / zoom / step
         covered = np.linalg.norm(lines[:, 1], axis=1).sum() * _LINE_WIDTH / zoom / area

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -18,10 +19,11 @@ from napari_segscope.study.batch.verdicts import Status
 from napari_segscope.study.review.vouching import with_vouched_objects
 from napari_segscope.widgets.adapters import layers, lineage, scans
 from napari_segscope.widgets.adapters.channels import channels_of
-from napari_segscope.widgets.adapters.class_style import opacity_for
+from napari_segscope.widgets.adapters.class_style import opacity_for, tint_options
 from napari_segscope.widgets.adapters.edit_tracker import tracker_of
 from napari_segscope.widgets.adapters.edits import write_into
 from napari_segscope.widgets.adapters.layer_order import bring_forward
+from napari_segscope.widgets.adapters.line_colours import colours_under_labels
 from napari_segscope.widgets.adapters.record import RECORD, record_of
 from napari_segscope.widgets.adapters.roles import is_external
 from napari_segscope.widgets.adapters.scan_layers import LayerData, as_layer
@@ -80,9 +82,7 @@ class CaseEditor:
             image_data, image_options, _ = loaded.image
             added = viewer.add_image(image_data, **image_options)
             self.images: list[Image] = added if isinstance(added, list) else [added]
-            for pixels, options, _ in loaded.kept:
-                lineage.link_to_image(options["metadata"][RECORD], self.images[0])
-                viewer.add_image(pixels, **options)
+            self._add_outlines(loaded.kept)
             mask = self._add(loaded.mask, visible=False) if loaded.mask else None
             labels = self._add(loaded.labels)
             scribbles = self._add(loaded.scribbles) if loaded.scribbles else None
@@ -304,6 +304,14 @@ class CaseEditor:
         lineage.link_to_image(own_options["metadata"][RECORD], self.images[0])
         layer: Labels = self._viewer.add_labels(data, **own_options, **options)
         return layer
+
+    def _add_outlines(self, outlines: Sequence[LayerData]) -> None:
+        """Add the outlines of the recipe's other results, each in a colour of its own."""
+        colours = cycle(colours_under_labels(self.images[0]))
+        for pixels, options, _ in outlines:
+            lineage.link_to_image(options["metadata"][RECORD], self.images[0])
+            style = tint_options(next(colours)) | {"opacity": 1}
+            self._viewer.add_image(pixels, **options | style)
 
     def _hide_scans_placed_otherwise(self) -> None:
         """Hide the scans in other coordinates, which would wrongly seem to overlay the case."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -27,7 +26,6 @@ from napari_segscope.widgets.model.background import BackgroundJob
 
 # At most this many cases are read ahead: the next without a verdict, and the next in the list.
 _MAX_CASES_AHEAD = 2
-_OUTLINE_COLOURS = ("yellow", "cyan", "red")
 
 
 @dataclass(frozen=True)
@@ -84,14 +82,14 @@ def load_case(review: Review, name: str, to_patient: Array | None) -> LoadedCase
     if recipe and recipe.method == "lesions" and "contrast_limits" in image_options:
         image_options["contrast_limits"] = robust_window(sample_of(image_pixels), is_flair=True)
     kept = [
-        _outlines(replace(result, name=f"{name} {title}"), colour, to_patient)
-        for (title, result), colour in zip(results.items(), cycle(_OUTLINE_COLOURS), strict=False)
+        _outlines(replace(result, name=f"{name} {title}"), to_patient)
+        for title, result in results.items()
         if isinstance(result.data, np.ndarray)
     ]
     return LoadedCase(case, image, labels, scribbles, mask, _middle_of(pixels), notes, kept)
 
 
-def _outlines(labels: Scan, colour: str, to_patient: Array | None) -> LayerData:
+def _outlines(labels: Scan, to_patient: Array | None) -> LayerData:
     """Return the layer data of an overlay that shows the labels' outlines within each plane."""
     from scipy.ndimage import maximum_filter, minimum_filter
 
@@ -100,8 +98,7 @@ def _outlines(labels: Scan, colour: str, to_patient: Array | None) -> LayerData:
     rims = labels.with_data((is_rim & (labels.data != 0)).astype(np.uint8))
     pixels, options, kind = as_layer(rims, to_patient)
     options["metadata"][RECORD].is_overlay = True
-    style = {"colormap": colour, "blending": "additive", "contrast_limits": (0, 1)}
-    return pixels, options | style, kind
+    return pixels, options, kind
 
 
 def _middle_of(labels: Any) -> list[int]:

@@ -9,6 +9,7 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.study.review.case import Case
 from napari_segscope.study.review.vouching import mask_of, read_parts, write_parts
 from napari_segscope.widgets.adapters import layers, lineage, scans
+from napari_segscope.widgets.adapters.line_colours import line_colour
 from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.adapters.shape_regions import polygons_on
 
@@ -64,7 +65,7 @@ class DrawnParts:
         layer = Shapes(
             name=_LAYER_NAME,
             ndim=image.ndim,
-            edge_color="yellow",
+            edge_color=line_colour(image),
             face_color="transparent",
             edge_width=max(_EDGE_WIDTH_FRACTION * max(layers.shape_of(image)), 1),
             **layers.placement(image),

@@ -1,4 +1,4 @@
-"""Polygons as plain arrays, and their rasterisation with shapely.
+"""Polygons as plain arrays, their conversion to and from shapely, and their rasterisation.
 
 A pixel belongs to a polygon if its centre lies inside. The first pixel's centre is (0.5, 0.5).
 """
@@ -11,7 +11,9 @@ import shapely
 
 from napari_segscope.core import progress
 from napari_segscope.core.grid import Box, box_shape
+from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
+from napari_segscope.core.pool import run_chunks
 
 Polygon = list[Array]
 """The outer ring and then the holes. Each is a closed (n, 2) array of x and y."""
@@ -20,19 +22,22 @@ Polygon = list[Array]
 # to one of the two polygons that share the edge, and to the same one as in ImageJ.
 _NUDGE_X = -1e-6
 _NUDGE_Y = -1e-9
-# A large polygon is tested in blocks of this many pixels a side, and pixel by pixel only in the
-# blocks that its edge crosses. Testing a block takes as long as testing about thirty pixels.
-_BLOCK_SIDE = 16
-_MIN_PIXELS_FOR_BLOCKS = 64**2
+# A box is filled in strips of about this many pixels, each on one thread.
+_STRIP_PIXELS = 2**19
 _POLYGONS_AT_ONCE = 2048
+
+
+def _as_ragged_arrays(polygons: Sequence[Polygon]) -> tuple[Array, Array, Array]:
+    """Return all the points, where each ring's points start, and where each polygon's rings do."""
+    rings = [ring for polygon in polygons for ring in polygon]
+    ring_bounds = np.cumsum([0, *map(len, rings)])
+    polygon_bounds = np.cumsum([0, *map(len, polygons)])
+    return np.ascontiguousarray(np.concatenate(rings), np.float64), ring_bounds, polygon_bounds
 
 
 def to_shapely(polygons: Sequence[Polygon]) -> Array:
     """Convert polygons to an array of shapely polygons."""
-    rings = [ring for polygon in polygons for ring in polygon]
-    ring_bounds = np.cumsum([0, *map(len, rings)])
-    polygon_bounds = np.cumsum([0, *map(len, polygons)])
-    points = np.ascontiguousarray(np.concatenate(rings), np.float64)
+    points, ring_bounds, polygon_bounds = _as_ragged_arrays(polygons)
     kind = shapely.GeometryType.POLYGON
     return np.asarray(shapely.from_ragged_array(kind, points, (ring_bounds, polygon_bounds)))
 
@@ -98,11 +103,11 @@ class LabelledPolygons:
     def fill(self, box: Box, step: int = 1) -> Array:
         """Rasterise one box of the label image, which is first subsampled by `step`."""
         filled = np.zeros(box_shape(box), self._labels.dtype)
+        if not filled.size:
+            return filled
         rows, columns = box
         xs = np.arange(columns.start, columns.stop) * step + 0.5 + _NUDGE_X
         ys = np.arange(rows.start, rows.stop) * step + 0.5 + _NUDGE_Y
-        if not filled.size:
-            return filled
         left, top, right, bottom = self.bounds.T
         near = np.flatnonzero((right > xs[0]) & (left < xs[-1]) & (bottom > ys[0]) & (top < ys[-1]))
         x_spans = xs.searchsorted(self.bounds[near, 0::2])
@@ -111,37 +116,100 @@ class LabelledPolygons:
         if not has_pixels.any():
             return filled
         near = near[has_pixels]
-        spans = np.hstack([x_spans, y_spans])[has_pixels].tolist()
-        # GEOS's prepared shapes cannot be shared between threads, so each call makes its own.
-        shapes = to_shapely([self._polygons[index] for index in near.tolist()])
-        for index in np.argsort(-shapely.area(shapes), kind="stable").tolist():
-            progress.checkpoint()
-            first_x, last_x, first_y, last_y = spans[index]
-            inside = _inside(shapes[index], xs[first_x:last_x], ys[first_y:last_y])
-            filled[first_y:last_y, first_x:last_x][inside] = self._labels[near[index]]
-            shapes[index] = None
+        spans = np.hstack([x_spans, y_spans])[has_pixels]
+        arrays = _as_ragged_arrays([self._polygons[index] for index in near.tolist()])
+        areas = np.empty(len(near))
+        _measure_areas(*arrays, areas)
+        largest_first = np.argsort(-areas, kind="stable")
+        # Signed and unsigned labels of one size share a compiled kernel.
+        unsigned = f"u{filled.itemsize}"
+        labels = self._labels[near].view(unsigned)
+
+        def fill_strip(start: int, stop: int) -> None:
+            strip_spans = spans - [0, 0, start, start]
+            strip_spans[:, 2:] = strip_spans[:, 2:].clip(0, stop - start)
+            is_in_strip = strip_spans[:, 2] < strip_spans[:, 3]
+            order = largest_first[is_in_strip[largest_first]]
+            crossings = np.zeros((stop - start, len(xs) + 1), np.uint8)
+            strip = filled[start:stop].view(unsigned)
+            _fill_polygons(
+                *arrays, labels, order, strip_spans, xs, ys[start:stop], crossings, strip
+            )
+
+        run_chunks(fill_strip, len(ys), _STRIP_PIXELS // len(xs))
         return filled
 
 
-def _inside(shape: Any, xs: Array, ys: Array) -> Array:
-    """Return whether each point of a grid lies in a polygon."""
-    shapely.prepare(shape)
-    if len(xs) * len(ys) < _MIN_PIXELS_FOR_BLOCKS:
-        return np.asarray(shapely.intersects_xy(shape, xs, ys[:, None]))
-    lefts = xs[::_BLOCK_SIDE]
-    tops = ys[::_BLOCK_SIDE, None]
-    rights = np.append(lefts[1:], xs[-1] + 1)
-    bottoms = np.append(tops[1:], ys[-1] + 1)[:, None]
-    edge = shape.boundary
-    shapely.prepare(edge)
+@kernel
+def _measure_areas(points: Array, ring_bounds: Array, polygon_bounds: Array, areas: Array) -> None:
+    """Write the area of each polygon without its holes, by the shoelace formula."""
+    for polygon in range(len(areas)):
+        areas[polygon] = 0.0
+        for ring in range(polygon_bounds[polygon], polygon_bounds[polygon + 1]):
+            first = ring_bounds[ring]
+            total = 0.0
+            for point in range(first + 1, ring_bounds[ring + 1] - 1):
+                x = points[point, 0] - points[first, 0]
+                total += x * (points[point + 1, 1] - points[point - 1, 1]) / 2
+            is_hole = ring > polygon_bounds[polygon]
+            areas[polygon] += -abs(total) if is_hole else abs(total)
 
-    def by_pixel(blocks: Array) -> Array:
-        return blocks.repeat(_BLOCK_SIDE, axis=0).repeat(_BLOCK_SIDE, axis=1)[: len(ys), : len(xs)]
 
-    if not edge.intersects(shapely.box(xs[0], ys[0], rights[-1], bottoms[-1, 0])):
-        return np.full((len(ys), len(xs)), shapely.intersects_xy(shape, xs[0], ys[0]))
-    inside = by_pixel(shapely.intersects_xy(shape, lefts, tops))
-    is_crossed = shapely.intersects(edge, shapely.box(lefts, tops, rights, bottoms))
-    rows, columns = np.nonzero(by_pixel(is_crossed))
-    inside[rows, columns] = shapely.intersects_xy(shape, xs[columns], ys[rows])
-    return inside
+@kernel
+def _fill_polygons(
+    points: Array,
+    ring_bounds: Array,
+    polygon_bounds: Array,
+    labels: Array,
+    order: Array,
+    spans: Array,
+    xs: Array,
+    ys: Array,
+    crossings: Array,
+    filled: Array,
+) -> None:
+    """Paint the polygons in `order` by the even-odd rule, each with its label.
+
+    `xs` and `ys` are the pixel centres. `spans` holds each polygon's range of columns and then its
+    range of rows. `crossings` is scratch space that starts and ends as zeros.
+    """
+    for polygon in order:
+        left = spans[polygon, 0]
+        right = spans[polygon, 1]
+        top = spans[polygon, 2]
+        bottom = spans[polygon, 3]
+        # Where an edge crosses a row, the first pixel to its right is marked.
+        for ring in range(polygon_bounds[polygon], polygon_bounds[polygon + 1]):
+            for point in range(ring_bounds[ring], ring_bounds[ring + 1] - 1):
+                # Each edge is followed downwards, so that two polygons that share it round alike.
+                upper = point if points[point, 1] < points[point + 1, 1] else point + 1
+                lower = 2 * point + 1 - upper
+                height = points[lower, 1] - points[upper, 1]
+                if height == 0:
+                    continue
+                width = points[lower, 0] - points[upper, 0]
+                row = _first_not_below(ys, points[upper, 1], top, bottom)
+                while row < bottom and ys[row] < points[lower, 1]:
+                    x = points[upper, 0] + width * (ys[row] - points[upper, 1]) / height
+                    crossings[row, _first_not_below(xs, x, left, right)] ^= 1
+                    row += 1
+        for row in range(top, bottom):
+            is_inside = 0
+            for column in range(left, right):
+                is_inside ^= crossings[row, column]
+                crossings[row, column] = 0
+                if is_inside:
+                    filled[row, column] = labels[polygon]
+            crossings[row, right] = 0
+
+
+@kernel
+def _first_not_below(values: Array, value: float, start: int, stop: int) -> int:
+    """Return the first index in a range of sorted values that has at least `value`, or `stop`."""
+    while start < stop:
+        middle = (start + stop) // 2
+        if values[middle] < value:
+            start = middle + 1
+        else:
+            stop = middle
+    return start

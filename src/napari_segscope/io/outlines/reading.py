@@ -247,8 +247,12 @@ def _planes_of(numbered: NumberedOutlines, image: Scan, n_channels: int, name: s
     stack = planes.stored_shape(image)[:-2]
     polygons: dict[tuple[int, ...], list[Polygon]] = defaultdict(list)
     ids: dict[tuple[int, ...], list[int]] = defaultdict(list)
+    indices_by_place: dict[tuple[int | None, ...], list[tuple[int, ...]]] = {}
     for outline, label in zip(numbered.outlines, numbered.ids, strict=True):
-        indices = _indices_of(outline, stack, image, n_channels)
+        place = outline.time, outline.z, outline.position
+        if place not in indices_by_place:
+            indices_by_place[place] = _indices_of(outline, stack, image, n_channels)
+        indices = indices_by_place[place]
         if not indices:
             raise SegscopeError(
                 f"An outline of {name} lies in a slice or a frame that {image.name} does not "

@@ -23,6 +23,7 @@ from napari_segscope.io.errors import (
 )
 from napari_segscope.io.label_metadata import labels_from_metadata
 from napari_segscope.io.tiff import metadata, values
+from napari_segscope.io.tiff.tiled_page import TiledPage
 
 # These are the highest ratios of TIFF's compressions: none, LZW, two codes for Deflate, PackBits.
 _BEST_RATIO = {1: 1, 5: 4096, 8: BEST_DEFLATE_RATIO, 32946: BEST_DEFLATE_RATIO, 32773: 64}
@@ -192,10 +193,10 @@ def _require_whole(file: tifffile.TiffFile, series: Any, path: Path) -> None:
 
 def _lazy(path: Path, index: int, level: int, series: Any) -> Array:
     key = path.resolve(), path.stat().st_mtime_ns, index, level
-    sides = [
-        max(side, lazy.LEAST_CHUNK_SIDE * (axis in "YX"))
-        for axis, side in zip(series.axes, _stored(*key).chunks, strict=True)
-    ]
+    chunks = _stored(*key).chunks
+    sides = []
+    for letter, side in zip(series.axes, chunks, strict=True):
+        sides.append(max(side, lazy.LEAST_CHUNK_SIDE) if letter in "YX" else side)
     return lazy.lazy_array(partial(_read_tile, key), series.shape, series.dtype, sides)
 
 
@@ -206,7 +207,11 @@ def _read_tile(key: tuple[Path, int, int, int], box: Box) -> Array:
 
 @lru_cache(maxsize=64)
 def _stored(path: Path, _modified: int, index: int, level: int) -> Any:
-    """Open a level once in each process. zarr is imported here, since only pyramids need it."""
+    """Open a level once in each process."""
+    level_tiles = TiledPage.open(path, index, level)
+    if level_tiles is not None:
+        return level_tiles
+    # zarr is slow to import, and most slides do not need it.
     from napari_segscope.io.tiff.tile_store import open_level
 
     return open_level(path, index, level)

@@ -1,4 +1,4 @@
-"""A level of a TIFF pyramid as a Zarr array."""
+"""Opens any level of a TIFF pyramid as a Zarr array, for the layouts that `TiledPage` lacks."""
 
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ from zarr.storage import WrapperStore
 
 
 class _WithByteRanges(WrapperStore[Any]):
-    """From version 3.5, zarr asks for a part of a tile, which the store of tifffile refuses."""
+    """Serves byte ranges of a tile. zarr 3.5 asks for them, and tifffile's store refuses."""
 
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
         tile = await super().get(key, prototype)
@@ -19,6 +19,6 @@ class _WithByteRanges(WrapperStore[Any]):
 
 
 def open_level(path: Path, series: int, level: int) -> Any:
-    """An array that opens the file for each read."""
+    """Return a level as an array that opens the file for each read."""
     store: Any = tifffile.imread(path, aszarr=True, series=series, level=level)
     return zarr.open(_WithByteRanges(store), mode="r")

@@ -5,11 +5,14 @@ files are written in full before any is moved into place, so a full disk leaves 
 intact.
 """
 
+import gzip
+import hashlib
 import shutil
 import uuid
+import zlib
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -180,7 +183,20 @@ def _with_sidecars(path: Path) -> tuple[Path, ...]:
 
 def _outdates_corrections(draft: Path, path: Path) -> bool:
     """Return whether saved corrections belong to labels that differ from the draft."""
-    return corrections_path(path).exists() and digest_of_files([draft]) != digest_of_files([path])
+    if not corrections_path(path).exists():
+        return False
+    if digest_of_files([draft]) == digest_of_files([path]):
+        return False
+    # Another release may have compressed the same labels to other bytes.
+    if formats.suffix_of(path) == ".nii.gz":
+        with suppress(OSError, EOFError, zlib.error):
+            return _digest_of_gzip_content(draft) != _digest_of_gzip_content(path)
+    return True
+
+
+def _digest_of_gzip_content(path: Path) -> bytes:
+    with gzip.open(path) as stream:
+        return hashlib.file_digest(stream, "sha256").digest()
 
 
 def _fits_zarr(like: Scan) -> bool:

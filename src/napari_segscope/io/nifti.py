@@ -1,12 +1,15 @@
 """Reads NIfTI, Analyze, MINC and MGZ, and writes NIfTI, with nibabel."""
 
 import errno
+import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import imagecodecs
 import nibabel as nib
 import numpy as np
 from nibabel.openers import ImageOpener
@@ -44,6 +47,11 @@ _KIND_PREFIX = "segscope "
 # Values that are stored in steps of at most this size do not all lie near whole numbers by chance.
 # If they do, they are scaled labels.
 _FINE_STEP = 0.05
+# libdeflate is up to four times as fast as the gzip stream that nibabel uses, but needs a whole
+# file in memory. So it is used for files of at most this many uncompressed bytes.
+_MAX_BYTES_AT_ONCE = 2**28
+# nibabel compresses at this level too.
+_GZIP_LEVEL = 1
 
 
 def read(path: Path) -> list[Scan]:
@@ -109,8 +117,15 @@ def _write(path: Path, data: Array, like: Scan, intent: str, description: str) -
         header.set_qform(itk.without_shear(like.affine), "aligned")
     header.set_intent(intent, name=intent_name.decode())
     header["descrip"] = description
-    # By its name alone, nibabel would write `a.Nii` as `a.nii`.
-    image_type(data, None, header).to_file_map(image_type.make_file_map({"image": str(path)}))
+    _save(image_type(data, None, header), path)
+
+
+def _save(image: Any, path: Path) -> None:
+    if suffix_of(path) == ".nii.gz" and image.dataobj.nbytes <= _MAX_BYTES_AT_ONCE:
+        path.write_bytes(imagecodecs.gzip_encode(image.to_bytes(), level=_GZIP_LEVEL))
+    else:
+        # By its name alone, nibabel would write `a.Nii` as `a.nii`.
+        image.to_file_map(image.make_file_map({"image": str(path)}))
 
 
 @contextmanager
@@ -144,13 +159,34 @@ def _voxels(image: Any, path: Path) -> Array:
         data = np.asarray(image.dataobj)
         return np.moveaxis(data, 0, -1) if data.ndim == 4 else data
     file = Path(holder.filename)
-    ratio = BEST_DEFLATE_RATIO if file.suffix in (".gz", ".mgz") else 1
+    is_compressed = file.suffix in (".gz", ".mgz")
+    ratio = BEST_DEFLATE_RATIO if is_compressed else 1
     require_plausible_size(path, image.shape, item_size, file.stat().st_size * ratio)
-    with ImageOpener(str(file)) as holder.fileobj:
+    n_bytes = image.dataobj.offset + math.prod(map(int, image.shape)) * item_size
+    content = _decompress_at_once(file, n_bytes) if is_compressed else None
+    with ImageOpener(str(file)) if content is None else BytesIO(content) as holder.fileobj:
         data = np.asarray(image.from_file_map(image.file_map, mmap=False).dataobj)
         # gzip verifies its checksum only when the stream is read to its end.
         holder.fileobj.read()
     return _restored_labels(data, abs(getattr(image.dataobj, "slope", 1)))
+
+
+def _decompress_at_once(file: Path, n_bytes: int) -> Any:
+    """Return the content of a gzip file, if it is one intact stream of exactly `n_bytes`.
+
+    For any other file the result is None. nibabel then reads that file, or reports its damage.
+    """
+    if n_bytes > _MAX_BYTES_AT_ONCE:
+        return None
+    compressed = file.read_bytes()
+    # A gzip stream ends with the length of its content.
+    if int.from_bytes(compressed[-4:], "little") != n_bytes:
+        return None
+    with suppress(imagecodecs.GzipError, ValueError):
+        content = imagecodecs.gzip_decode(compressed, out=n_bytes)
+        if len(content) == n_bytes:
+            return content
+    return None
 
 
 def _restored_labels(data: Array, step: float) -> Array:

@@ -15,6 +15,7 @@ PAGES = {
     "classifier": "annotation",
     "diameters": "volumes",
     "doubts": "objects",
+    "files": "speed",
     "fuzzy": "clustering",
     "geometry": "volumes",
     "handing_on": "volumes",

@@ -8,6 +8,7 @@ from io import TextIOWrapper
 from cyclopts import App, Parameter
 
 from napari_segscope import catalog
+from napari_segscope.cli.lean_nibabel import hide_pydicom_from_nibabel
 from napari_segscope.core.errors import SegscopeError
 
 _COMMANDS = {
@@ -54,6 +55,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command and return its exit status."""
     if isinstance(sys.stdout, TextIOWrapper):  # not every file name fits the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
+    hide_pydicom_from_nibabel()
     try:
         return build_app()(arguments) or 0
     except SegscopeError as error:

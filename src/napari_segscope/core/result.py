@@ -4,14 +4,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
 
 from napari_segscope.core.kinds import Kind, LabelClass
 from napari_segscope.core.parameters import Array
+
+# Reading a file imports this module, and should not wait for pandas.
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class Result(ABC):
@@ -35,7 +38,7 @@ class Result(ABC):
         """The labels, in the image's spatial shape; 0 outside the mask."""
 
     @abstractmethod
-    def table_of(self, labels: ArrayLike) -> pd.DataFrame:
+    def table_of(self, labels: ArrayLike) -> "pd.DataFrame":
         """Return the table for other labels of the same image, such as corrected ones."""
 
     @property
@@ -44,7 +47,7 @@ class Result(ABC):
         """One or two sentences that say what the run found."""
 
     @cached_property
-    def table(self) -> pd.DataFrame:
+    def table(self) -> "pd.DataFrame":
         """A table with one row for each label, whose id is in the column `label`."""
         return self.table_of(self.labels)
 

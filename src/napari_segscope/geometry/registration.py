@@ -1,9 +1,13 @@
-"""Rigid registration of two scans. This module converts between world and search coordinates."""
+"""Rigid registration of two scans. This module converts between world and search coordinates.
+
+Every reader imports the `geometry` package. So the search, which needs numba and SciPy, is imported
+only inside the functions that use it.
+"""
 
 import logging
 import math
 from dataclasses import replace
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,16 +18,16 @@ from napari_segscope.core.errors import SegscopeError, require_memory
 from napari_segscope.core.grid import channels_first
 from napari_segscope.core.notes import note
 from napari_segscope.core.parameters import Array, Basic, Pixels
-from napari_segscope.core.prepared_image import brightness
-from napari_segscope.geometry.pyramid import Pyramid
 from napari_segscope.geometry.resampling import (
     Interpolation,
     as_comparable_scans,
     resample_scan,
     uses_linear_interpolation,
 )
-from napari_segscope.geometry.rigid_search import best_fit
 from napari_segscope.geometry.scan import Scan
+
+if TYPE_CHECKING:
+    from napari_segscope.geometry.pyramid import Pyramid
 
 Moving = Annotated[ArrayLike, Pixels("image", placed=True), Basic(), Doc("The image to move.")]
 Fixed = Annotated[
@@ -81,6 +85,8 @@ def register(image: Moving, like: Fixed, *, interpolation: Interpolation = "auto
 
 def rigid_fit(scan: Scan, like: Scan) -> Array:
     """Return the 4 x 4 world transform from a point of `like` to the same point of `scan`."""
+    from napari_segscope.geometry.rigid_search import best_fit
+
     if {len(_long_axes(scan)), len(_long_axes(like))} == {2, 3}:
         raise SegscopeError(
             "A single slice cannot be registered with a volume; give two of a kind."
@@ -138,7 +144,9 @@ def _frame(scan: Scan, axes: Array) -> Array:
     return frame
 
 
-def _pyramid(scan: Scan, axes: Array) -> Pyramid:
+def _pyramid(scan: Scan, axes: Array) -> "Pyramid":
+    from napari_segscope.geometry.pyramid import Pyramid
+
     values = _clipped_brightness(scan)
     n_axes = values.ndim
     steps = np.eye(3)
@@ -150,6 +158,8 @@ def _pyramid(scan: Scan, axes: Array) -> Pyramid:
 
 def _clipped_brightness(scan: Scan) -> Array:
     """Return the brightness of the first frame, without outliers and without axes of length 1."""
+    from napari_segscope.core.prepared_image import brightness
+
     require_memory(16 * math.prod(scan.grid_shape))
     channels, is_colour = channels_first(scan.data, scan.channel_axis)
     channels = channels[:, 0] if scan.stack_axis is not None else channels

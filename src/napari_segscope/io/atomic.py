@@ -122,7 +122,9 @@ def _move_folder(draft: Path, target: Path) -> None:
 
 def _rename(source: Path, target: Path) -> None:
     for seconds in _RENAME_WAITS_SECONDS:
-        time.sleep(seconds)
+        # Even a sleep of no time hands the processor to another process.
+        if seconds:
+            time.sleep(seconds)
         try:
             source.replace(target)
         except OSError as error:

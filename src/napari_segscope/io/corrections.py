@@ -1,17 +1,21 @@
 """Stores, in a small file beside saved labels, what Annotate needs to continue editing them."""
 
+from __future__ import annotations
+
 import zlib
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from napari_segscope.annotation.object_classes import ObjectClasses
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.parameters import Array
 from napari_segscope.io.npz import opened_npz, write_npz
+
+if TYPE_CHECKING:
+    from napari_segscope.annotation.object_classes import ObjectClasses
 
 VERSION = 1
 
@@ -69,6 +73,9 @@ def read_object_classes(labels_path: Path) -> ObjectClasses | None:
         return None
     with opened_npz(path, VERSION) as (description, _):
         if "object_classes" in description:
+            # Every save of labels imports this module, and few of them have object classes.
+            from napari_segscope.annotation.object_classes import ObjectClasses
+
             return ObjectClasses.from_plain(description["object_classes"])
     return None
 

@@ -119,8 +119,10 @@ def import_reader(module: str, path: Path) -> ModuleType:
 
 def _name(path: Path, store: Path | None = None) -> str:
     """Return a file's name, or a store's name with the path inside it, such as `plate_A_1_0`."""
+    if formats.suffix_of(path):
+        return formats.stem_of(path)
     store = next((each for each in path.parents if formats.suffix_of(each) in formats.ZARR), store)
-    if store is None or formats.suffix_of(path):
+    if store is None:
         return formats.stem_of(path)
     inside = (part for part in path.relative_to(store).parts if part != zarr_store.LABELS)
     return "_".join([formats.stem_of(store), *inside])

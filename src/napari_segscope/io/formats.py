@@ -66,7 +66,7 @@ _DATA_FILE = re.compile(r"^(?:data ?file:|ElementDataFile *=) *+(?!LOCAL|LIST)([
 
 def suffix_of(path: PurePath) -> str:
     """Return the known image suffix that a name ends with, in lower case, or ""."""
-    return next((suffix for suffix in READABLE if path.name.lower().endswith(suffix)), "")
+    return _first_suffix(path, READABLE)
 
 
 def ending_of(path: PurePath) -> str:
@@ -77,7 +77,15 @@ def ending_of(path: PurePath) -> str:
 
 def outline_suffix_of(path: PurePath) -> str:
     """Return the outline suffix that a name ends with, in lower case, or ""."""
-    return next((suffix for suffix in OUTLINES if path.name.lower().endswith(suffix)), "")
+    return _first_suffix(path, OUTLINES)
+
+
+def _first_suffix(path: PurePath, suffixes: tuple[str, ...]) -> str:
+    name = path.name.lower()
+    # This one call rules out most names, such as those of folders.
+    if not name.endswith(suffixes):
+        return ""
+    return next(suffix for suffix in suffixes if name.endswith(suffix))
 
 
 def outline_format(file: Path) -> Literal["geojson", "imagej"] | None:

@@ -15,6 +15,8 @@ def as_labels(values: ArrayLike) -> Array:
         raise SegscopeError(
             "Labels must be a 2D or 3D array of whole numbers, or a series of them."
         )
+    if array.dtype == np.uint8:
+        return array
     if array.dtype.kind == "f":
         array = np.rint(array)
     low = int(array.min())

@@ -21,7 +21,6 @@ from napari_segscope.io import formats, inference, label_store, zarr_store
 from napari_segscope.io.classes import normalize_classes, read_classes, read_colours
 from napari_segscope.io.corrections import SavedCorrections
 from napari_segscope.io.errors import explain_errors
-from napari_segscope.io.exporting import export_labels
 from napari_segscope.io.label_values import as_labels
 from napari_segscope.io.reading import sources_in
 
@@ -91,6 +90,9 @@ def replace_labels(
         require_shape("labels", labels.shape, like.shape)
     kind = kind or like.label_kind
     if formats.ending_of(path) in formats.EXPORT_ONLY:
+        # Surface meshes need SciPy and scikit-image, which an ordinary save should not wait for.
+        from napari_segscope.io.exporting import export_labels
+
         named = _inherited_classes(like, kind) if classes is None else classes
         export_labels(path, labels, like, normalize_classes({**(colours or {}), **named}), kind)
         return

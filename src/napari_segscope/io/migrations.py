@@ -14,7 +14,6 @@ import tomli_w
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.geometry.view import ScanView
 from napari_segscope.io.digests import digest_of_files
-from napari_segscope.io.label_store import digest_with_classes
 
 Plain = dict[str, Any]
 
@@ -72,6 +71,9 @@ def batch_record(record: Plain, folder: Path) -> Plain:
     The first release gave no version, had its class names only in its rows, and measured only what
     it wrote. Its input is known only as a part of the job's digest, so `content` stays empty.
     """
+    # The NIfTI reader imports this module, and should not wait for the code that saves labels.
+    from napari_segscope.io.label_store import digest_with_classes
+
     if record.get("format", 1) != 1:
         return record
     record = {"version": FIRST_RELEASE} | record | {"format": 2}

@@ -12,7 +12,6 @@ from typing import Any, BinaryIO
 
 import nrrd
 import numpy as np
-import SimpleITK as sitk
 
 from napari_segscope.core.kinds import label_kind
 from napari_segscope.core.parameters import Array
@@ -91,6 +90,8 @@ def _values(header: Header, file: BinaryIO, path: Path) -> Array:
     require_plausible_size(path, shape, 1, capacity)
     # pynrrd can read neither several data files nor the hex encoding.
     if has_several_files or encoding == "hex":
+        import SimpleITK as sitk
+
         with itk.parsing(path):
             image = sitk.ReadImage(str(path), imageIO="NrrdImageIO")
         return sitk.GetArrayFromImage(image).reshape(shape[::-1]).T
@@ -163,6 +164,8 @@ def _geometry(header: Header, spatial: list[int]) -> tuple[Array, bool]:
 
 def write_labels(path: Path, labels: Array, like: Scan) -> None:
     """Write NRRD, with the fields that 3D Slicer gives a segmentation."""
+    import SimpleITK as sitk  # It is slow to import, and most reads do not need it.
+
     if like.kind == "scan":
         labels, like = itk.columns_first(labels, like)
     is_segmentation = path.name.lower().endswith(".seg.nrrd")

@@ -34,7 +34,7 @@ def read(path: Path) -> list[Scan]:
         # Any further frames of a JPEG are previews.
         n_frames = getattr(opened, "n_frames", 1) if is_png else 1
         require_plausible_size(path, (n_frames, *opened.size), len(opened.getbands()))
-        depth = path.read_bytes()[_PNG_DEPTH_OFFSET] if is_png else 8
+        depth = _png_depth(path) if is_png else 8
         is_coloured = len(opened.getbands()) > 1
         if depth == 16 and is_coloured:
             frames = [_read_16_bit_colour(path, opened)]
@@ -62,13 +62,19 @@ def is_stored_turned(path: Path) -> bool:
         return _orientation(opened) in _TURNED
 
 
+def _png_depth(path: Path) -> int:
+    with path.open("rb") as file:
+        return file.read(_PNG_DEPTH_OFFSET + 1)[-1]
+
+
 def _orientation(opened: Image.Image) -> int:
     orientation: int = opened.getexif().get(ExifTags.Base.Orientation, 1)
     return orientation
 
 
 def _samples(frame: Image.Image, depth: int) -> Array:
-    image = ImageOps.exif_transpose(frame)
+    # `exif_transpose` would copy even an image that is upright.
+    image = ImageOps.exif_transpose(frame) if _orientation(frame) in _TURNED else frame
     if image.mode in _PLAIN_MODE:
         image = image.convert(_PLAIN_MODE[image.mode])
     # Pillow stretches values of fewer than 8 bits to 255, which would change label ids.

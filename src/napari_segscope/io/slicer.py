@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from scipy.ndimage import find_objects
 
 from napari_segscope.core.kinds import LabelClass
 from napari_segscope.core.label_colours import default_colour
@@ -85,6 +84,8 @@ def _unnamed(label: int) -> LabelClass:
 
 def _extents(labels: Array) -> dict[int, str]:
     """Return the first and last index of each label along x, y and z, as Slicer's text."""
+    from scipy.ndimage import find_objects  # It is slow to import, and reading does not need it.
+
     ids = np.union1d(labels, np.zeros(1, labels.dtype))
     volume = labels.reshape(-1, *(1, *labels.shape)[-3:])
     boxes = find_objects(np.searchsorted(ids, volume).astype(np.int32) + 1)

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import tifffile
-from PIL import Image
 from tifffile import PHOTOMETRIC
 
 from napari_segscope.core.parameters import Array
@@ -76,5 +75,7 @@ def _colours(samples: Array, page: Any, path: Path) -> Array:
     if mode is None or samples.dtype != np.uint8 or n_samples != 3:
         name = getattr(colour_space, "name", colour_space)
         raise unsupported_error(path, f"{page.bitspersample}-bit {name} colours", "save it as RGB")
+    from PIL import Image  # Only these rare colour spaces need Pillow.
+
     image = Image.frombytes(mode, (samples.shape[-2], samples[..., 0, 0].size), samples.tobytes())
     return np.array(image.convert("RGB")).reshape(samples.shape)

@@ -11,7 +11,7 @@ import numpy as np
 from napari_segscope.core.fast_math import fast_exp
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.simd import WIDTH
-from napari_segscope.segment.classifier.descent import HIDDEN
+from napari_segscope.segment.classifier.training import HIDDEN
 from napari_segscope.segment.hmrf.kernels import FREE, NEGLIGIBLE, NEGLIGIBLE_IN_REGION, OWN_WEIGHT
 from napari_segscope.superpixels.mean_shift_filter import MAX_STEPS, _add_to_hash, _span
 from napari_segscope.superpixels.sweeps import FIRST_LABEL, UNREACHED
@@ -215,36 +215,6 @@ def share(stretches, contributions, labels, shares, added, room, dominance, star
                     added[starts[run] // WIDTH] |= 1 << k
 
 
-@kernel
-def describe(stretches, values, averages, means, contributions, terms, sums, start, stop):
-    first, starts, lengths = stretches
-    for owner in range(start, stop):
-        runs, size = range(u64(first[owner]), u64(first[owner + 1])), 0
-        for run in runs:
-            size += lengths[run]
-        averages[0, owner], row, variance, whole = 1, 1 + len(values), ZERO, ZERO
-        for channel in range(len(values)):
-            for other in range(channel + 1):
-                total = product = ZERO
-                for run in runs:
-                    for i in range(u64(starts[run]), u64(starts[run] + lengths[run])):
-                        total += values[channel, i]
-                        product += values[channel, i] * values[other, i]
-                averages[1 + channel, owner], averages[row, owner] = total / size, product / size
-                row += 1
-            variance += averages[row - 1, owner] - averages[1 + channel, owner] ** 2
-        rate = f32(0.5) / max(variance, f32(0.01))
-        for run in runs:
-            for i in range(u64(starts[run]), u64(starts[run] + lengths[run])):
-                distance = ZERO
-                for channel in range(len(values)):
-                    means[channel, i] = averages[1 + channel, owner]
-                    distance += (values[channel, i] - means[channel, i]) ** 2
-                contributions[0, i] *= fast_exp(max(-distance * rate, f32(-50)))
-                whole += contributions[0, i]
-        for run in runs:
-            for i in range(u64(starts[run]), u64(starts[run] + lengths[run])):
-                contributions[0, i] /= whole
 
 
 
@@ -283,31 +253,8 @@ def similarity_filter(padded, starts, offsets, farness, grey_scale, width, start
             filtered[0, u64(row * width + left) + x] = mean if line[at + x] >= 0 else ZERO
 
 
-@kernel
-def multiply(left, down, across, right, out):
-    for row in range(0, len(out), 4):
-        out[row : row + 4] = 0
-        for n in range(len(right)):
-            at = row * down + n * across
-            a, b, c, d = left[at], left[at + down], left[at + 2 * down], left[at + 3 * down]
-            for j in range(out.shape[1]):
-                x = right[n, j]
-                out[row, j] += a * x
-                out[row + 1, j] += b * x
-                out[row + 2, j] += c * x
-                out[row + 3, j] += d * x
 
 
-@kernel
-def score(units, output, bias, scores):
-    for n in range(len(units)):
-        for j in range(HIDDEN):
-            units[n, j] = units[n, j] if units[n, j] > 0 else ZERO
-        for k in range(len(bias)):
-            total = bias[k]
-            for j in range(HIDDEN):
-                total += units[n, j] * output[k, j]
-            scores[n, k] = total
 
 
 

@@ -6,12 +6,12 @@ from scipy import ndimage, special
 from skimage.transform import downscale_local_mean
 
 from napari_segscope.segment.classifier import kernels
-from napari_segscope.segment.classifier.descent import HIDDEN
 from napari_segscope.segment.classifier.features import FeatureBank
 from napari_segscope.segment.classifier.network import Network
 from napari_segscope.segment.classifier.normalisation import OPPONENTS, IntensityNormalisation
 from napari_segscope.segment.classifier.pyramid import reduced
 from napari_segscope.segment.classifier.tile import Tile, rows_of
+from napari_segscope.segment.classifier.training import HIDDEN
 
 PAIRS = [(0, 0), (1, 1), (0, 1), (2, 2), (0, 2), (1, 2)]
 

@@ -9,9 +9,9 @@ import numpy as np
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.simd import WIDTH, decay, if_less, load, repeat, store, zero_planes
-from napari_segscope.segment.classifier.descent import HIDDEN, descend
 from napari_segscope.segment.classifier.features import WIDTHS, FeatureBank
 from napari_segscope.segment.classifier.products import Neighbours
+from napari_segscope.segment.classifier.training import HIDDEN, train
 
 u64 = np.uint64
 # Each kind of feature is divided by this further factor, which weakens it against the noise that
@@ -58,7 +58,7 @@ class Network:
         spread = np.sqrt(variances).clip(1e-3) * _feature_scales(bank, confusion)
         relit = _relit(features, classes, bank) - mean
         examples = np.multiply(relit, 1 / spread, dtype=np.float32, order="C")
-        arrays = (np.array(each, order="C") for each in descend(examples, classes, sample_weights))
+        arrays = (np.array(each, order="C") for each in train(examples, classes, sample_weights))
         return cls(*arrays).after(1 / spread, -mean / spread)
 
     def after(self, gain: Array, offset: Array) -> Self:

@@ -1,60 +1,43 @@
-"""Products of small matrices, for which BLAS would start threads that cost more than they give."""
+"""Products of small matrices on one thread, and the nearest-neighbour search that uses them."""
 
 import numpy as np
 
-from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
-from napari_segscope.core.simd import WIDTH, load, repeat, store
 
-ROWS = 4
+# OpenBLAS does a matrix product on one thread up to 262,144 multiplications.
+_MAX_MULTIPLICATIONS = 250_000
 
 
-@kernel
-def multiply(left: Array, down: int, across: int, right: Array, out: Array) -> None:
-    """`out = left @ right`, where `out` has a multiple of `ROWS` rows and of `WIDTH` columns.
+def serial_matmul(left: Array, right: Array) -> Array:
+    """Return `left @ right`, computed in blocks of rows too small for BLAS to start threads.
 
-    `left` is flat, with these steps to its next row and column, so that it may be a transpose.
+    On a busy machine, BLAS's threads wait for one another at every product. That made training ten
+    times as slow. A limit on their number would hold for the whole process.
     """
-    step = np.uint64(down)
-    for row in range(0, out.shape[0], ROWS):
-        for at in range(0, out.shape[1], WIDTH):
-            a = b = c = d = repeat(0)
-            for n in range(right.shape[0]):
-                x = load(right, n, at)
-                first = np.uint64(row * down + n * across)
-                a = a + x * left[first]
-                b = b + x * left[first + step]
-                c = c + x * left[first + step + step]
-                d = d + x * left[first + step + step + step]
-            store(out, row, at, a)
-            store(out, row + 1, at, b)
-            store(out, row + 2, at, c)
-            store(out, row + 3, at, d)
-
-
-def rounded_up(count: int, multiple: int) -> int:
-    """The least multiple that holds `count`."""
-    return count + -count % multiple
+    n_rows = max(_MAX_MULTIPLICATIONS // right.size, 2)
+    if len(left) <= n_rows:
+        return np.asarray(left @ right)
+    product = np.empty((len(left), right.shape[1]), np.result_type(left, right))
+    for start in range(0, len(left), n_rows):
+        rows = slice(start, start + n_rows)
+        np.matmul(left[rows], right, out=product[rows])
+    return product
 
 
 class Neighbours:
-    """Finds the nearest of some (n, axes) points."""
+    """Finds the nearest of some (n, axes) points, by brute force."""
 
     def __init__(self, points: Array) -> None:
+        # The points are centred, so that their squares stay exact enough in float32.
         self._centre = points.mean(axis=0)
-        # Repeats fill the last lanes. Of equals the first is found, so they never are.
-        points = np.resize(points - self._centre, (rounded_up(len(points), WIDTH), points.shape[1]))
-        terms = np.vstack([-2 * points.T, np.square(points).sum(axis=1)])
-        self._terms = np.ascontiguousarray(terms, np.float32)
+        self._points = np.ascontiguousarray((points - self._centre).T, np.float32)
+        self._squares = np.square(self._points).sum(axis=0)
 
-    def nearest(self, points: Array) -> tuple[Array, Array]:
-        """For each of other points, the index of its nearest and the distance."""
-        count = len(points)
-        points = points - self._centre
-        left = np.ones((rounded_up(count, ROWS), len(self._terms)), np.float32)
-        left[:count, :-1] = points
-        squares = np.empty((len(left), self._terms.shape[1]), np.float32)
-        multiply(left.ravel(), left.shape[1], 1, self._terms, squares)
-        indices = squares[:count].argmin(axis=1)
-        least = squares[np.arange(count), indices] + np.square(points).sum(axis=1)
-        return indices, np.sqrt(np.maximum(least, 0))
+    def nearest(self, queries: Array) -> tuple[Array, Array]:
+        """Return the index of the nearest point to each of (m, axes) queries, and its distance."""
+        queries = np.ascontiguousarray(queries - self._centre, np.float32)
+        # These are the squared distances without each query's own square, which orders nothing.
+        partial = self._squares - 2 * serial_matmul(queries, self._points)
+        indices = partial.argmin(axis=1)
+        squares = partial[np.arange(len(queries)), indices] + np.square(queries).sum(axis=1)
+        return indices, np.sqrt(np.maximum(squares, 0))

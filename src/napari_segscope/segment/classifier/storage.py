@@ -12,11 +12,11 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt
 from napari_segscope.core.kinds import LabelClass
 from napari_segscope.core.parameters import Array
 from napari_segscope.segment import model_file
-from napari_segscope.segment.classifier.descent import HIDDEN
 from napari_segscope.segment.classifier.features import FeatureBank
 from napari_segscope.segment.classifier.model import MOST_CLASSES, Classifier, TrainingExamples
 from napari_segscope.segment.classifier.network import Network
 from napari_segscope.segment.classifier.normalisation import IntensityNormalisation
+from napari_segscope.segment.classifier.training import HIDDEN
 
 # Any change to the features needs a new format, since files hold features and weights for them.
 FORMAT: Final = model_file.CLASSIFIER.newest_format

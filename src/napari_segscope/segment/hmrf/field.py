@@ -154,12 +154,12 @@ class Field:
 
     def _share(self, context: SuperpixelContext, dominance: float) -> None:
         """Give the pixels of each superpixel with a dominant label the superpixel's memberships."""
-        arrays = context.stretches, context.contributions, self._labels, self._shares
+        arrays = context.runs, context.contributions, self._labels, self._shares
 
         def work(start: int, stop: int) -> Array:
             # Each chunk sets bits in a copy of its own, since two superpixels may share a vector.
             added = np.zeros_like(self._shares.present)
-            first = context.stretches.first
+            first = context.runs.first
             scratch = sharing_scratch(len(self._shares.planes), first[stop + 1] - first[start + 1])
             share_within_superpixels(*arrays, added, scratch, dominance, start + 1, stop + 1)
             return added

@@ -349,7 +349,7 @@ def _list_runs(bits: Array, n_runs: int, k: Any, every: Any, chosen: Array) -> i
 
 @kernel
 def share_within_superpixels(
-    stretches: Runs,
+    runs: Runs,
     contributions: Array,
     labels: Array,
     shares: Memberships,
@@ -363,11 +363,11 @@ def share_within_superpixels(
 
     The bits that this adds to `shares.present` are set in `added` instead.
     """
-    first = stretches.first
+    first = runs.first
     planes, present = shares
     classes, regional, bits, chosen = scratch
-    starts = stretches.starts
-    lengths = stretches.lengths
+    starts = runs.starts
+    lengths = runs.lengths
     for owner in range(start, stop):
         base = np.uint32(first[owner])
         n_runs = first[owner + 1] - first[owner]

@@ -13,19 +13,18 @@ from napari_segscope.core.pool import run_chunks
 from napari_segscope.core.prepared_image import Block
 from napari_segscope.core.simd import (
     WIDTH,
-    decay,
-    if_less,
     load,
-    ramp,
     repeat,
     store,
-    store_first,
-    total,
     zero_planes,
 )
 from napari_segscope.ndimage.region_graph import region_graph
 
 f32 = np.float32
+u64 = np.uint64
+
+# Exponents are held above this, so that no product of a weight is a slow, subnormal number.
+_MIN_EXPONENT = -50
 
 # A thread describes superpixels with about this many runs at a time.
 _RUNS_PER_CHUNK = 2**13
@@ -101,7 +100,7 @@ class SuperpixelContext:
         self.owners = np.zeros(layout.length, np.int32)
         """Each pixel's superpixel, and 0 outside the mask."""
         layout.view(self.owners)[...] = superpixels
-        self.stretches = _runs(self.owners, count)
+        self.runs = _runs(self.owners, count)
         self.terms = np.zeros((count_terms(len(values)), count + 1), f32)
         """The mean of `expand`'s terms over each superpixel."""
         self.contributions = _depths(layout, self.owners)
@@ -110,12 +109,11 @@ class SuperpixelContext:
         A superpixel's weights sum to 1.
         """
         means = np.zeros_like(values)
-        arrays = self.stretches, values, self.terms, means, self.contributions
-        size = _RUNS_PER_CHUNK * count // max(len(self.stretches.starts), 1)
+        arrays = self.runs, values, self.terms, means, self.contributions
+        size = _RUNS_PER_CHUNK * count // max(len(self.runs.starts), 1)
 
         def describe(start: int, stop: int) -> None:
-            terms, sums = np.zeros((2, len(self.terms), WIDTH), f32)
-            _describe(*arrays, terms, sums, start + 1, stop + 1)
+            _describe(*arrays, start + 1, stop + 1)
 
         run_chunks(describe, count, size)
 
@@ -184,50 +182,58 @@ def _depths(layout: Layout, owners: Array) -> Array:
 
 @kernel
 def _describe(
-    stretches: Runs,
+    runs: Runs,
     values: Array,
     averages: Array,
     means: Array,
     contributions: Array,
-    terms: Array,
-    sums: Array,
     start: int,
     stop: int,
 ) -> None:
-    """Average each superpixel's terms, paint its mean, and turn depths into contributions."""
-    first, starts, lengths = stretches
+    """Describe the superpixels from `start` to `stop`.
+
+    `averages` gets each superpixel's mean of `expand`'s terms, and `means` gets its mean colour at
+    each of its pixels. `contributions` comes in with each pixel's depth. That is multiplied by the
+    pixel's closeness to the mean colour, and scaled to sum to 1 over the superpixel.
+    """
+    first, starts, lengths = runs
+    n_channels = len(values)
     for owner in range(start, stop):
-        for run in range(first[owner], first[owner + 1]):
-            expand(values, starts[run], terms, 0)
-            for row in range(len(terms)):
-                own = if_less(ramp(), lengths[run], load(terms, row, 0), 0)
-                store(sums, row, 0, load(sums, row, 0) + own)
-        size = total(load(sums, 0, 0))
-        for row in range(len(terms)):
-            averages[row, owner] = total(load(sums, row, 0)) / size
-            store(sums, row, 0, repeat(0))
-        variance = f32(0)
-        weights = repeat(0)
-        for channel in range(len(values)):
-            square = averages[len(values) + (channel + 1) * (channel + 2) // 2, owner]
-            variance += square - averages[1 + channel, owner] * averages[1 + channel, owner]
-        rate = f32(0.5) / max(variance, f32(0.01))
-        for run in range(first[owner], first[owner + 1]):
-            at = starts[run]
-            length = lengths[run]
-            distance = repeat(0)
-            for channel in range(len(values)):
-                mean = repeat(averages[1 + channel, owner])
-                store_first(means, channel, at, mean, length)
-                offset = load(values, channel, at) - mean
-                distance += offset * offset
-            weight = if_less(ramp(), length, decay(distance * rate) * load(contributions, 0, at), 0)
-            store_first(contributions, 0, at, weight, length)
-            weights += weight
-        share = f32(1) / total(weights)
-        for run in range(first[owner], first[owner + 1]):
-            at = starts[run]
-            store_first(contributions, 0, at, load(contributions, 0, at) * share, lengths[run])
+        own_runs = range(u64(first[owner]), u64(first[owner + 1]))
+        size = 0
+        for run in own_runs:
+            size += lengths[run]
+
+        averages[0, owner] = 1
+        row = 1 + n_channels
+        variance = 0.0
+        for channel in range(n_channels):
+            for other in range(channel + 1):
+                value_sum = 0.0
+                product_sum = 0.0
+                for run in own_runs:
+                    for i in range(u64(starts[run]), u64(starts[run] + lengths[run])):
+                        value_sum += values[channel, i]
+                        product_sum += values[channel, i] * values[other, i]
+                averages[1 + channel, owner] = value_sum / size
+                averages[row, owner] = product_sum / size
+                row += 1
+            # The last product was that of the channel with itself.
+            variance += averages[row - 1, owner] - averages[1 + channel, owner] ** 2
+
+        rate = f32(0.5 / max(variance, 0.01))
+        weight_sum = 0.0
+        for run in own_runs:
+            for i in range(u64(starts[run]), u64(starts[run] + lengths[run])):
+                square = f32(0)
+                for channel in range(n_channels):
+                    means[channel, i] = averages[1 + channel, owner]
+                    square += (values[channel, i] - means[channel, i]) ** 2
+                contributions[0, i] *= fast_exp(max(-square * rate, f32(_MIN_EXPONENT)))
+                weight_sum += contributions[0, i]
+        for run in own_runs:
+            for i in range(u64(starts[run]), u64(starts[run] + lengths[run])):
+                contributions[0, i] /= weight_sum
 
 
 @kernel
@@ -248,5 +254,4 @@ def _weigh(
                 step = means[channel, i + ahead] - means[channel, i]
                 weights[j, i] += step * step
         for i in range(first, stop):
-            # The exponent is held above -50, so that no product is a slow, subnormal number.
-            weights[j, i] = fast_exp(max(-weights[j, i] * rate, f32(-50))) * nearness
+            weights[j, i] = fast_exp(max(-weights[j, i] * rate, f32(_MIN_EXPONENT))) * nearness

@@ -105,6 +105,8 @@ class Listing(QTreeWidget):
     def point_at(self, name: str | None) -> None:
         """Highlight an input."""
         if name in self._rows:
+            # Without scrolling first, Qt would measure every row on the way to a distant one.
+            self.scrollToItem(self._rows[name])
             self.setCurrentItem(self._rows[name])
 
     def _wrap_again(self, *_: object) -> None:

@@ -1,7 +1,7 @@
 """Reading images and saving labels, against nibabel, tifffile and Pillow."""
 
 import time
-from itertools import count
+from itertools import count, repeat
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -56,7 +56,9 @@ def _peer_saves(path, labels):
 
 def _saving_rows(folder, suffix, image, labels):
     new_paths = (folder / f"{number}{suffix}" for number in count())
-    for place, paths in (("new", new_paths), ("replaced", iter(lambda: folder / f"a{suffix}", 0))):
+    existing = folder / f"existing{suffix}"
+    io.write_labels(existing, labels, like=image)
+    for place, paths in (("new", new_paths), ("replaced", repeat(existing))):
         times = _compare(
             lambda paths=paths: io.write_labels(next(paths), labels, like=image),
             lambda: _peer_saves(folder / f"peer{suffix}", labels),

@@ -31,7 +31,7 @@ class TiledPage:
     def open(cls, path: Path, series_index: int, level_index: int) -> Self | None:
         """Open a level of a series. Return None unless it is one page of complete 2D tiles."""
         with tifffile.TiffFile(path) as file:
-            level = file.series[series_index].levels[level_index]
+            level: Any = file.series[series_index].levels[level_index]
             page: Any = level.keyframe
             is_one_page = len(level.pages) == 1 and level.pages[0] is page and page.parent is file
             if not is_one_page or level.shape != page.shape or level.transform is not None:

@@ -1,3 +1,4 @@
+from contextlib import chdir
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -29,14 +30,15 @@ def shot_evaluate_objects():
 
 
 def shot_evaluate_folders():
-    with TemporaryDirectory() as scratch, window(size=(1280, 1040)) as viewer:
-        root = Path(scratch)
-        (root / "images").mkdir()
+    with TemporaryDirectory() as scratch, chdir(scratch), window(size=(1280, 1040)) as viewer:
+        root = Path("study")
+        (root / "images").mkdir(parents=True)
         for seed in range(12):
             phantom = samples.nuclei_phantom(seed)
             tifffile.imwrite(root / "images" / f"field{seed}.tif", phantom.image)
             io.write_labels(root / "reference" / f"field{seed}.tif", phantom.truth)
-        folders = open_widget(viewer, "evaluate").folders
+        widget = open_widget(viewer, "evaluate")
+        folders = widget.folders
         for method in ("threshold", "objects", "nuclei"):
             Batch(io.Recipe(method), root / "images", root / method).run()
             folders.add_button.click()
@@ -45,5 +47,6 @@ def shot_evaluate_folders():
         folders.images.paths = [root / "images"]
         press_run(folders)
         folders.open_case("threshold", "field0")
-        wait(lambda: folders.busy, settle=2)
+        wait(lambda: folders.busy or widget.run_bar.worker.busy)
+        wait(settle=3)
         shoot(viewer, "evaluate-folders")

@@ -13,7 +13,7 @@ from napari_segscope.core.errors import SegscopeError
 
 _COMMANDS = {
     "run": ("batch:run", "Run a saved recipe on files and folders."),
-    "train": ("train:train", "Teach a model from strokes, for segment classify."),
+    "train": ("train:train", "Train a model on labelled objects or on strokes."),
     "compare": ("compare:compare", "Rank methods, or the values of one setting, on images."),
     "evaluate": ("evaluate:evaluate", "Score labels against a reference or against the image."),
     "measure": ("measure:measure", "Measure the size, shape and intensity of each label."),
@@ -26,7 +26,7 @@ _COMMANDS = {
 
 
 def build_app() -> App:
-    """The command, with a subcommand of `segment` for each method of the catalog."""
+    """Build the command, with a subcommand of `segment` for each method of the catalog."""
     app = App(
         name="segscope",
         help="Segment an image without training data, and score the result.",
@@ -37,23 +37,30 @@ def build_app() -> App:
     )
     segment = app.command(App(name="segment", help="Run a method on files and folders."))
     for method in catalog.LABELLING:
-        segment.command(f"{__name__}.methods:{method.name}", name=_names(method), help=method.title)
+        segment.command(
+            f"{__name__}.methods:{method.name}", name=_spellings(method), help=method.title
+        )
     for name, (target, summary) in _COMMANDS.items():
         app.command(f"{__name__}.{target}", name=name, help=summary)
     for tool in catalog.TOOLS:
         app.command(
-            f"{__name__}.tools:{tool.name}", name=_names(tool), help=tool.title, group=tool.group
+            f"{__name__}.tools:{tool.name}",
+            name=_spellings(tool),
+            help=tool.title,
+            group=tool.group,
         )
     return app
 
 
-def _names(entry: catalog.Entry) -> list[str]:
+def _spellings(entry: catalog.Entry) -> list[str]:
+    """Return a command's name with hyphens and, if that differs, with underscores."""
     return list(dict.fromkeys([entry.name.replace("_", "-"), entry.name]))
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command and return its exit status."""
-    if isinstance(sys.stdout, TextIOWrapper):  # not every file name fits the terminal's encoding
+    # Not every file name fits the terminal's encoding.
+    if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     hide_pydicom_from_nibabel()
     try:

@@ -19,21 +19,26 @@ from napari_segscope.study.batch.heads import LESION_COLUMNS
 from napari_segscope.study.batch.job import Outcome
 from napari_segscope.study.batch.summary import MARKS
 
-Files = Annotated[list[Path], Parameter(help="Scans, pictures, folders or a CSV list of them.")]
+Files = Annotated[list[Path], Parameter(help="Images, folders or a CSV list of them.")]
 Out = Annotated[Path, Parameter(help="The folder for the labels, the table and the report.")]
-_PAIRED = "Files or folders, paired with the inputs by name."
-Masks = Annotated[list[Path] | None, Parameter(consume_multiple=True, help=f"Masks. {_PAIRED}")]
-Truths = Annotated[
-    list[Path] | None, Parameter(consume_multiple=True, help=f"References to score by. {_PAIRED}")
+_PAIRED_BY_NAME = "Files or folders, paired with the inputs by name."
+Masks = Annotated[
+    list[Path] | None, Parameter(consume_multiple=True, help=f"Masks. {_PAIRED_BY_NAME}")
 ]
-_OF_THE_SESSION = "Files or folders, paired with the inputs by subject and session, or by name."
+Truths = Annotated[
+    list[Path] | None,
+    Parameter(consume_multiple=True, help=f"References to score by. {_PAIRED_BY_NAME}"),
+]
+_PAIRED_BY_SESSION = "Files or folders, paired with the inputs by subject and session, or by name."
 Lesions = Annotated[
     list[Path] | None,
-    Parameter(consume_multiple=True, help=f"Lesions, to count as white matter. {_OF_THE_SESSION}"),
+    Parameter(
+        consume_multiple=True, help=f"Lesions, to count as white matter. {_PAIRED_BY_SESSION}"
+    ),
 ]
 T1s = Annotated[
     list[Path] | None,
-    Parameter(consume_multiple=True, help=f"T1 scans, for lesions. {_OF_THE_SESSION}"),
+    Parameter(consume_multiple=True, help=f"T1 scans, for lesions. {_PAIRED_BY_SESSION}"),
 ]
 Channels = Annotated[
     list[Path] | None,
@@ -115,7 +120,7 @@ def run_batch(
             join_channels=join_channels,
         )
         for outcome in batch.outcomes_as_they_come(scheduler):
-            _tell(outcome, batch.sources[outcome.name])
+            _print_outcome(outcome, batch.sources[outcome.name])
         summary = batch.summarise()
     if len(summary.failures) < len(batch):
         if len(batch) == 1:
@@ -138,21 +143,21 @@ def run_batch(
 
 
 def _print_totals(subjects: pd.DataFrame, name: str) -> None:
-    """Those of one input, if it is a head."""
+    """Print the total volumes of one input, if it is a head scan."""
     subject = subjects[subjects["input"] == name].iloc[0]
     totals = subject.filter([*TOTALS, *LESION_COLUMNS]).dropna()
     if len(totals):
         print_table(totals.rename(heading_text).rename_axis("total").reset_index(name="value"))
 
 
-def _tell(outcome: Outcome, source: io.Source) -> None:
-    """Print an input's fault, and its output if the name does not tell whose that is."""
-    is_plain = outcome.name == source.name and source.number is None and not source.is_private
-    shown = source.path.name if is_plain else place_of(source)
-    if is_plain and isinstance(source, Site):
+def _print_outcome(outcome: Outcome, source: io.Source) -> None:
+    """Print an input's message, and its output if that is not simply named after the input."""
+    has_own_name = outcome.name == source.name and source.number is None and not source.is_private
+    shown = source.path.name if has_own_name else place_of(source)
+    if has_own_name and isinstance(source, Site):
         shown = source.name
     if outcome.message:
-        named = outcome.message.startswith(shown)
-        errors.print(outcome.message if named else f"{shown}: {outcome.message}")
-    if outcome.output and not is_plain:
+        is_named = outcome.message.startswith(shown)
+        errors.print(outcome.message if is_named else f"{shown}: {outcome.message}")
+    if outcome.output and not has_own_name:
         output.print(f"{shown}: {outcome.output.name}")

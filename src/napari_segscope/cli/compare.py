@@ -1,4 +1,4 @@
-"""`segscope compare`."""
+"""The command `segscope compare`, which runs several methods and ranks them."""
 
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -81,6 +81,7 @@ def compare(
         named = {}
         for title, each in recipes.items():
             named[title if sweep else each.method] = each.with_main(non_zero_mask=non_zero)
+        # The first score decides which method wins.
         scores = names_in([rank_by] if rank_by else []) + names_in(metrics)
         return _compare_on_folder(image, named, truth, mask, scores, out, recipe)
     if metrics:

@@ -1,4 +1,4 @@
-"""`segscope demo`."""
+"""The command `segscope demo`, which needs no data of the user's."""
 
 import os
 import sys
@@ -19,15 +19,16 @@ def demo(*, out: Path = Path("segscope-demo"), window: bool = True) -> None:
         Open napari, if there is a display.
     """
     if window and can_open_window():
-        warm_up("tissue", "dice")  # on another core, while napari starts on this one
+        # The kernels compile on another core while napari starts on this one.
+        warm_up("tissue", "dice")
         from napari_segscope.widgets.demo import show
 
         return show()
-    return _write(out)
+    return _write_demo_files(out)
 
 
 def can_open_window() -> bool:
-    """Whether there is a display and a Qt. The lack of only the second is told."""
+    """Return whether there is a display and a Qt binding. If only Qt is missing, say so."""
     if sys.platform == "linux" and not (os.getenv("DISPLAY") or os.getenv("WAYLAND_DISPLAY")):
         return False
     if any(find_spec(binding) for binding in ("PyQt6", "PySide6", "PyQt5")):
@@ -36,7 +37,7 @@ def can_open_window() -> bool:
     return False
 
 
-def _write(out: Path) -> None:
+def _write_demo_files(out: Path) -> None:
     from napari_segscope import io, metrics, samples, segment
     from napari_segscope.cli.terminal import output, print_table, progress_bar
     from napari_segscope.study.thumbnails import png, thumbnail

@@ -1,4 +1,4 @@
-"""`segscope evaluate`."""
+"""The command `segscope evaluate`, for one file of labels or for whole folders."""
 
 import json
 import math

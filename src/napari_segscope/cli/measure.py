@@ -1,4 +1,4 @@
-"""`segscope measure`."""
+"""The command `segscope measure`, for one file of labels or for a folder."""
 
 from pathlib import Path
 from typing import Any
@@ -70,7 +70,7 @@ def measure(
     if out:
         notes.append(_save(out, with_unit(table, scan)))
     else:
-        print_table(_as_shown(table, scan))
+        print_table(_in_file_units(table, scan))
     if "positive" in table or (scan.label_kind is Kind.OBJECTS and scan.classes):
         print_table(class_counts(table))
     for sentence in notes:
@@ -101,7 +101,7 @@ def _save(out: Path, table: pd.DataFrame) -> str:
 
 
 def _read_images(paths: list[Path], labels: Path, join_channels: bool | None) -> list[io.Scan]:
-    """The images, with the files of a site as one whose channels are named as a batch's are."""
+    """Read the images. The files of one site become one image, with a batch's channel names."""
     if len(paths) == 1 and paths[0].is_dir():
         found = without_labels(io.find_scans(paths))
         sites = [each for each in joined_sites(found, join_channels) if isinstance(each, Site)]
@@ -115,7 +115,7 @@ def _read_images(paths: list[Path], labels: Path, join_channels: bool | None) ->
 
 
 def _site_of(labels: Path, sites: list[Site]) -> Site:
-    """The site whose name the labels have, as `a_labels` and `a_spots` have that of `a`."""
+    """Find the site that the labels are named after, as `a_labels` and `a_spots` after `a`."""
     name = formats.stem_of(labels)
     for site in sites:
         if site.name in (name, name.rpartition("_")[0]):
@@ -126,7 +126,7 @@ def _site_of(labels: Path, sites: list[Site]) -> Site:
     )
 
 
-def _as_shown(table: pd.DataFrame, scan: io.Scan) -> pd.DataFrame:
+def _in_file_units(table: pd.DataFrame, scan: io.Scan) -> pd.DataFrame:
     if not scan.unit:
         return table
     unit = scan.file_units[-1] if scan.file_units else "millimeter"

@@ -22,14 +22,16 @@ DabThreshold = Annotated[
     Parameter(help="Call objects positive above this optical density of DAB; 0.25 suits Ki-67."),
 ]
 
-_FOR_SECTIONS = ("nuclei", "objects")
+# These methods find nuclei in tissue sections, and so have the option --dab-threshold.
+_DAB_METHODS = ("nuclei", "objects")
 
 
 def _command(method: catalog.Method) -> Callable[..., int]:
-    of_run = list(inspect.signature(batch.run).parameters.values())[1:]
-    # Only some methods take these, and `run` says how they are paired.
+    """Make a method's command, from the options of `segscope run` and the method's parameters."""
+    run_options = list(inspect.signature(batch.run).parameters.values())[1:]
+    # Only some methods take a file from another scan, such as a T1.
     lacking = OF_ANOTHER_SCAN.keys() - method.parameters.keys()
-    shared = [each for each in of_run if each.name not in lacking]
+    shared = [each for each in run_options if each.name not in lacking]
     own = [
         parameter
         for name, parameter in method.parameters.items()
@@ -57,12 +59,13 @@ def _command(method: catalog.Method) -> Callable[..., int]:
 
     flag = inspect.Parameter("non_zero", shared[-1].kind, default=False, annotation=NonZero)
     options = [*shared, flag, *map(option_for, own)]
-    if method.name in _FOR_SECTIONS:
+    if method.name in _DAB_METHODS:
         options.append(flag.replace(name="dab_threshold", default=None, annotation=DabThreshold))
     return with_signature(command, options, method.summary)
 
 
 def __getattr__(name: str) -> Callable[..., int]:
+    """Make a command when it is asked for, since reading its parameters imports its method."""
     try:
         return _command(catalog.method(name))
     except SegscopeError:

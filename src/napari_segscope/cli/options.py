@@ -1,4 +1,4 @@
-"""What the commands share in reading their options."""
+"""Option types and checks that the commands share."""
 
 import ast
 import inspect
@@ -16,12 +16,13 @@ Flag = Annotated[bool, Parameter(negative=())]
 
 
 def names_in(words: Iterable[str] | None) -> list[str]:
-    """Operations' names, typed apart or with commas, and with hyphens or underscores."""
-    return [name.replace("-", "_") for each in words or () for name in each.split(",") if name]
+    """Read names that were typed apart or with commas, and with hyphens or underscores."""
+    names = ",".join(words or ()).split(",")
+    return [name.replace("-", "_") for name in names if name]
 
 
 def require_suffix(path: Path | None, what: str, *suffixes: str) -> None:
-    """Refuse an output's name before the work, if it tells of another type of file."""
+    """Refuse an output's name before the work, if its ending is that of another file type."""
     if path and path.suffix.lower() not in suffixes:
         raise SegscopeError(
             f"Cannot save {what} as {path.name}; end it in {' or '.join(suffixes)}."
@@ -29,17 +30,18 @@ def require_suffix(path: Path | None, what: str, *suffixes: str) -> None:
 
 
 def typed_value(text: str, words: Sequence[Any] = ()) -> Any:
-    """What a word on the command line stands for. The parameter's own check comes after."""
+    """Turn typed text into a Python value, unless it is one of the parameter's own `words`."""
     if text in words:
         return text
     try:
+        # Capitalising lets `true` and `none` stand for Python's constants.
         return ast.literal_eval(text.capitalize())
     except (SyntaxError, ValueError):
         return text
 
 
 def option_for(parameter: signature.Parameter) -> inspect.Parameter:
-    """A command's option for a parameter of an operation."""
+    """Make a command's option from a parameter of an operation."""
 
     def convert(_: Any, tokens: Sequence[Token]) -> Any:
         values = [typed_value(token.value, parameter.words) for token in tokens]
@@ -54,7 +56,8 @@ def option_for(parameter: signature.Parameter) -> inspect.Parameter:
     elif parameter.schema.get("type") == "boolean":
         annotation = Annotated[bool, Parameter(help=text, group="Settings")]
     else:
-        text += f" Choices: {', '.join(map(str, parameter.words))}." * bool(parameter.words)
+        if parameter.words:
+            text += f" Choices: {', '.join(map(str, parameter.words))}."
         options = Parameter(
             help=text,
             group="Settings",
@@ -71,7 +74,7 @@ def option_for(parameter: signature.Parameter) -> inspect.Parameter:
 def with_signature(
     command: Callable[..., int], parameters: list[inspect.Parameter], summary: str
 ) -> Callable[..., int]:
-    """The command, showing these parameters and this help."""
+    """Give a command the signature and the help text that cyclopts builds its options from."""
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     command.__annotations__ = {each.name: each.annotation for each in parameters}
     command.__doc__ = summary

@@ -1,4 +1,4 @@
-"""`segscope review` and `segscope export`."""
+"""The commands `segscope review` and `segscope export`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -15,10 +15,11 @@ from napari_segscope.study.batch.standing import PROBLEMS
 from napari_segscope.study.review import Review
 from napari_segscope.study.review.review import first_labels_by
 
-Images = Annotated[list[Path], Parameter(help="Scans and pictures, or folders of them.")]
+Images = Annotated[list[Path], Parameter(help="Images, or folders of them.")]
 Labels = Annotated[
     Path, Parameter(help="The labels' folder: a batch's, another program's or a new one.")
 ]
+# Without a window, the terminal lists this many of the most unusual inputs.
 _MOST_SHOWN = 10
 
 
@@ -63,7 +64,7 @@ def review(
         for name, item in study.items.items()
         if item.status in PROBLEMS
     }
-    _tell(faults)
+    _print_faults(faults)
     output.print(f"{study.progress} The tables and the report are in {labels}.")
     return 1 if faults else 0
 
@@ -97,11 +98,11 @@ def export(
         done = exporting.export(
             study, layout, out, accepted_only=accepted_only, keep_names=keep_names
         )
-    _tell(done.faults)
+    _print_faults(done.faults)
     output.print(f"{done.sentence} The data set is in {out}.")
     return 1 if done.faults else 0
 
 
-def _tell(faults: dict[str, str]) -> None:
+def _print_faults(faults: dict[str, str]) -> None:
     for name, fault in faults.items():
         errors.print(f"{name}: {fault}")

@@ -19,6 +19,7 @@ from napari_segscope.io.inference import as_labels_if_they_are
 
 
 def _command(tool: catalog.Operation) -> Callable[..., int]:
+    """Make a tool's command, whose options are the tool's parameters."""
     first, *others = (each for each in tool.parameters.values() if not each.geometry)
 
     def command(file: Path, /, *, out: Path, **given: Any) -> int:
@@ -32,18 +33,23 @@ def _command(tool: catalog.Operation) -> Callable[..., int]:
             inputs = {name: as_labels_if_they_are(io.read(path)) for name, path in files.items()}
             grid = common_grid(list(inputs.values()))
             inputs = {name: each.drawn_on(grid) for name, each in inputs.items()}
-            made = io.Step(tool.name, given).run(inputs, inputs.get("image"))
-            is_labels = isinstance(made, Result) or made.is_labels
+            result = io.Step(tool.name, given).run(inputs, inputs.get("image"))
+            is_labels = isinstance(result, Result) or result.is_labels
             n_earlier_notes = len(notes)
             if is_labels and formats.ending_of(out) == formats.SEG:
-                io.write_labels(out, made, like=inputs.get("like") or inputs.get("image"))
+                io.write_labels(out, result, like=inputs.get("like") or inputs.get("image"))
+            elif is_labels:
+                io.write_labels(out, result)
             else:
-                (io.write_labels if is_labels else io.write_image)(out, made)
-        said = [made.summary, *notes[n_earlier_notes:]] if isinstance(made, Result) else notes
-        output.print(" ".join([*said, f"Wrote {out}."]))
+                io.write_image(out, result)
+        # A result's summary repeats the notes from before it was saved.
+        sentences = (
+            [result.summary, *notes[n_earlier_notes:]] if isinstance(result, Result) else notes
+        )
+        output.print(" ".join([*sentences, f"Wrote {out}."]))
         return 0
 
-    def path(
+    def path_option(
         name: str, text: str, kind: Any = inspect.Parameter.KEYWORD_ONLY, **default: Any
     ) -> inspect.Parameter:
         return inspect.Parameter(
@@ -51,17 +57,20 @@ def _command(tool: catalog.Operation) -> Callable[..., int]:
         )
 
     own = [
-        path(each.name, each.description, default=each.default) if each.pixels else option_for(each)
+        path_option(each.name, each.description, default=each.default)
+        if each.pixels
+        else option_for(each)
         for each in others
     ]
-    ends = (
-        path("file", first.description, inspect.Parameter.POSITIONAL_ONLY),
-        path("out", "The file to write."),
+    input_and_output = (
+        path_option("file", first.description, inspect.Parameter.POSITIONAL_ONLY),
+        path_option("out", "The file to write."),
     )
-    return with_signature(command, [*ends, *own], tool.summary)
+    return with_signature(command, [*input_and_output, *own], tool.summary)
 
 
 def __getattr__(name: str) -> Callable[..., int]:
+    """Make a command when it is asked for, since reading its parameters imports its tool."""
     if name not in {tool.name for tool in catalog.TOOLS}:
         raise AttributeError(name)
     return _command(catalog.operation(name))

@@ -1,4 +1,4 @@
-"""`segscope train`."""
+"""The command `segscope train`, which pairs images with their labels or strokes by name."""
 
 from pathlib import Path
 from typing import Annotated
@@ -17,10 +17,10 @@ from napari_segscope.study.batch.inputs import without
 from napari_segscope.study.batch.pairing import Ambiguous, marked_as, pair
 from napari_segscope.study.batch.records import Records
 
-Partners = list[Path] | None
+Paths = list[Path] | None
 
 
-def _partners(text: str) -> Parameter:
+def _paths_option(text: str) -> Parameter:
     return Parameter(consume_multiple=True, negative=(), help=text)
 
 
@@ -30,11 +30,11 @@ def train(
     *,
     out: Annotated[Path, Parameter(help="The model's file.")],
     labels: Annotated[
-        Partners, _partners("Numbered objects: files or folders, paired with the inputs by name.")
+        Paths, _paths_option("Numbered objects: files or folders, paired with the inputs by name.")
     ] = None,
-    scribbles: Annotated[Partners, _partners("Strokes in each class, paired likewise.")] = None,
+    scribbles: Annotated[Paths, _paths_option("Strokes in each class, paired likewise.")] = None,
     mask: Annotated[
-        Partners, _partners("With --labels: where they are complete, for any of the inputs.")
+        Paths, _paths_option("With --labels: where they are complete, for any of the inputs.")
     ] = None,
     model: Annotated[Path | None, Parameter(help="An earlier model to go on from.")] = None,
     background: Annotated[
@@ -66,23 +66,24 @@ def train(
     masks = io.find_scans(mask, outlines=True) if mask else []
     role = "truth" if labels else "scribbles"
     with progress_bar(), noting() as notes:
-        images, pairs = _paired(
+        images, pairs = _pair_with_annotations(
             without(images, masks), labels or scribbles or [], role, masks, join_channels
         )
         scans = [image.read() for image, _ in pairs]
-        partners = [
-            partner.read().drawn_on(scan) for scan, (_, partner) in zip(scans, pairs, strict=True)
+        annotations = [
+            annotation.read().drawn_on(scan)
+            for scan, (_, annotation) in zip(scans, pairs, strict=True)
         ]
         if scribbles:
             classifier = segment.train_classifier(
-                scans, partners, model=model, background=background
+                scans, annotations, model=model, background=background
             )
             io.write_model(out, classifier)
             learnt = f"{len(classifier.ids)} classes from the strokes"
         else:
             own_masks = _masks_of([image for image, _ in pairs], masks)
             trained = segment.train_objects(
-                scans, partners, own_masks, model=model, channel=channel, steps=steps
+                scans, annotations, own_masks, model=model, channel=channel, steps=steps
             )
             io.write_model(out, trained)
             learnt = "from the labels"
@@ -92,32 +93,34 @@ def train(
     return 0
 
 
-def _paired(
+def _pair_with_annotations(
     images: list[io.Source],
     paths: list[Path],
     role: str,
     masks: list[io.Source],
     join_channels: bool | None,
 ) -> tuple[list[io.Source], list[tuple[io.Source, io.Source]]]:
-    """The images without their partners, and each image that has one with it."""
+    """Return all the images, and the pairs of an image and its labels or strokes."""
     found = without(io.find_scans(paths, outlines=True), masks)
     # A review's folder also holds the earlier versions that it has set aside.
     set_aside = [path.resolve() / KEPT for path in paths]
     # A batch's other results, such as the spots of its cells, are not the labels either.
     results = _other_results(paths)
-    partners = [
+    annotations = [
         each
         for each in found
         if each.path.resolve().parent not in set_aside and each.path.resolve() not in results
     ]
     with_pixels = {each.path for each in found if not isinstance(each, OutlineSource)}
     is_one_folder = {each.path for each in images} == with_pixels
-    images = without(images, without(found, partners))
+    images = without(images, without(found, annotations))
     if is_one_folder:
-        partners = marked_as(role, partners)
-    images = _with_sites(without(images, partners), partners, join_channels)
-    matched = zip(images, pair(images, partners, role), strict=True)
-    pairs = [(image, partner) for image, partner in matched if isinstance(partner, io.Source)]
+        annotations = marked_as(role, annotations)
+    images = _join_sites(without(images, annotations), annotations, join_channels)
+    matched = zip(images, pair(images, annotations, role), strict=True)
+    pairs = [
+        (image, annotation) for image, annotation in matched if isinstance(annotation, io.Source)
+    ]
     if not pairs:
         noun = "labels" if role == "truth" else role
         raise SegscopeError(f"No image has {noun} of its name, such as NAME_{noun}.tif.")
@@ -125,7 +128,7 @@ def _paired(
 
 
 def _other_results(folders: list[Path]) -> set[Path]:
-    """The files that batches into these folders have kept beside their labels."""
+    """List the files that batches in these folders have kept beside their labels."""
     return {
         folder.resolve() / kept.output
         for folder in folders
@@ -134,20 +137,24 @@ def _other_results(folders: list[Path]) -> set[Path]:
     }
 
 
-def _with_sites(
-    images: list[io.Source], partners: list[io.Source], join_channels: bool | None
+def _join_sites(
+    images: list[io.Source], annotations: list[io.Source], join_channels: bool | None
 ) -> list[io.Source]:
-    """The images with each site as one, unless its files have labels under their own names."""
+    """Join the files of each site into one image, unless they have labels of their own."""
 
     def is_one_image(site: Site) -> bool | None:
         names = tuple(each.name for each in site.members)
-        return False if any(each.name.startswith(names) for each in partners) else None
+        return False if any(each.name.startswith(names) for each in annotations) else None
 
     return joined_sites(images, join_channels, is_one_image)
 
 
 def _masks_of(images: list[io.Source], masks: list[io.Source]) -> list[io.Scan | None]:
-    """A mask that found no image would leave that image's unlabelled objects as background."""
+    """Read the mask of each image, or None where it has none.
+
+    A mask that pairs with no image is an error, since the unlabelled objects of its image would be
+    learnt as background.
+    """
     if not masks:
         return [None] * len(images)
     found = pair(images, masks, "mask")

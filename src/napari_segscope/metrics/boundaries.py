@@ -73,6 +73,7 @@ def boundary_recall(
     scoring = Scoring.of(labels, truth, mask=mask)
     scoring.window.require_one_frame()
     near = _forward_boundary(scoring.labels, scoring.window)
+    # Dilate the found boundary by the tolerance, one axis at a time.
     for before, after in face_pairs(near.shape):
         for _ in range(tolerance):
             progress.checkpoint()
@@ -81,12 +82,15 @@ def boundary_recall(
 
     def score(comparison: Comparison) -> float:
         true = _forward_boundary(comparison.truth, scoring.window)
-        return float(np.count_nonzero(true & near) / np.count_nonzero(true)) if true.any() else 1.0
+        if not true.any():
+            return 1.0
+        return float(np.count_nonzero(true & near) / np.count_nonzero(true))
 
     return scoring.mean(score)
 
 
 def _forward_boundary(labels: Array, window: Window) -> Array:
+    """Mark the pixels that differ from their next neighbour along some axis."""
     boundary = np.zeros(labels.shape, bool)
     for before, after in face_pairs(labels.shape):
         progress.checkpoint()
@@ -98,15 +102,21 @@ def _forward_boundary(labels: Array, window: Window) -> Array:
 
 
 def _central_boundary(labels: Array, window: Window) -> Array:
-    """(Z, Y, X) uint8, 1 on the boundary."""
-    inside = np.ones(labels.shape, bool) if window.inside is None else window.inside
-    boundary = np.zeros(labels.shape, bool)
-    for before, after in face_pairs(labels.shape):
+    """Mark with 1 the pixels whose two neighbours along some axis differ, in a (Z, Y, X) array."""
+    frame = labels[0]
+    inside = None if window.inside is None else window.inside[0]
+    boundary = np.zeros(frame.shape, bool)
+    for before, after in face_pairs(frame.shape):
         progress.checkpoint()
-        previous = labels.copy()
-        following = labels.copy()
-        np.copyto(previous[after], labels[before], where=inside[before])
-        np.copyto(following[before], labels[after], where=inside[after])
+        # A pixel stands in for a neighbour that lies outside the image or the mask.
+        previous = frame.copy()
+        following = frame.copy()
+        np.copyto(previous[after], frame[before], where=True if inside is None else inside[before])
+        np.copyto(following[before], frame[after], where=True if inside is None else inside[after])
         boundary |= previous != following
-    boundary &= inside
-    return boundary[0].view(np.uint8) if boundary.any() else surface(inside[0].view(np.uint8))
+    if inside is not None:
+        boundary &= inside
+    if boundary.any():
+        return boundary.view(np.uint8)
+    region = np.ones(frame.shape, np.uint8) if inside is None else inside.view(np.uint8)
+    return surface(region)

@@ -46,16 +46,16 @@ class Score:
 
     function: Callable[..., Any]
     spatial: bool = False
-    """It looks at neighbouring pixels, and so takes no series."""
+    """Whether the metric looks at neighbouring pixels, and so cannot score a time series."""
     settings: dict[str, Any] = field(default_factory=dict)
 
     @property
     def needs(self) -> str:
-        """The parameter that it cannot do without: "truth" or "image"."""
+        """The parameter that the metric cannot do without: "truth" or "image"."""
         return list(parameters_of(self.function))[1]
 
     def applies(self, scoring: Scoring) -> bool:
-        """Whether it can be worked out, and would say something."""
+        """Return whether the score can be worked out here, and would mean anything."""
         if self.settings.get("foreground"):
             ids = [each.table.column_ids for each in scoring.comparisons]
             return any(0 in each for each in ids) and all(each.any() for each in ids)
@@ -147,27 +147,32 @@ def evaluate(
     )
     if scoring is not labels and match is False and kind != "classes":
         scoring.pair_where_evident(are_objects=kind == "objects")
-    names = _chosen(scoring, metrics, kind)
-    results: dict[str, Any] = dict(object_scores(scoring)) if set(names) - set(SCORES) else {}
+    names = _choose_scores(scoring, metrics, kind)
+    results: dict[str, Any] = {}
+    if any(name in OBJECT_SCORES for name in names):
+        results.update(object_scores(scoring))
     for done, name in enumerate(names):
         progress.report("Scoring", done / len(names))
-        if score := SCORES.get(name):
+        if name in SCORES:
+            score = SCORES[name]
             results[name] = score.function(scoring, None, **score.settings)
     return _score_table({name: results[name] for name in names})
 
 
-def holds_objects(scoring: Scoring, *, labels_do: bool = False) -> bool:
-    """Whether the first reference looks like numbered objects, and the labels too.
+def holds_objects(scoring: Scoring, *, labels_are_objects: bool = False) -> bool:
+    """Return whether both the labels and the first reference look like numbered objects.
 
-    Where it is known that the `labels_do`, it is enough that the reference has no plain classes.
+    If the labels are known to be objects, it is enough that the reference is not plainly classes.
     """
     if not scoring.comparisons:
         return False
-    table = (first := scoring.comparisons[0]).table
+    first = scoring.comparisons[0]
+    table = first.table
+    # The middle frame stands for a time series.
     truth, labels = (each[len(each) // 2].squeeze() for each in (first.truth, first.labels))
-    if np.count_nonzero(table.column_ids) < (2 if labels_do else MANY_OBJECTS):
+    if np.count_nonzero(table.column_ids) < (2 if labels_are_objects else MANY_OBJECTS):
         return False
-    if labels_do:
+    if labels_are_objects:
         return judge_kind(truth) is not Kind.CLASSES
     # Things that touch, and have the same ids on both sides, are the structures of an atlas.
     found, true = table.cell_ids
@@ -197,12 +202,13 @@ def _score_table(results: dict[str, float | list[float] | dict[int, float]]) -> 
     return pd.DataFrame(columns)
 
 
-def _chosen(scoring: Scoring, names: Collection[str] | None, kind: str) -> list[str]:
+def _choose_scores(scoring: Scoring, names: Collection[str] | None, kind: str) -> list[str]:
+    """Check the names that were asked for or, if there are none, list all that apply."""
     if not scoring.comparisons and not scoring.has_image:
         raise SegscopeError("There is nothing to score against; give a reference or the image.")
     if names is None:
-        is_open = kind == "auto" and not any(each.match for each in scoring.comparisons)
-        if scoring.comparisons and (kind == "objects" or (is_open and holds_objects(scoring))):
+        is_undecided = kind == "auto" and not any(each.match for each in scoring.comparisons)
+        if scoring.comparisons and (kind == "objects" or (is_undecided and holds_objects(scoring))):
             return list(OBJECT_SCORES)
         return [name for name, score in SCORES.items() if score.applies(scoring)]
     require_metrics(names, has_truth=bool(scoring.comparisons), has_image=scoring.has_image)

@@ -16,12 +16,14 @@ from napari_segscope.metrics.intensities import Intensities, Regions
 from napari_segscope.metrics.scoring import Scoring
 from napari_segscope.ndimage.contingency import Contingency
 
+# The Gaussian window, in pixels, and the two constants of SSIM are those of Wang et al. (2004).
 _SIGMA = 1.5
 _RADIUS = 5
-_BELL = np.exp(-0.5 * (np.arange(-_RADIUS, _RADIUS + 1) / _SIGMA) ** 2)
-_BELL /= _BELL.sum()
+_GAUSSIAN = np.exp(-0.5 * (np.arange(-_RADIUS, _RADIUS + 1) / _SIGMA) ** 2)
+_GAUSSIAN /= _GAUSSIAN.sum()
 _C1 = (0.01 * 255) ** 2
 _C2 = (0.03 * 255) ** 2
+# SSIM works on tiles of about this many pixels, whose five fields stay in the processor's cache.
 _TILE_PIXELS = 40_000
 
 
@@ -61,7 +63,7 @@ def ssim(
 ) -> Value:
     """The structural similarity of the image and the labels painted with their class means.
 
-    It compares the same two pictures as `snr`, with Wang's settings: a Gaussian window of sigma 1.5
+    It compares the same two images as `snr`, with Wang's settings: a Gaussian window of sigma 1.5
     pixels, and a margin of 5 left out. That is scikit-image's value. Unlike there, a window sees
     only what is inside the mask, and an axis shorter than 11 pixels keeps its margin.
 
@@ -84,6 +86,7 @@ def ssim(
 def _against_image_or_truth(
     scoring: Scoring, score: Callable[[Intensities, Regions | None], float]
 ) -> float:
+    """Score against the image or, where there are references, against each painted reference."""
     intensities = scoring.intensities
     if not scoring.comparisons:
         return score(intensities, None)
@@ -97,8 +100,8 @@ def _snr(intensities: Intensities, true: Regions | None) -> float:
         signal = noise + (found.sizes * found.means**2).sum()
     else:
         table = Contingency.of(found.index, true.index, intensities.inside)
-        gaps = found.means[:, table.rows] - true.means[:, table.columns]
-        noise = (table.counts * gaps**2).sum()
+        differences = found.means[:, table.rows] - true.means[:, table.columns]
+        noise = (table.counts * differences**2).sum()
         signal = (true.sizes * true.means**2).sum()
     if noise == 0:
         return math.inf
@@ -106,74 +109,93 @@ def _snr(intensities: Intensities, true: Regions | None) -> float:
 
 
 def _ssim(intensities: Intensities, true: Regions | None, gain: float) -> float:
+    """Average SSIM over the scored pixels and the channels, tile by tile."""
     inside = intensities.inside[0]
-    found = intensities.classes
     whole = bounding_box(intensities.inside)[1:]
-    margins = [_RADIUS * (length > 2 * _RADIUS) for length in box_shape(whole)]
+    margins = [_RADIUS if length > 2 * _RADIUS else 0 for length in box_shape(whole)]
     scored = _grown(whole, [-margin for margin in margins])
-    if not inside[scored].any():  # a mask like a frame
+    if not inside[scored].any():
+        # A mask that is shaped like a frame lies wholly in the margin.
         scored = whole
-    halo = [_RADIUS * (length > 1) for length in box_shape(whole)]
-    side = round(_TILE_PIXELS ** (1 / max(sum(map(bool, halo)), 1)))
-    cuts = [[slice(a, min(a + side, s.stop)) for a in range(s.start, s.stop, side)] for s in scored]
+    n_axes = sum(length > 1 for length in box_shape(whole))
+    side = round(_TILE_PIXELS ** (1 / max(n_axes, 1)))
+    cuts = []
+    for axis in scored:
+        starts = range(axis.start, axis.stop, side)
+        cuts.append([slice(start, min(start + side, axis.stop)) for start in starts])
     tiles = [tile for tile in itertools.product(*cuts) if inside[tile].any()]
-
-    def summed(tile: Box) -> float:
-        padded = _grown(tile, halo)
-        box = overlap(padded, whole)
-        shape = box_shape(padded)
-        fields = np.zeros((5, *shape))
-        keep = inside[box]
-        total = 0.0
-        filled = fields[:, *relative(box, padded)]
-        flat = fields.reshape(5, -1)
-        strides = [math.prod(shape[axis + 1 :]) for axis in np.flatnonzero(halo)]
-        # A window's sum lands on its first corner.
-        counted = np.zeros(shape, bool)
-        counted[relative(tile, tile)] = inside[tile]
-        filled[4] = keep
-        weights = flat[4]
-        if box != padded or not keep.all():
-            weights = _blurred(weights, strides)
-        for c, channel in enumerate(intensities.channels):
-            given = channel[0][box] if true is None else true.means[c].take(true.index[0][box])
-            filled[0] = np.where(keep, given, 0)
-            filled[1] = found.means[c].take(found.index[0][box])
-            _products(flat, float(gain))
-            f, g, products, gaps = (_blurred(field, strides) for field in flat[:4])
-            total += _summed_similarity(weights, f, g, products, gaps, counted.reshape(-1))
-        return total
-
-    total = sum(run_each(summed, tiles))
+    total = sum(run_each(lambda tile: _ssim_of_tile(intensities, true, gain, tile, whole), tiles))
     count = np.count_nonzero(inside[scored]) * len(intensities.channels)
     return float(np.clip(total / count, -1, 1))
 
 
+def _ssim_of_tile(
+    intensities: Intensities, true: Regions | None, gain: float, tile: Box, whole: Box
+) -> float:
+    """Sum SSIM over the pixels of one tile. Windows see nothing outside the box `whole`."""
+    inside = intensities.inside[0]
+    found = intensities.classes
+    halo = [_RADIUS if length > 1 else 0 for length in box_shape(whole)]
+    padded = _grown(tile, halo)
+    box = overlap(padded, whole)
+    shape = box_shape(padded)
+    strides = [math.prod(shape[axis + 1 :]) for axis in np.flatnonzero(halo)]
+    # `_products` says what the five fields hold.
+    fields = np.zeros((5, *shape))
+    flat = fields.reshape(5, -1)
+    filled = fields[:, *relative(box, padded)]
+    # The sum of a window is stored at its first corner, so the counted pixels move there too.
+    counted = np.zeros(shape, bool)
+    counted[relative(tile, tile)] = inside[tile]
+    mask = inside[box]
+    filled[4] = mask
+    weights = flat[4]
+    if box != padded or not mask.all():
+        weights = _blurred(weights, strides)
+    total = 0.0
+    for index, channel in enumerate(intensities.channels):
+        given = channel[0][box] if true is None else true.means[index].take(true.index[0][box])
+        filled[0] = np.where(mask, given, 0)
+        filled[1] = found.means[index].take(found.index[0][box])
+        _products(flat, float(gain))
+        f, g, products, squared_errors = (_blurred(field, strides) for field in flat[:4])
+        total += _summed_similarity(weights, f, g, products, squared_errors, counted.reshape(-1))
+    return total
+
+
 def _grown(box: Box, margins: list[int]) -> Box:
-    return tuple(slice(s.start - m, s.stop + m) for s, m in zip(box, margins, strict=True))
+    pairs = zip(box, margins, strict=True)
+    return tuple(slice(side.start - margin, side.stop + margin) for side, margin in pairs)
 
 
 def _blurred(field: Array, strides: list[int]) -> Array:
-    """A flat tile under the window. It gets shorter, as the last pixels begin no whole one."""
+    """Filter a flattened tile with the Gaussian window, along the axis of each stride.
+
+    The sum of a window is stored at its first corner, so the result is shorter than the tile.
+    """
     for stride in strides:
-        field, unblurred = np.empty(len(field) - 2 * _RADIUS * stride), field
-        _blur(unblurred, stride, field)
+        blurred = np.empty(len(field) - 2 * _RADIUS * stride)
+        _blur(field, stride, blurred)
+        field = blurred
     return field
 
 
 @kernel
 def _blur(line: Array, stride: int, blurred: Array) -> None:
-    """The taps are known to the compiler, which unrolls them; `ndimage.blur` has to loop."""
+    """Filter along one axis. Unlike in `ndimage.blur`, the compiler can unroll these taps."""
     for i in range(len(blurred)):
         total = 0.0
         for tap in range(2 * _RADIUS + 1):
-            total += _BELL[tap] * line[np.uint64(i + tap * stride)]
+            total += _GAUSSIAN[tap] * line[np.uint64(i + tap * stride)]
         blurred[i] = total
 
 
 @kernel
 def _products(fields: Array, gain: float) -> None:
-    """Turn the rows f, g, any, any and mask into scaled f, g, f g and (f - g)^2."""
+    """Scale the two images f and g in rows 0 and 1, and fill rows 2 and 3 with f g and (f - g)^2.
+
+    Row 4 is the mask.
+    """
     for i in range(fields.shape[1]):
         f = fields[0, i] * gain
         g = fields[1, i] * gain * fields[4, i]
@@ -185,18 +207,23 @@ def _products(fields: Array, gain: float) -> None:
 
 @kernel
 def _summed_similarity(
-    weights: Array, firsts: Array, seconds: Array, products: Array, gaps: Array, counted: Array
+    weights: Array,
+    f_sums: Array,
+    g_sums: Array,
+    products: Array,
+    squared_errors: Array,
+    counted: Array,
 ) -> float:
-    """From each window's sums of 1, f, g, f g and (f - g)^2."""
+    """Sum SSIM over the counted windows, from their sums of 1, f, g, f g and (f - g)^2."""
     total = 0.0
-    for i in range(len(firsts)):
+    for i in range(len(f_sums)):
         if counted[i]:
-            f = firsts[i] / weights[i]
-            g = seconds[i] / weights[i]
+            f = f_sums[i] / weights[i]
+            g = g_sums[i] / weights[i]
             covariance = products[i] / weights[i] - f * g
             shift = (f - g) * (f - g)
-            # Each factor is written as 1 - a loss, so that equal pictures give exactly 1.
-            unshared = gaps[i] / weights[i] - shift
+            # Each factor is written as 1 - a loss, so that equal images give exactly 1.
+            error_variance = squared_errors[i] / weights[i] - shift
             luminance = 1 - shift / (f * f + g * g + _C1)
-            total += luminance * (1 - unshared / (unshared + 2 * covariance + _C2))
+            total += luminance * (1 - error_variance / (error_variance + 2 * covariance + _C2))
     return total

@@ -1,4 +1,4 @@
-"""Labels that are scored against a binary reference, whose one class they stand for together."""
+"""Recognising labels that together stand for the one class of a binary reference."""
 
 import numpy as np
 
@@ -7,13 +7,15 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.ndimage.contingency import Contingency
 from napari_segscope.ndimage.label_kinds import judge_kind
 
+# The foreground of a black and white mask has this value.
 WHITE = 255
-# With a smaller share of the labels in the reference, it is one organ among those of an atlas.
+# This fraction of the labels must lie in a binary reference to count as its objects. With fewer,
+# the reference is more likely one organ among those of an atlas. Chosen by hand.
 _LEAST_SHARE_INSIDE = 0.25
 
 
 def foreground_pairs(table: Contingency) -> dict[int, int]:
-    """Every label with the reference's only class. Empty unless both are a foreground on 0."""
+    """Pair every label with the reference's only class, if both sides have a background of 0."""
     classes = table.column_ids[table.column_ids != 0].tolist()
     if len(classes) != 1 or 0 not in table.row_ids:
         return {}
@@ -21,7 +23,7 @@ def foreground_pairs(table: Contingency) -> dict[int, int]:
 
 
 def numbers_a_mask(labels: Array, table: Contingency) -> bool:
-    """Whether (frames, Z, Y, X) labels number the objects that a binary reference only marks."""
+    """Return whether (frames, Z, Y, X) labels number the objects of a binary reference."""
     pairs = foreground_pairs(table)
     if len(pairs) < 2:
         return False
@@ -31,14 +33,14 @@ def numbers_a_mask(labels: Array, table: Contingency) -> bool:
     frame = labels[len(labels) // 2].squeeze()
     if n_inside < max(2, _LEAST_SHARE_INSIDE * len(pairs)) or frame.ndim < 2:
         return False
-    # Where one label has the reference's id and most of its pixels, any that touch it are classes.
+    # If the label with the reference's id covers most of it, touching labels are an atlas's organs.
     in_same_id = table.counts[overlaps & (found == true)].sum()
     has_same_id = bool(2 * in_same_id > table.counts[true != 0].sum())
     return judge_kind(frame, is_anatomy=has_same_id) is Kind.OBJECTS
 
 
 def connected_pieces(mask: Array) -> Array:
-    """A number for each piece of a (frames, Z, Y, X) mask. No piece spans two frames."""
+    """Number the pieces of a (frames, Z, Y, X) mask, which join at corners but not across time."""
     from scipy import ndimage
 
     neighbours = np.zeros((3, 3, 3, 3), bool)

@@ -24,13 +24,13 @@ def nonuniformity(
 ) -> Value:
     """The share of the image's variance that is left within the classes.
 
-    With one label on a ground of 0 it is the thresholding formula, which looks at the foreground
+    With one label on a background of 0 it is the thresholding formula, which uses the foreground
     alone. Otherwise every class counts, 0 too. Channels are summed. A constant image scores 0.
 
     Parameters
     ----------
     count_ground
-        Count the ground under a single label too, to compare with results that number both classes.
+        Count the background of a single label too, as in results that number both classes.
 
     References
     ----------
@@ -44,6 +44,7 @@ def nonuniformity(
     intensities = Scoring.of(labels, image=image, mask=mask, channel_axis=channel_axis).intensities
     classes = intensities.classes
     ids = intensities.class_ids
+    # Subtracting one mean first keeps the precision where the values are large and close together.
     offsets = classes.means - classes.means[:, :1]
     offsets -= np.average(offsets, axis=1, weights=classes.sizes, keepdims=True)
     total = classes.errors.sum() + (classes.sizes * offsets**2).sum()
@@ -142,5 +143,6 @@ def region_entropy(
 
 
 def _areas_and_errors(scoring: Scoring, data_range: float | None) -> tuple[Array, Array]:
+    """Return the area and the squared error, on a scale of 0 to 255, of each connected piece."""
     pieces = scoring.intensities.pieces
     return pieces.sizes, pieces.errors * scoring.intensities.gain(data_range) ** 2

@@ -83,17 +83,19 @@ class Window:
         strides = self.grid.fold(labels).strides
         if 0 in lengths:
             raise SegscopeError("The mask is empty; choose one that covers part of the labels.")
-        self._order = sorted((1, 2, 3), key=lambda a: (lengths[a] > 1, -abs(strides[a])))
+        # Axes of length 1 come first, and the others follow from the slowest in memory.
+        self._order = sorted((1, 2, 3), key=lambda axis: (lengths[axis] > 1, -abs(strides[axis])))
         self.spacing = tuple(self.grid.spacing[axis - 1] for axis in self._order)
-        """The step along the window's z, y and x."""
+        """The pixel size along the window's z, y and x."""
         self.is_series = lengths[0] > 1
         self.inside: Array | None = None
         """The mask within the window, or None where it fills it."""
-        if inside is not None and not (cut := self._cut_folded(inside)).all():
-            self.inside = np.ascontiguousarray(cut)
+        if inside is not None:
+            cut = self._cut_folded(inside)
+            self.inside = None if cut.all() else np.ascontiguousarray(cut)
 
     def on_grid(self, name: str, array: Array) -> Array:
-        """`array` in the labels' shape. It may lack or add axes of length 1, and nothing else."""
+        """Give an array the labels' shape, from which only its axes of length 1 may differ."""
         shape = self.grid.shape
         if not same_shape(array.shape, shape):
             raise SegscopeError(
@@ -103,20 +105,20 @@ class Window:
         return array.reshape(shape)
 
     def cut(self, name: str, array: Array) -> Array:
-        """A view of the window in an array on the labels' grid."""
+        """Return a view of the window in an array that is on the labels' grid."""
         return self._cut_folded(self.grid.fold(self.on_grid(name, array)))
 
     def _cut_folded(self, array: Array) -> Array:
         return array[self._box].transpose(0, *self._order)
 
     def restore(self, cut: Array) -> Array:
-        """An array of the window's shape on the labels' grid, with 0 around it."""
+        """Put an array of the window's shape back on the labels' grid, with 0 around it."""
         whole = np.zeros(self.grid.shape, cut.dtype)
         self.cut("labels", whole)[...] = cut
         return whole
 
     def cut_ids(self, name: str, array: Array) -> Array:
-        """The window in a label image, as contiguous integers."""
+        """Return the window of a label image, as contiguous integers."""
         cut = self.cut(name, array)
         if cut.dtype.kind == "f" and self.inside is not None:
             cut = np.where(self.inside, cut, 0)
@@ -132,14 +134,14 @@ class Window:
 
 
 def same_shape(first: tuple[int, ...], second: tuple[int, ...]) -> bool:
-    """Whether two shapes are equal, or one is the other with more axes of length 1."""
+    """Return whether two shapes are equal, or one is the other with more axes of length 1."""
     if len(first) == len(second):
         return first == second
     return [n for n in first if n != 1] == [n for n in second if n != 1]
 
 
 def references(truth: References | None, shape: tuple[int, ...]) -> list[Array]:
-    """Each person's labels. A nested list that spells out one image is one person's."""
+    """Return an array for each reference. A nested list with the labels' shape is one image."""
     if truth is None:
         return []
     if isinstance(truth, list | tuple):

@@ -26,7 +26,7 @@ class Regions:
     """For each pixel that takes part, the number of its region."""
     sizes: Array
     means: Array
-    """(channels, regions)."""
+    """The mean of each region, in an array of shape (channels, regions)."""
     errors: Array
     """The squared differences from the mean, summed over pixels and channels."""
 
@@ -43,49 +43,54 @@ class Intensities:
         channels, self.colour = channels_first(array, channel_axis)
         cuts = [window.cut("image", channel) for channel in channels]
         self.channels = [
-            c if c.flags.c_contiguous else contiguous_copy(c, c.dtype.type) for c in cuts
+            cut if cut.flags.c_contiguous else contiguous_copy(cut, cut.dtype.type) for cut in cuts
         ]
         self._window = window
         self._labels = labels
-        self._kind = array.dtype.kind
+        self._dtype_kind = array.dtype.kind
         self.inside = np.ones(labels.shape, bool) if window.inside is None else window.inside
-        for channel in self.channels if self._kind == "f" else ():
-            self.inside = self.inside & np.isfinite(channel)
+        if self._dtype_kind == "f":
+            for channel in self.channels:
+                self.inside = self.inside & np.isfinite(channel)
         if not self.inside.any():
             raise SegscopeError("Every pixel to score is NaN or infinite; check image and mask.")
 
     @cached_property
-    def _extent(self) -> tuple[float, float]:
-        """The lowest and the highest value, with 0 among them."""
+    def _value_range(self) -> tuple[float, float]:
+        """The lowest and the highest value of the image, widened to include 0."""
         inside = self.inside.reshape(-1)
 
-        def ends(start: int, stop: int) -> list[float]:
-            parts = [c.reshape(-1)[start:stop][inside[start:stop]] for c in self.channels]
-            return [float(end(part, initial=0)) for part in parts for end in (np.min, np.max)]
+        def extremes(start: int, stop: int) -> list[float]:
+            values = []
+            for channel in self.channels:
+                part = channel.reshape(-1)[start:stop][inside[start:stop]]
+                values += [float(part.min(initial=0)), float(part.max(initial=0))]
+            return values
 
-        found = np.array(run_chunks(ends, inside.size))
+        found = np.array(run_chunks(extremes, inside.size))
         return found.min(), found.max()
 
     def gain(self, data_range: float | None) -> float:
-        """The factor that takes differences in the image to a scale of 0 to 255."""
+        """Return the factor that takes differences in the image to a scale of 0 to 255."""
         if data_range is None:
-            low, high = self._extent
-            is_unit = self._kind in "bf" and low >= -1 and high < 2  # noise may overshoot 0 to 1
+            low, high = self._value_range
+            # Noise may take an image of floats somewhat beyond its range of 0 to 1.
+            is_unit = self._dtype_kind in "bf" and low >= -1 and high < 2
             data_range = 1 if is_unit else max(high - low, 255)
         return 255 / data_range
 
     def grey_levels(self, data_range: float | None) -> Array:
-        """The luminance as flat uint8."""
+        """Return the luminance in 256 levels, as a flat array."""
         levels = np.empty(self.inside.size, np.uint8)
         gain = self.gain(data_range)
+        lowest = self._value_range[0]
 
         def quantise(start: int, stop: int) -> None:
-            values = np.array([c.reshape(-1)[start:stop] for c in self.channels], np.float64)
+            values = np.array([each.reshape(-1)[start:stop] for each in self.channels], np.float64)
             with np.errstate(invalid="ignore", over="ignore"):
-                scaled = (brightness(values, self.colour) - self._extent[0]) * gain
+                scaled = (brightness(values, self.colour) - lowest) * gain
                 levels[start:stop] = np.rint(scaled.clip(0, 255))
 
-        _ = self._extent  # once, before the threads start
         run_chunks(quantise, levels.size)
         return levels
 
@@ -105,20 +110,24 @@ class Intensities:
         self._window.require_one_frame()
         pieces, count = connected_pieces(self._labels[0], self.inside[0])
         pieces -= 1
-        return self._measured(pieces[None], count)
+        return self._measure_regions(pieces[None], count)
 
     def regions_of(self, labels: Array, ids: Array | None = None) -> Regions:
-        """A region for each id of any labels in the window."""
+        """Make a region for each id of any labels in the window."""
         ids = distinct_ids(labels, self.inside) if ids is None else ids
-        return self._measured(renumber(labels, ids, np.arange(len(ids), dtype=np.int32)), len(ids))
+        return self._measure_regions(
+            renumber(labels, ids, np.arange(len(ids), dtype=np.int32)), len(ids)
+        )
 
-    def _measured(self, index: Array, n_regions: int) -> Regions:
+    def _measure_regions(self, index: Array, n_regions: int) -> Regions:
         flat = index.reshape(-1)
         inside = self.inside.reshape(-1)
+        # Values are summed relative to the first of their region, which keeps the variance exact.
         origins = np.full((len(self.channels), n_regions), np.nan)
         sums = np.zeros(())
         step = max(CHUNK_PIXELS, 32 * n_regions)
-        for part in (slice(start, start + step) for start in range(0, flat.size, step)):
+        for start in range(0, flat.size, step):
+            part = slice(start, start + step)
             values = np.array([each.reshape(-1)[part] for each in self.channels], np.float64)
             sums = sums + region_sums(
                 flat[part], n_regions - 1, values, inside[part], squares=True, origins=origins

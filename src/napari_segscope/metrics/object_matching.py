@@ -21,6 +21,7 @@ OBJECT_MISTAKES = {1: "missed", 2: "extra", 3: "merged", 4: "split"}
 """The values of an error map by object."""
 
 THRESHOLDS = (0.5, 0.6, 0.7, 0.8, 0.9)
+# The assignment works on whole numbers, so an IoU is scaled to this many steps.
 _IOU_STEPS = 2**24
 
 Threshold = Annotated[float, Gt(0), Le(1)]
@@ -35,20 +36,22 @@ class Matching:
 
     @cached_property
     def _overlaps(self) -> Array:
-        """Which of the table's cells lie in an object on both sides."""
+        """For each cell of the table, whether it lies in an object on both sides."""
         found, true = self.table.cell_ids
         return np.asarray((found != 0) & (true != 0))
 
     @cached_property
     def pairs(self) -> Array:
-        """The table's cells that match: as many as can be, and of those the best."""
+        """The cells of the table that match: as many as possible, with the highest total IoU."""
         table = self.table
         cells = np.flatnonzero(self._overlaps & (table.iou >= self.threshold))
         rows = table.rows[cells]
         columns = table.columns[cells]
         contested = (np.bincount(rows)[rows] > 1) | (np.bincount(columns)[columns] > 1)
-        if not contested.any():  # as is always so above a half
+        # Above an IoU of 0.5, no object can have two candidates.
+        if not contested.any():
             return cells
+        # One more pair is worth more than the IoU of all pairs together.
         gains = (contested.sum() + table.iou[cells[contested]]) * _IOU_STEPS
         won = best_pairs(
             Contingency.from_cells(rows[contested], columns[contested], gains.astype(np.int64))
@@ -71,14 +74,14 @@ class Matching:
         return np.bincount(table.columns, holds) > 1
 
     def scores(self) -> dict[str, float]:
-        """The columns of `match_objects`."""
+        """Return one row of `match_objects`."""
         found = len(self.pairs)
         total_iou = float(self.table.iou[self.pairs].sum())
-        given, true = (
-            int(np.count_nonzero(ids)) for ids in (self.table.row_ids, self.table.column_ids)
-        )
+        given = int(np.count_nonzero(self.table.row_ids))
+        true = int(np.count_nonzero(self.table.column_ids))
 
         def share(part: float, whole: float) -> float:
+            # Two images without objects agree perfectly.
             return part / whole if whole else float(given + true == 0)
 
         return {
@@ -191,9 +194,11 @@ def object_error_map(labels: Labels, truth: Truth, *, mask: Mask = None) -> Arra
     table = comparison.table
     window = comparison.window
     matching = Matching(table)
+    # Every label starts as extra and every true object as missed, until it is matched.
     found = np.full(len(table.row_ids), 2, np.uint8)
     true = np.ones(len(table.column_ids), np.uint8)
-    found[table.rows[matching.pairs]] = true[table.columns[matching.pairs]] = 0
+    found[table.rows[matching.pairs]] = 0
+    true[table.columns[matching.pairs]] = 0
     found[matching.merges] = 3
     true[matching.splits] = 4
     mistakes = np.maximum(
@@ -232,7 +237,7 @@ def object_scores(scoring: Scoring) -> Iterator[tuple[str, float | list[float]]]
 
 
 def _detection_f1(table: Contingency) -> float:
-    """The F-value over objects, where any overlap is a hit and no pairs are formed."""
+    """Return the F1 over objects, where any overlap is a hit and no pairs are formed."""
     found, true = table.cell_ids
     overlaps = (found != 0) & (true != 0)
     if not overlaps.any():

@@ -130,7 +130,7 @@ def accuracy(
 ) -> Value:
     """The share of pixels that have the right label.
 
-    Every pixel counts, the ground too, so a large empty ground makes any result look good.
+    Every pixel counts, the background too, so a large background makes any result look good.
 
     Parameters
     ----------
@@ -143,7 +143,7 @@ def accuracy(
     0.5
     """
     scoring = Scoring.of(labels, truth, mask=mask, match=match)
-    return scoring.mean(lambda each: _share_right(each.confusion, foreground))
+    return scoring.mean(lambda each: _accuracy(each.confusion, foreground))
 
 
 @declared
@@ -152,8 +152,8 @@ def misclassification_error(
 ) -> Value:
     """The share of pixels that have the wrong label.
 
-    One minus the accuracy. For a foreground F on a ground B that is 1 - (|B and true B| + |F and
-    true F|) / N.
+    One minus the accuracy. For a foreground F on a background B that is
+    1 - (|B and true B| + |F and true F|) / N.
 
     References
     ----------
@@ -186,16 +186,17 @@ def object_f1(labels: Labels, truth: Truth, *, mask: Mask = None) -> Value:
 def _from_counts(
     scoring: Scoring, formula: Callable[[Array, Array, Array], Array]
 ) -> dict[int, float]:
+    """Score each class by a formula of its pixels in both, in the labels and in the reference."""
     return scoring.per_class(lambda each: formula(*each.class_counts))
 
 
 def _g_mean(comparison: Comparison) -> Array:
     both, found, true = comparison.class_counts
-    false_alarms = (found - both) / np.maximum(comparison.table.total - true, 1)
-    return np.asarray(np.sqrt(both / np.maximum(true, 1) * (1 - false_alarms)))
+    false_positive_rate = (found - both) / np.maximum(comparison.table.total - true, 1)
+    return np.asarray(np.sqrt(both / np.maximum(true, 1) * (1 - false_positive_rate)))
 
 
-def _share_right(table: Contingency, foreground: bool) -> float:
+def _accuracy(table: Contingency, foreground: bool) -> float:
     found, true = table.cell_ids
     counts = table.counts * (true != 0) if foreground else table.counts
     if not counts.any():

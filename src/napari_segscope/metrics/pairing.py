@@ -43,5 +43,8 @@ def match_labels(labels: Labels, truth: Truth, *, mask: Mask = None) -> Array:
     whole = as_label_array("labels", given)
     ids = distinct_ids(whole)
     new = paired_ids(ids, comparisons[0].table.column_ids, comparisons[0].best_pairs)
-    fits = (t for t in (whole.dtype, np.int32) if np.array_equal(new.astype(t), new))
-    return renumber(whole, ids, new.astype(next(fits, np.int64)))
+    # The result keeps the type of the labels, unless the new ids need a wider one.
+    for dtype in (whole.dtype, np.int32):
+        if np.array_equal(new.astype(dtype), new):
+            return renumber(whole, ids, new.astype(dtype))
+    return renumber(whole, ids, new.astype(np.int64))

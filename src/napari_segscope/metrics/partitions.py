@@ -111,12 +111,15 @@ def pooled_covering(images: Iterable[tuple[ArrayLike, References]]) -> float:
     >>> pooled_covering([([[1, 1]], [[1, 2]]), ([[1] * 6], [[3] * 6])])
     0.875
     """
-    bound = (bind(covering, *pair).arguments for pair in images)
-    scorings = (Scoring.of(each["labels"], each["truth"]) for each in bound)
-    scores = [(s.mean_of_tables(_covering), s.labels.size * len(s.comparisons)) for s in scorings]
-    if not scores:
+    values = []
+    weights = []
+    for labels, truth in images:
+        arguments = bind(covering, labels, truth).arguments
+        scoring = Scoring.of(arguments["labels"], arguments["truth"])
+        values.append(scoring.mean_of_tables(_covering))
+        weights.append(scoring.labels.size * len(scoring.comparisons))
+    if not values:
         raise SegscopeError("There are no images to pool; give at least one.")
-    values, weights = zip(*scores, strict=True)
     return float(np.average(values, weights=weights))
 
 
@@ -157,6 +160,7 @@ def achievable_accuracy(labels: Labels, truth: Truth, *, mask: Mask = None) -> V
 
 
 def _rand_index(table: Contingency) -> float:
+    # Each pixel disagrees with those that share its region on one side but not on the other.
     disagreeing = (table.counts * (np.add(*table.cell_sizes) - 2 * table.counts)).sum()
     return float(1 - disagreeing / max(table.total * (table.total - 1), 1))
 

@@ -1,9 +1,9 @@
-"""What metrics are computed from. Each table and each set of distances is worked out once."""
+"""The work that metrics share: the table of overlaps and the surface distances, made once."""
 
 from collections.abc import Callable
 from functools import cached_property
 from statistics import fmean
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -26,6 +26,8 @@ from napari_segscope.ndimage.contingency import Contingency, renumber
 from napari_segscope.ndimage.label_arrays import as_numeric_array
 from napari_segscope.ndimage.surface_distances import SurfaceDistances, surface
 
+Side = Literal["labels", "truth"]
+
 
 class Comparison:
     """The labels against one reference, both cut to the window."""
@@ -44,7 +46,7 @@ class Comparison:
         return Contingency.of(self.labels, self.truth, self.window.inside)
 
     def with_match(self, match: bool | dict[int, int]) -> "Comparison":
-        """The same two images, paired another way."""
+        """Return the same two images, paired another way."""
         other = Comparison(self.window, self.labels, self.truth, match)
         other.table = self.table
         return other
@@ -56,12 +58,12 @@ class Comparison:
 
     @property
     def by_object(self) -> "Comparison":
-        """With an id for each true object. Those of a binary reference are its pieces."""
+        """The comparison with an id for each true object: in a mask, for each connected piece."""
         return self._by_piece if self._reference_is_unnumbered else self
 
     @cached_property
     def _reference_is_unnumbered(self) -> bool:
-        """A reference of one class is a mask, unless the labels too give one id to many pieces."""
+        """Whether the reference has one class, and the labels are not such a mask as well."""
         if np.count_nonzero(self.table.column_ids) != 1:
             return False
         has_one_label = np.count_nonzero(self.table.row_ids) == 1
@@ -77,7 +79,7 @@ class Comparison:
         return foreground_pairs(self.table) if self.numbers_a_mask else best_pairs(self.table)
 
     def evident_pairs(self, *, are_objects: bool = False) -> dict[int, int]:
-        """The pairs with a binary reference, where comparing id with id would be meaningless."""
+        """Pair all labels with a binary reference's class, where id by id would be meaningless."""
         pairs = foreground_pairs(self.table)
         # Two labels may be the two sides of a black and white mask.
         is_white = WHITE in pairs.values() and WHITE not in pairs and len(pairs) != 2
@@ -89,7 +91,9 @@ class Comparison:
         ids = self.table.row_ids
         if self.match is True:
             return paired_ids(ids, self.table.column_ids, self.best_pairs)
-        return np.array([self.match.get(i, i) for i in ids.tolist()]) if self.match else ids
+        if not self.match:
+            return ids
+        return np.array([self.match.get(label, label) for label in ids.tolist()])
 
     @cached_property
     def renumbered(self) -> dict[int, int]:
@@ -110,7 +114,7 @@ class Comparison:
         return np.asarray(ids[ids != 0])
 
     def class_numbers(self, ids: Array) -> Array:
-        """For each id, 1 + its index in `classes`; 0 for the ground."""
+        """Number ids from 1 in the order of `classes`. The background stays 0."""
         dtype = np.uint8 if len(self.classes) < 256 else np.int32
         return np.where(ids == 0, 0, self.classes.searchsorted(ids) + 1).astype(dtype)
 
@@ -126,13 +130,16 @@ class Comparison:
             np.bincount(true, table.counts, length)[1:],
         )
 
-    def class_image(self, side: int) -> Array:
-        """The labels (0) or the reference (1) as `class_numbers`, with 0 outside the mask."""
-        pixels, ids, scored = (
-            (self.labels, self.table.row_ids, self.scored_ids),
-            (self.truth, self.table.column_ids, self.table.column_ids),
-        )[side]
-        new = self.class_numbers(scored)
+    def class_image(self, side: Side) -> Array:
+        """Return the labels or the reference as `class_numbers`, with 0 outside the mask."""
+        if side == "labels":
+            pixels = self.labels
+            ids = self.table.row_ids
+            new = self.class_numbers(self.scored_ids)
+        else:
+            pixels = self.truth
+            ids = self.table.column_ids
+            new = self.class_numbers(ids)
         if self.window.inside is None and pixels.dtype == new.dtype and (ids == new).all():
             return pixels
         classes = renumber(pixels, ids, new)
@@ -142,16 +149,18 @@ class Comparison:
 
     @cached_property
     def surface_distances(self) -> tuple[SurfaceDistances, SurfaceDistances]:
-        """From each class's surface in the labels to that in the reference, and back."""
+        """The distances from each class's surface in the labels to the reference's, and back."""
         self.window.require_one_frame()
-        n_classes = len(self.classes)  # the table is made once, before the threads start
-        surfaces = run_each(lambda side: surface(self.class_image(side)[0]), (0, 1))
+        # This makes the table of overlaps once, before two threads would both ask for it.
+        n_classes = len(self.classes)
+        sides: list[Side] = ["labels", "truth"]
+        surfaces = run_each(lambda side: surface(self.class_image(side)[0]), sides)
         return self.both_ways(surfaces, n_classes)
 
     def both_ways(
         self, marks: list[Array], n_classes: int
     ) -> tuple[SurfaceDistances, SurfaceDistances]:
-        """The distances from the first of two (Z, Y, X) arrays to the second, and back."""
+        """Measure the distances from the first of two (Z, Y, X) arrays to the second, and back."""
         spacing = self.window.spacing
         there, back = run_each(
             lambda i: SurfaceDistances(marks[i], marks[1 - i], n_classes, spacing), (0, 1)
@@ -203,12 +212,12 @@ class Scoring:
 
     @classmethod
     def of(cls, labels: ArrayLike, truth: References | None = None, **others: Any) -> Self:
-        """`labels` itself if it is a scoring already, else a new one."""
+        """Return `labels` itself if it is a `Scoring` already, and else make one."""
         return labels if isinstance(labels, cls) else cls(labels, truth, **others)
 
     @classmethod
     def of_table(cls, table: Contingency, match: bool | dict[int, int] = False) -> Self:
-        """A scoring without pixels, which serves the metrics that need only the overlaps."""
+        """Make a scoring without pixels, which serves the metrics that need only the overlaps."""
         scoring = cls(*table.cell_ids, match=match)
         scoring.comparisons[0].table = table
         return scoring
@@ -225,25 +234,25 @@ class Scoring:
         ]
 
     def required(self) -> list[Comparison]:
-        """The comparisons, of which there must be one at least."""
+        """Return the comparisons, or raise an error if there is no reference."""
         if not self.comparisons:
             raise SegscopeError("This score needs reference labels; give them as truth.")
         return self.comparisons
 
     def mean(self, score: Callable[[Comparison], Any]) -> float:
-        """A score of the whole image, averaged over the references."""
+        """Average a score of the whole image over the references."""
         return fmean(score(each) for each in self.required())
 
     def mean_of_tables(self, score: Callable[[Contingency], Any]) -> float:
-        """`mean`, for a score that needs only the overlaps and ignores what the ids are."""
+        """Average a score that needs only the table of overlaps over the references."""
         return self.mean(lambda each: score(each.table))
 
     def object_tables(self) -> list[Contingency]:
-        """For each reference, the overlaps of the labels with its objects."""
+        """Return the overlaps of the labels with the objects of each reference."""
         return [each.by_object.table for each in self.required()]
 
     def per_class(self, score: Callable[[Comparison], Array]) -> dict[int, float]:
-        """A score for each class, averaged over the references for which either side has it."""
+        """Average each class's score over the references for which either side has that class."""
         if any(each.match is False and each.numbers_a_mask for each in self.required()):
             note(
                 "The labels number objects but the reference is a mask, so few ids agree; "

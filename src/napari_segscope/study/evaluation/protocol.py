@@ -95,7 +95,7 @@ def _judge_kind(samples: Sequence[Sample]) -> StudyKind:
     if Kind.OBJECTS in kinds:
         return "objects"
     for each in samples:
-        if holds_objects(each.scoring, labels_do=each.labels.label_kind is Kind.OBJECTS):
+        if holds_objects(each.scoring, labels_are_objects=each.labels.label_kind is Kind.OBJECTS):
             return "objects"
     return "classes"
 

@@ -236,7 +236,7 @@ def _scores_objects(request: ScoreRequest, scoring: Scoring) -> bool:
     if kind != "auto" or not isinstance(match, AutomaticPairing):
         return kind == "objects" and bool(scoring.comparisons)
     is_known = match.computed and match.kind is Kind.OBJECTS
-    return match.kind is Kind.OBJECTS and holds_objects(scoring, labels_do=is_known)
+    return match.kind is Kind.OBJECTS and holds_objects(scoring, labels_are_objects=is_known)
 
 
 def _title(name: str, unit: str) -> str:

@@ -29,6 +29,7 @@ PAGES = {
     "objects": "objects",
     "outline": "volumes",
     "outlines": "large-images",
+    "refine": "speed",
     "regions": "superpixels",
     "review": "studies",
     "scaling": "speed",

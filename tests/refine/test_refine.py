@@ -9,7 +9,7 @@ from napari_segscope import SegscopeError, refine, watching
 from napari_segscope.core.jit import COMPILING
 from napari_segscope.core.notes import noting
 from napari_segscope.geometry import Scan, as_scan
-from napari_segscope.ndimage import slabs
+from napari_segscope.ndimage import box_stacks, components, slabs
 from napari_segscope.pipeline.step import Step
 
 SPACINGS = [(1.0, 1.0), (0.002, 0.001), (2.5, 1.0, 1.0)]
@@ -95,6 +95,40 @@ def test_expanding_and_shrinking_go_by_physical_distance(spacing):
     np.testing.assert_array_equal(found, labels * (depth > reach))
 
 
+def many_squares():
+    """Return objects whose boxes have a few shapes and overlap, with their ids in random order."""
+    rng = np.random.default_rng(0)
+    labels = np.zeros((70, 80), np.int16)
+    for label in rng.permutation(60) + 1:
+        top, left = rng.integers(0, labels.shape)
+        side = rng.integers(6, 9)
+        labels[top : top + side, left : left + side] = label
+    return labels
+
+
+def test_many_objects_expand_and_shrink_as_each_would_alone_and_the_lower_id_wins_a_tie():
+    labels = many_squares()
+    ids = np.unique(labels)[1:]
+    distances = np.array([ndimage.distance_transform_edt(labels != label) for label in ids])
+    expected = ids[distances.argmin(axis=0)] * (distances.min(axis=0) <= 3)
+    np.testing.assert_array_equal(refine.expand(labels, 3), expected)
+    depths = sum(ndimage.distance_transform_edt(labels == label) for label in ids)
+    np.testing.assert_array_equal(refine.expand(labels, -2), labels * (depths > 2))
+
+
+def test_many_objects_are_smoothed_as_by_blurring_each_in_the_whole_image():
+    labels = many_squares()
+    ids = np.unique(labels)
+    masks = (labels == ids[:, None, None]).astype(float)
+    once = ndimage.gaussian_filter(masks, 1.5, truncate=3, axes=(1, 2))
+    shares = 2 * once - ndimage.gaussian_filter(once, 1.5, truncate=3, axes=(1, 2))
+    expected = ids[shares.argmax(axis=0)]
+    second, first = np.sort(shares, axis=0)[-2:]
+    is_clear = (first - second > 0.05) & np.isin(labels, expected)
+    assert (expected != labels)[is_clear].sum() > 20
+    np.testing.assert_array_equal(refine.smooth(labels)[is_clear], expected[is_clear])
+
+
 def test_touching_objects_are_parted_and_no_pixel_is_dropped():
     mask = discs((20, 12), (20, 27), (20, 50))
     objects = refine.split_touching(mask)
@@ -177,6 +211,8 @@ def test_slabs_change_nothing_and_let_a_run_be_cancelled(edit, monkeypatch):
     with watching(lambda stage, _: whole.append(stage)):
         expected = edit(labels)
     monkeypatch.setattr(slabs, "SLAB_PIXELS", 4 * labels[0].size)
+    monkeypatch.setattr(box_stacks, "LIGHT_CHUNK_PIXELS", 4 * labels[0].size)
+    monkeypatch.setattr(components, "CHUNK_PIXELS", 200)
     with watching(lambda stage, _: cut.append(stage)):
         np.testing.assert_array_equal(edit(labels), expected)
     assert len(cut) > len([stage for stage in whole if stage != COMPILING])

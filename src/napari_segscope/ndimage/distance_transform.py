@@ -19,13 +19,14 @@ _MAX_SEARCH_PIXELS = 48
 def distance_transform(marked: Array, steps: Steps, limit: float = np.inf) -> Array:
     """Replace a float32 mask of 0 and 1 by each pixel's distance to the nearest 0, in place.
 
-    Without any 0, every distance is the image's diagonal. Distances are capped at `limit`, and a
-    low limit saves time.
+    The distances run along the last `len(steps)` axes. Without any 0, every distance is the image's
+    diagonal. Distances are capped at `limit`, and a low limit saves time.
     """
-    farthest = sum((length * step) ** 2 for length, step in zip(marked.shape, steps, strict=True))
-    marked *= min(farthest, limit**2)
-    for axis in reversed(range(marked.ndim)):
-        filter_along_axis(marked, axis, _spread_squares, float(steps[axis]))
+    axes = range(-len(steps), 0)
+    farthest = sum((marked.shape[axis] * steps[axis]) ** 2 for axis in axes)
+    marked *= min(farthest, limit * limit)
+    for axis in reversed(axes):
+        filter_along_axis(marked, marked.ndim + axis, _spread_squares, float(steps[axis]))
     flat = marked.reshape(-1)
     run_chunks(lambda a, b: np.sqrt(flat[a:b], out=flat[a:b]), flat.size, LIGHT_CHUNK_PIXELS)
     return marked

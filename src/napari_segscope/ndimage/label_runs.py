@@ -7,8 +7,29 @@ from typing import Self
 
 import numpy as np
 
+from napari_segscope.core.grid import Box
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import run_rows
+
+
+def encode_runs(labels: Array) -> tuple[Array, Array, Array]:
+    """Return the flat start, the length and the label of each run along x that is not 0."""
+    width = labels.shape[-1]
+    flat = labels.reshape(-1)
+
+    def encode(first_row: int, last_row: int) -> tuple[Array, Array, Array]:
+        part = flat[first_row * width : last_row * width]
+        begins = np.empty(len(part) + 1, bool)
+        np.not_equal(part[1:], part[:-1], out=begins[1:-1])
+        begins[::width] = True
+        edges = np.flatnonzero(begins)
+        run_labels = part[edges[:-1]]
+        kept = np.flatnonzero(run_labels != 0)
+        return edges[kept] + first_row * width, edges[kept + 1] - edges[kept], run_labels[kept]
+
+    parts = run_rows(encode, (1, flat.size // width, width))
+    starts, lengths, run_labels = (np.concatenate(each) for each in zip(*parts, strict=True))
+    return starts, lengths, run_labels
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,22 +48,7 @@ class LabelRuns:
     @classmethod
     def of(cls, labels: Array) -> Self:
         """Encode labels of any integer type."""
-        width = labels.shape[-1]
-        flat = labels.reshape(-1)
-
-        def encode(first_row: int, last_row: int) -> tuple[Array, Array]:
-            part = flat[first_row * width : last_row * width]
-            begins = np.empty(len(part) + 1, bool)
-            np.not_equal(part[1:], part[:-1], out=begins[1:-1])
-            begins[::width] = True
-            edges = np.flatnonzero(begins)
-            kept = np.flatnonzero(part[edges[:-1]] != 0)
-            return edges[kept] + first_row * width, edges[kept + 1] - edges[kept]
-
-        parts = run_rows(encode, (1, flat.size // width, width))
-        starts = np.concatenate([part[0] for part in parts])
-        lengths = np.concatenate([part[1] for part in parts])
-        run_labels = flat[starts]
+        starts, lengths, run_labels = encode_runs(labels)
         order = np.argsort(run_labels, kind="stable")
         run_labels = run_labels[order]
         is_first = np.ones(len(run_labels), bool)
@@ -69,6 +75,19 @@ class LabelRuns:
         stops = self.starts[own] + self.lengths[own]
         flat = np.concatenate(list(map(np.arange, self.starts[own], stops)))
         return np.column_stack(np.unravel_index(flat, self.shape))
+
+    @cached_property
+    def box_limits(self) -> tuple[Array, Array]:
+        """The (labels, axes) starts and stops of each label's bounding box."""
+        ends = self.corners + 1
+        ends[-1] = self.corners[-1] + self.lengths
+        return self.per_label(np.minimum, self.corners).T, self.per_label(np.maximum, ends).T
+
+    def boxes(self) -> dict[int, Box]:
+        """Return each label's bounding box, by id."""
+        starts, stops = self.box_limits
+        rows = zip(self.ids.tolist(), starts.tolist(), stops.tolist(), strict=True)
+        return {label: tuple(map(slice, start, stop)) for label, start, stop in rows}
 
     def per_label(self, combine: np.ufunc, values: Array) -> Array:
         """Reduce (..., runs) values to (..., labels) with a ufunc such as `np.add`."""

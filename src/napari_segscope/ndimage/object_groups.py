@@ -86,14 +86,14 @@ def _bounds_in(labels: Any, tile: Box) -> pd.DataFrame:
     runs = LabelRuns.of(np.ascontiguousarray(lazy.read_box(labels, tile)))
     if not len(runs.ids):
         return pd.DataFrame(columns=["label", "top", "left", "bottom", "right"], dtype=np.int64)
-    rows = runs.corners[0] + tile[0].start
-    columns = runs.corners[1] + tile[1].start
+    tile_corner = [side.start for side in tile]
+    starts, stops = (limits + tile_corner for limits in runs.box_limits)
     bounds = {
         "label": runs.ids,
-        "top": runs.per_label(np.minimum, rows),
-        "left": runs.per_label(np.minimum, columns),
-        "bottom": runs.per_label(np.maximum, rows) + 1,
-        "right": runs.per_label(np.maximum, columns + runs.lengths),
+        "top": starts[:, 0],
+        "left": starts[:, 1],
+        "bottom": stops[:, 0],
+        "right": stops[:, 1],
     }
     return pd.DataFrame(bounds)
 

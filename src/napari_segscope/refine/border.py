@@ -51,6 +51,6 @@ def clear_border(
     edge[inner] = False
     for frame in copy.frames("Clearing the border"):
         pieces = copy.pieces(frame)
-        touching = pieces.numbers[edge[pieces.box]]
-        pieces.remove(np.bincount(touching, minlength=len(pieces.sizes)) > 0)
+        touching = pieces.numbered()[edge]
+        pieces.clear(frame, np.bincount(touching, minlength=len(pieces.sizes)) > 0)
     return copy.labels

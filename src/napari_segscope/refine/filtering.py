@@ -87,8 +87,7 @@ def filter_objects(
     if label is not None or _is_mask(objects):
         objects = np.zeros(grid.shape, np.int32)
         for frame, out in zip(copy.frames("Finding the objects"), grid.fold(objects), strict=True):
-            pieces = copy.pieces(frame)
-            in_slabs(np.copyto, out[pieces.box], pieces.numbers)
+            in_slabs(np.copyto, out, copy.pieces(frame).numbered())
     table = regions(
         replace(labels, data=objects) if isinstance(labels, Scan) else objects,
         image,

@@ -1,27 +1,30 @@
-"""Filling, smoothing, expanding and shrinking labels."""
+"""Fill, smooth, expand and shrink labels."""
 
 import math
-from functools import partial
 from typing import Annotated
 
 import numpy as np
 from pydantic import NonNegativeFloat, PositiveFloat
 
 from napari_segscope.core.declare import declared
-from napari_segscope.core.grid import Box, box_shape
 from napari_segscope.core.notes import note
 from napari_segscope.core.parameters import SIZE, Array, Basic, Labels, Length, Spacing
-from napari_segscope.core.progress import checkpoint
 from napari_segscope.ndimage.blur import gaussian_blur
+from napari_segscope.ndimage.box_stacks import box_stacks
+from napari_segscope.ndimage.components import Components
 from napari_segscope.ndimage.distance_transform import distance_transform
 from napari_segscope.ndimage.label_arrays import contiguous_copy
-from napari_segscope.ndimage.label_boxes import expand_box
-from napari_segscope.ndimage.slabs import in_slabs, pieces_and_sizes
+from napari_segscope.ndimage.label_boxes import box_margins
+from napari_segscope.ndimage.label_runs import LabelRuns
+from napari_segscope.ndimage.slabs import in_slabs
 from napari_segscope.refine.labels_copy import LabelsCopy, NewLabels, OneLabel, SliceBySlice
 
-_ROUNDING = 1 + 1e-5
+# Limits are multiplied by this, so that a size or a distance exactly on a limit counts.
+_TOLERANCE = 1 + 1e-5
+# A label is blurred within this many sigmas of its bounding box.
 _BLUR_REACH = 3.0
-"""In sigmas."""
+# By default, labels are smoothed with a sigma of this many pixels.
+_DEFAULT_SIGMA = 1.5
 
 
 @declared
@@ -45,26 +48,17 @@ def fill_holes(
     >>> fill_holes([[4, 4, 4, 0], [4, 0, 4, 0], [4, 4, 4, 0]])[1].tolist()
     [4, 4, 4, 0]
     """
-    draft = LabelsCopy(labels, label, spacing, stack_axis)
-    most = math.inf if max_size is None else max_size / draft.grid.pixel_size * _ROUNDING
-    for frame in draft.frames("Filling holes"):
-        boxes = draft.boxes(frame)
-        # What lies inside another label's hole fills its own first.
-        for each in sorted(boxes, key=lambda each: math.prod(box_shape(boxes[each]))):
-            checkpoint()
-            part = frame[boxes[each]]
-            if part.all():
-                continue
-            gaps, sizes = pieces_and_sizes(part != each, connectivity=1)
-            is_hole = sizes <= most
-            for axis in draft.axes:
-                is_hole[gaps.take([0, -1], axis)] = False
-            in_slabs(partial(_fill, each, is_hole), part, gaps)
-    return draft.labels
-
-
-def _fill(label: int, is_hole: Array, labels: Array, gaps: Array) -> None:
-    labels[is_hole[gaps] & (labels == 0)] = label
+    copy = LabelsCopy(labels, label, spacing, stack_axis)
+    max_pixels = math.inf if max_size is None else max_size / copy.grid.pixel_size * _TOLERANCE
+    for frame in copy.frames("Filling holes"):
+        runs = copy.runs(frame)
+        holes = Components.holes_of(runs)
+        # A label inside another label's hole has the smaller box, and fills its own holes first.
+        starts, stops = runs.box_limits
+        box_sizes = np.prod(stops - starts, axis=1)
+        ranks = np.append(0, box_sizes[runs.ids.searchsorted(holes.labels[1:])])
+        holes.fill(frame, holes.sizes <= max_pixels, ranks)
+    return copy.labels
 
 
 @declared
@@ -93,40 +87,45 @@ def smooth(
     >>> int(smooth(labels)[6].sum())
     0
     """
-    draft = LabelsCopy(labels, label, spacing, stack_axis)
-    sigma = sigma or 1.5 * min(draft.steps)
-    for frame in draft.frames("Smoothing"):
-        before = contiguous_copy(frame, frame.dtype.type)
-        boxes = draft.boxes(frame)
-        total, best = np.zeros((2, *frame.shape), np.float32)
-        strongest = np.zeros(frame.shape, frame.dtype)
-        for each, tight in boxes.items():
-            box = expand_box(tight, _BLUR_REACH * sigma, draft.steps, frame.shape)
-            once = gaussian_blur(
-                contiguous_copy(before[box] == each, np.float32), draft.steps, sigma
-            )
-            twice = gaussian_blur(contiguous_copy(once, np.float32), draft.steps, sigma)
-            in_slabs(partial(_compete, each), once, twice, total[box], best[box], strongest[box])
-        in_slabs(partial(_settle, draft), frame, total, best, strongest)
-        for each, box in boxes.items():
-            if not (frame[box] == each).any():
-                frame[box][before[box] == each] = each
-    return draft.labels
+    copy = LabelsCopy(labels, label, spacing, stack_axis)
+    sigma = sigma or _DEFAULT_SIGMA * min(copy.steps)
+    for frame in copy.frames("Smoothing"):
+        _smooth_frame(copy, frame, sigma)
+    return copy.labels
 
 
-def _compete(
-    label: int, once: Array, twice: Array, total: Array, best: Array, strongest: Array
-) -> None:
-    # Tukey's twicing: adding the blurred residual undoes a blur's pull on curved outlines.
-    share = 2 * once - twice
-    total += share
-    strongest[share > best] = label
-    np.maximum(best, share, out=best)
+def _smooth_frame(copy: LabelsCopy, frame: Array, sigma: float) -> None:
+    runs = copy.runs(frame)
+    # For each pixel, these hold the sum of the labels' shares, the largest share, and its label.
+    total, best = np.zeros((2, *frame.shape), np.float32)
+    strongest = np.zeros(frame.shape, frame.dtype)
+    for stack in box_stacks(runs, box_margins(_BLUR_REACH * sigma, copy.steps, frame.shape)):
+        once = gaussian_blur(stack.masks(frame), copy.steps, sigma)
+        shares = gaussian_blur(contiguous_copy(once, np.float32), copy.steps, sigma)
+        in_slabs(_twice, once, shares)
+        stack.add(shares, total)
+        stack.claim(shares, best, strongest)
+
+    def choose_labels(old: Array, total: Array, best: Array, new: Array) -> None:
+        # The background's share is what the labels leave.
+        new *= best > 1 - total
+        if copy.label is not None:
+            np.copyto(new, old, where=(old != 0) & ~copy.chosen(old))
+
+    in_slabs(choose_labels, frame, total, best, strongest)
+    # A label that has vanished gets its old pixels back.
+    for label, box in runs.boxes().items():
+        if label not in strongest[box]:
+            strongest[box][frame[box] == label] = label
+    in_slabs(np.copyto, frame, strongest)
 
 
-def _settle(draft: LabelsCopy, labels: Array, total: Array, best: Array, strongest: Array) -> None:
-    """Return the background's share is what the labels leave."""
-    np.copyto(labels, strongest * (best > 1 - total), where=draft.chosen(labels) | (labels == 0))
+def _twice(once: Array, twice: Array) -> None:
+    """Overwrite a mask that was blurred `twice` with 2 * `once` - `twice`.
+
+    This is Tukey's twicing: adding the blurred residual undoes a blur's pull on curved outlines.
+    """
+    np.subtract(2 * once, twice, out=twice)
 
 
 @declared
@@ -154,40 +153,47 @@ def expand(
     >>> expand([[0, 1, 1, 1, 2, 2]], -1).tolist()
     [[0, 0, 1, 0, 0, 2]]
     """
-    draft = LabelsCopy(labels, label, spacing, stack_axis)
-    pixel = min(draft.steps)
-    steps = tuple(step / pixel for step in draft.steps)
-    reach = (1 if distance is None else distance / pixel) * _ROUNDING
+    copy = LabelsCopy(labels, label, spacing, stack_axis)
+    pixel = min(copy.steps)
+    steps = tuple(step / pixel for step in copy.steps)
+    reach = (1 if distance is None else distance / pixel) * _TOLERANCE
     if 0 < abs(reach) < 1:
         note("The distance is less than a pixel, so nothing changed.")
-    for frame in draft.frames("Expanding" if reach > 0 else "Shrinking"):
+    for frame in copy.frames("Expanding" if reach > 0 else "Shrinking"):
         if reach > 0:
-            _grow(frame, draft.boxes(frame), reach, steps)
+            _grow(frame, copy.runs(frame), reach, steps)
         else:
-            _shrink(frame, draft.boxes(frame), -reach, steps)
-    return draft.labels
+            _shrink(frame, copy.runs(frame), -reach, steps)
+    return copy.labels
 
 
-def _grow(frame: Array, boxes: dict[int, Box], reach: float, steps: tuple[float, ...]) -> None:
-    def take(label: int, labels: Array, away: Array, nearest: Array) -> None:
-        labels[away < nearest] = label
-        np.minimum(nearest, away, out=nearest)
+def _grow(frame: Array, runs: LabelRuns, reach: float, steps: tuple[float, ...]) -> None:
+    """Give each background pixel to the nearest label within `reach`."""
 
-    nearest = np.empty(frame.shape, np.float32)
-    in_slabs(
-        lambda labels, out: np.multiply(labels == 0, np.float32(reach), out=out), frame, nearest
-    )
-    for each, tight in boxes.items():
-        box = expand_box(tight, max(reach, 1), steps, frame.shape)
-        away = distance_transform(contiguous_copy(frame[box] != each, np.float32), steps)
-        in_slabs(partial(take, each), frame[box], away, nearest[box])
+    def set_first_scores(labels: Array, out: Array) -> None:
+        np.multiply(labels == 0, np.float32(-reach), out=out)
+
+    # A score is minus a distance. A labelled pixel starts at 0, which no other label can beat.
+    best = np.empty(frame.shape, np.float32)
+    in_slabs(set_first_scores, frame, best)
+    for stack in box_stacks(runs, box_margins(max(reach, 1), steps, frame.shape)):
+        outside = stack.masks(frame)
+        np.subtract(1, outside, out=outside)
+        distances = distance_transform(outside, steps, limit=reach + 1)
+        stack.claim(np.negative(distances, out=distances), best, frame)
 
 
-def _shrink(frame: Array, boxes: dict[int, Box], reach: float, steps: tuple[float, ...]) -> None:
-    def clear(labels: Array, depth: Array) -> None:
-        labels[(depth > 0) & (depth < reach)] = 0
+def _shrink(frame: Array, runs: LabelRuns, reach: float, steps: tuple[float, ...]) -> None:
+    """Clear the pixels of each label that lie within `reach` of a pixel without that label."""
+    # A label that fills the frame has no outline to shrink from.
+    if frame.size in runs.counts:
+        return
 
-    for each, tight in boxes.items():
-        part = frame[expand_box(tight, 1, steps, frame.shape)]
-        if not (inside := part == each).all():
-            in_slabs(clear, part, distance_transform(contiguous_copy(inside, np.float32), steps))
+    def clear(labels: Array, depths: Array) -> None:
+        labels *= (depths == 0) | (depths >= reach)
+
+    # Each label's depths are 0 outside the label, so adding them up puts them side by side.
+    depths = np.zeros(frame.shape, np.float32)
+    for stack in box_stacks(runs, box_margins(1, steps, frame.shape)):
+        stack.add(distance_transform(stack.masks(frame), steps, limit=reach + 1), depths)
+    in_slabs(clear, frame, depths)

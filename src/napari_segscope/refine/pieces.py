@@ -9,7 +9,6 @@ from pydantic import NonNegativeFloat, NonNegativeInt
 from napari_segscope.core.declare import declared
 from napari_segscope.core.errors import SegscopeError, shape_text
 from napari_segscope.core.parameters import SIZE, Basic, Labels, Spacing
-from napari_segscope.ndimage.slabs import in_slabs
 from napari_segscope.refine.labels_copy import LabelsCopy, NewLabels, OneLabel, SliceBySlice
 
 # By default, a piece is removed if it is smaller than a square or cube of this many pixels a side.
@@ -46,7 +45,7 @@ def remove_small(
     )
     for frame in copy.frames("Removing small pieces"):
         pieces = copy.pieces(frame)
-        pieces.remove(pieces.sizes < min_pixels * _ROUNDING)
+        pieces.clear(frame, pieces.sizes < min_pixels * _ROUNDING)
     return copy.labels
 
 
@@ -78,16 +77,14 @@ def keep_largest(
     for frame in copy.frames("Finding the largest pieces"):
         pieces = copy.pieces(frame)
         sizes = pieces.sizes
-        piece_labels = np.zeros(len(sizes), frame.dtype)
-        if of_each_label:
-            in_slabs(piece_labels.put, pieces.numbers, pieces.labels)
+        piece_labels = pieces.labels if of_each_label else np.zeros_like(pieces.labels)
         # A piece's rank is its position by size among the pieces of the same label.
         order = np.lexsort((-sizes, piece_labels))
         ranks = np.empty(len(sizes), int)
         ranks[order] = np.arange(len(order)) - np.searchsorted(
             piece_labels[order], piece_labels[order]
         )
-        pieces.remove(ranks >= count)
+        pieces.clear(frame, ranks >= count)
     return copy.labels
 
 
@@ -125,6 +122,6 @@ def keep_clicked(
     if not copy.chosen(frame[*pixel]):
         what = "no label" if label is None else f"nothing of label {label}"
         raise SegscopeError(f"There is {what} at {position}; choose a pixel of the piece to keep.")
-    kept = pieces.numbers[*(at - side.start for at, side in zip(pixel, pieces.box, strict=True))]
-    pieces.remove(np.arange(len(pieces.sizes)) != kept)
+    kept = pieces.numbered()[*pixel]
+    pieces.clear(frame, np.arange(len(pieces.sizes)) != kept)
     return copy.labels

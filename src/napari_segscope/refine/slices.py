@@ -57,7 +57,8 @@ def interpolate_slices(
     [6, 7, 8, 9, 10, 11]
     """
     if spacing is not None and len(spacing) == 2 and np.ndim(labels) == 3:
-        spacing = (min(spacing), *spacing)  # the frames of a film are filled as slices are
+        # The frames of a time series are filled in the same way as slices.
+        spacing = (min(spacing), *spacing)
     copy = LabelsCopy(labels, label, spacing, None)
     grid = copy.grid
     if len(copy.axes) < 3:
@@ -77,7 +78,7 @@ def interpolate_slices(
         painted = contiguous_copy(frame, frame.dtype.type)
         best_depths = np.empty(frame.shape, np.float32)
         in_slabs(lambda part: part.fill(-np.inf), best_depths)
-        for label_id, tight in copy.boxes(frame).items():
+        for label_id, tight in copy.runs(frame).boxes().items():
             mask = painted[tight] == label_id
             thickness = min(mask.shape) if given_axis is None else mask.shape[given_axis]
             if thickness == 1:

@@ -9,10 +9,11 @@ from annotated_types import Ge, Le
 from napari_segscope.core.declare import declared
 from napari_segscope.core.parameters import Array, Basic, Labels, Spacing
 from napari_segscope.ndimage.blur import gaussian_blur
+from napari_segscope.ndimage.components import pieces_and_sizes
 from napari_segscope.ndimage.distance_transform import distance_transform
 from napari_segscope.ndimage.label_arrays import contiguous_copy
 from napari_segscope.ndimage.label_boxes import expand_box
-from napari_segscope.ndimage.slabs import in_slabs, pieces_and_sizes
+from napari_segscope.ndimage.slabs import in_slabs
 from napari_segscope.ndimage.watershed import watershed
 from napari_segscope.refine.labels_copy import LabelsCopy, OneLabel, SliceBySlice
 
@@ -72,7 +73,7 @@ def split_touching(
         objects = np.zeros(copy.labels.shape, np.int32)
     highest = max(int(objects.max()), 0)
     for frame, out in zip(copy.frames("Splitting"), copy.grid.fold(objects), strict=True):
-        for label_id, tight in copy.boxes(frame).items():
+        for label_id, tight in copy.runs(frame).boxes().items():
             box = expand_box(tight, 1, steps, frame.shape)
             parts, sizes = pieces_and_sizes(_split(frame[box] == label_id, steps, neck))
             ids = highest + np.arange(len(sizes))

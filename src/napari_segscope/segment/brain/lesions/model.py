@@ -10,7 +10,7 @@ import numpy as np
 from scipy import special
 
 from napari_segscope.core.parameters import Array
-from napari_segscope.ndimage.slabs import pieces_and_sizes
+from napari_segscope.ndimage.components import pieces_and_sizes
 from napari_segscope.segment.brain.lesions.features import Candidates
 
 WEIGHTS_FILE = "weights.json"

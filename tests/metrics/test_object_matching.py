@@ -116,3 +116,9 @@ def test_evaluate_tells_objects_from_classes():
 def test_thresholds_are_shares(thresholds):
     with pytest.raises(SegscopeError, match="thresholds"):
         metrics.match_objects(NUCLEI, NUCLEI, thresholds=thresholds)
+
+
+def test_thousands_of_touching_objects_are_no_atlas_although_their_ids_agree():
+    cells = np.pad(np.kron(np.arange(1, 1601).reshape(40, 40), np.ones((4, 4), int)), 2)
+    table = metrics.evaluate(np.where(cells == 7, 0, cells), cells).set_index("metric")
+    assert table["value"]["objects_missed"] == 1

@@ -54,3 +54,10 @@ def test_other_programs_files(real_data, pattern, kind):
     judged = {path.name: kind_of(io.read(path)) for path in real_data.folder().glob(pattern)}
     assert judged
     assert {name: each for name, each in judged.items() if each not in (kind, "mask")} == {}
+
+
+def test_a_large_crowded_image_is_judged_like_a_small_one():
+    cells = np.kron(np.arange(1, 70**2 + 1).reshape(70, 70), np.ones((30, 30), np.uint16))
+    assert judge_kind(cells) is Kind.SUPERPIXELS
+    assert judge_kind(np.pad(cells, 1)) is Kind.OBJECTS
+    assert judge_kind(cells % 300) is Kind.CLASSES

@@ -106,17 +106,33 @@ def _central_boundary(labels: Array, window: Window) -> Array:
     frame = labels[0]
     inside = None if window.inside is None else window.inside[0]
     boundary = np.zeros(frame.shape, bool)
-    for before, after in face_pairs(frame.shape):
-        progress.checkpoint()
-        # A pixel stands in for a neighbour that lies outside the image or the mask.
-        previous = frame.copy()
-        following = frame.copy()
-        np.copyto(previous[after], frame[before], where=True if inside is None else inside[before])
-        np.copyto(following[before], frame[after], where=True if inside is None else inside[after])
-        boundary |= previous != following
+    for axis in range(frame.ndim):
+        if frame.shape[axis] > 1:
+            progress.checkpoint()
+            lines = frame.swapaxes(0, axis)
+            lines_inside = None if inside is None else inside.swapaxes(0, axis)
+            boundary |= _neighbours_differ(lines, lines_inside).swapaxes(0, axis)
     if inside is not None:
         boundary &= inside
     if boundary.any():
         return boundary.view(np.uint8)
     region = np.ones(frame.shape, np.uint8) if inside is None else inside.view(np.uint8)
     return surface(region)
+
+
+def _neighbours_differ(labels: Array, inside: Array | None) -> Array:
+    """Compare each pixel's two neighbours along the first axis.
+
+    A pixel stands in for a neighbour that lies outside the image or the mask.
+    """
+    differ = np.zeros_like(labels, bool)
+    if inside is None:
+        differ[0] = labels[0] != labels[1]
+        differ[-1] = labels[-1] != labels[-2]
+        np.not_equal(labels[:-2], labels[2:], out=differ[1:-1])
+        return differ
+    steps = (labels[:-1] != labels[1:]) & inside[:-1] & inside[1:]
+    differ[:-1] = steps
+    differ[1:] |= steps
+    np.not_equal(labels[:-2], labels[2:], out=differ[1:-1], where=inside[:-2] & inside[2:])
+    return differ

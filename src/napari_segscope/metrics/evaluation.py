@@ -38,6 +38,8 @@ from napari_segscope.ndimage.label_kinds import judge_kind
 
 # Fewer labels than this may as well be classes that happen to lie apart.
 MANY_OBJECTS = 8
+# The finest atlases in common use have about 1,000 structures, so more labels are objects.
+_MOST_ATLAS_STRUCTURES = 1200
 
 
 @dataclass(frozen=True)
@@ -177,8 +179,9 @@ def holds_objects(scoring: Scoring, *, labels_are_objects: bool = False) -> bool
     # Things that touch, and have the same ids on both sides, are the structures of an atlas.
     found, true = table.cell_ids
     same_ids = 2 * table.counts[(found == true) & (true != 0)].sum() > table.counts[true != 0].sum()
+    is_atlas = bool(same_ids) and len(table.column_ids) <= _MOST_ATLAS_STRUCTURES
     return all(
-        not each.any() or judge_kind(each, is_anatomy=bool(same_ids)) is Kind.OBJECTS
+        not each.any() or judge_kind(each, is_anatomy=is_atlas) is Kind.OBJECTS
         for each in (truth, labels)
     )
 

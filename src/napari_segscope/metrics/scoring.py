@@ -162,9 +162,8 @@ class Comparison:
     ) -> tuple[SurfaceDistances, SurfaceDistances]:
         """Measure the distances from the first of two (Z, Y, X) arrays to the second, and back."""
         spacing = self.window.spacing
-        there, back = run_each(
-            lambda i: SurfaceDistances(marks[i], marks[1 - i], n_classes, spacing), (0, 1)
-        )
+        directions = [(marks[0], marks[1]), (marks[1], marks[0])]
+        there, back = run_each(lambda pair: SurfaceDistances(*pair, n_classes, spacing), directions)
         return there, back
 
 

@@ -18,6 +18,10 @@ _MIN_CONNECTED_FRACTION = 0.8
 _MIN_TOUCHING_OBJECTS = 8
 # Separate objects touch along at most this fraction of their outlines.
 _MAX_CONTACT = 0.3
+# If this many pixels in the middle of a large image hold this many ids, they alone are judged.
+# That many labels give the shares above to within a few percent.
+_CROWDED_SAMPLE_PIXELS = 2**20
+_CROWDED_SAMPLE_IDS = 200
 
 
 def middle_box(shape: tuple[int, ...], most: int) -> Box:
@@ -64,6 +68,11 @@ def judge_kind(labels: Array, *, is_anatomy: bool = False) -> Kind:
     from skimage.measure import label
 
     labels = np.asarray(labels[middle_box(labels.shape, _MAX_INSPECTED_PIXELS)])
+    has_background = not labels.all()
+    if labels.size > 4 * _CROWDED_SAMPLE_PIXELS:
+        sample = labels[middle_box(labels.shape, _CROWDED_SAMPLE_PIXELS)]
+        if len(np.unique(sample)) >= _CROWDED_SAMPLE_IDS:
+            labels = sample
     marked = labels[labels != 0]
     if not marked.size or marked.min() == marked.max():
         return Kind.MASK if marked.size else Kind.CLASSES
@@ -81,9 +90,9 @@ def judge_kind(labels: Array, *, is_anatomy: bool = False) -> Kind:
         return Kind.CLASSES
     if _contact_fraction(labels) <= (0 if is_anatomy else _MAX_CONTACT):
         return Kind.OBJECTS
-    if len(ids) < _MIN_TOUCHING_OBJECTS or (is_anatomy and not labels.all()):
+    if len(ids) < _MIN_TOUCHING_OBJECTS or (is_anatomy and has_background):
         return Kind.CLASSES
-    return Kind.SUPERPIXELS if labels.all() else Kind.OBJECTS
+    return Kind.OBJECTS if has_background else Kind.SUPERPIXELS
 
 
 def _contact_fraction(labels: Array) -> float:

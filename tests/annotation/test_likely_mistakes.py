@@ -3,7 +3,7 @@ import pytest
 from scipy import ndimage
 
 from napari_segscope import samples
-from napari_segscope.annotation.likely_mistakes import _peaks_above, _touching_pairs, object_doubts
+from napari_segscope.annotation.likely_mistakes import _peaks_above, touching_pairs, object_doubts
 from napari_segscope.ndimage.label_runs import LabelRuns
 
 Y, X = np.indices((120, 160))
@@ -52,7 +52,7 @@ def test_places_count_an_unscanned_margin():
 
 
 @pytest.mark.parametrize("shape", [(1, 9, 11), (5, 6, 7), (4, 8, 1)])
-def test_touching_pairs_are_those_of_a_search_through_every_face(shape):
+def testtouching_pairs_are_those_of_a_search_through_every_face(shape):
     random = np.random.default_rng(0)
     labels = random.integers(-5, 40, shape) * (random.random(shape) < 0.6)
     labels = labels.repeat(2, axis=2)
@@ -63,7 +63,7 @@ def test_touching_pairs_are_those_of_a_search_through_every_face(shape):
             if one and other and one != other:
                 expected.add((min(one, other), max(one, other)))
     runs = LabelRuns.of(labels)
-    first, second = _touching_pairs(labels, runs)
+    first, second = touching_pairs(labels, runs)
     assert list(zip(runs.ids[first], runs.ids[second], strict=True)) == sorted(expected)
 
 

@@ -200,7 +200,7 @@ def shape_cases(frame: Frame, labels: Array, has_image: bool) -> Iterator[tuple[
     yield "merge", features(sizes, covariances), centres.round().astype(int)
 
     # The moments of two objects together follow from their own moments.
-    first, second = _touching_pairs(labels, runs)
+    first, second = touching_pairs(labels, runs)
     pair_sizes = sizes[first] + sizes[second]
     fractions = sizes[first] / pair_sizes
     offsets = centres[first] - centres[second]
@@ -220,7 +220,7 @@ def shape_cases(frame: Frame, labels: Array, has_image: bool) -> Iterator[tuple[
         yield "miss", heights[*places.T][:, None], places
 
 
-def _touching_pairs(labels: Array, runs: LabelRuns) -> tuple[Array, Array]:
+def touching_pairs(labels: Array, runs: LabelRuns) -> tuple[Array, Array]:
     """Return the pairs of objects that share a face, as two arrays of indices into `runs.ids`.
 
     If two runs touch, the first pixel of one of them has a neighbour in the other. So only the

@@ -46,26 +46,32 @@ _EDGE_QUANTILE = 0.2
 # of all samples.
 _CONTRAST_FLOOR = 0.02
 _MERITS = np.array([4.1, 1.45, -0.77, -0.85, -4.2])
-"""Of the logarithms of that edge and of the deviations around and within the outline, of the
-squared logarithm of its radius, and of its bends."""
 
 
 def star_around(values: Array, is_taken: Array, centre: Array, rays: Array) -> Array:
     """Return the radius of the object along each of (2, n) rays, on a (channels, Y, X) slice."""
+    radii, features = candidate_outlines(values, is_taken, centre, rays)
+    return np.asarray(radii[np.argmax(features @ _MERITS)])
+
+
+def candidate_outlines(
+    values: Array, is_taken: Array, centre: Array, rays: Array
+) -> tuple[Array, Array]:
+    """Return the radii along the rays, and the features, with a row for each guessed outline."""
     places = centre[:, None, None] + rays[..., None] * RADII
     samples = np.array(
-        [ndimage.map_coordinates(e, places, order=1, mode="nearest") for e in values]
+        [ndimage.map_coordinates(channel, places, order=1, mode="nearest") for channel in values]
     )
     is_barrier = ndimage.map_coordinates(is_taken, places, order=0, cval=True)
-    beyond = np.cumsum(np.maximum.accumulate(is_barrier, axis=1), axis=1)
+    n_beyond = np.cumsum(np.maximum.accumulate(is_barrier, axis=1), axis=1)
+    is_free = n_beyond == 0
+    barrier_gains = _BARRIER_GAIN - _BEYOND_BARRIER_COST * n_beyond
+    edge_gains = np.where(is_free, _edge_gains(samples), barrier_gains)
     grey = _first_component(samples)
-    is_free = beyond == 0
-    along_edges = np.where(
-        is_free, _edge_gains(samples), _BARRIER_GAIN - _BEYOND_BARRIER_COST * beyond
-    )
-    loops = [best_loop(gains) for gains in (along_edges, *_region_gains(grey, is_free))]
-    best = max(loops, key=lambda loop: _merit(loop, grey, is_free))
-    return np.asarray(RADII[best] * np.sqrt(RADII[1] / RADII[0]))
+    loops = [best_loop(gains) for gains in (edge_gains, *_region_gains(grey, is_free))]
+    features = np.array([_features(loop, grey, is_free) for loop in loops])
+    # The outline lies midway between its last sample and the next one.
+    return RADII[np.array(loops)] * np.sqrt(RADII[1] / RADII[0]), features
 
 
 def _first_component(samples: Array) -> Array:
@@ -102,22 +108,35 @@ def _region_gains(grey: Array, is_free: Array) -> Iterator[Array]:
                 yield np.maximum(_REGION_GAIN * gains / typical, _MIN_REGION_GAIN)
 
 
-def _merit(loop: Array, grey: Array, is_free: Array) -> float:
-    def out(values: Array, steps: int) -> Array:
-        return np.asarray(values[np.arange(len(loop)), (loop + steps).clip(0, len(RADII) - 1)])
+def _features(loop: Array, grey: Array, is_free: Array) -> list[float]:
+    """Return the features by which an outline is judged. `loop` is its last sample on each ray.
 
-    past = np.arange(len(RADII)) - loop[:, None]
-    areas = RADII**2 * (past <= 0)
+    They are the logarithms of its weaker edges, of the standard deviation around it and of that
+    within it, then the squared logarithm of its radius, and its mean bend.
+    """
+
+    def at_offset(values: Array, offset: int) -> Array:
+        columns = (loop + offset).clip(0, len(RADII) - 1)
+        return np.asarray(values[np.arange(len(loop)), columns])
+
+    offsets = np.arange(len(RADII)) - loop[:, None]
+    # The area that a sample stands for grows with the square of its radius.
+    areas = RADII**2 * (offsets <= 0)
     mean = np.average(grey, weights=areas)
-    within = np.sqrt(np.average((grey - mean) ** 2, weights=areas))
-    around = grey[_free_if_enough((past >= 0) & (past <= _BAND), is_free & (past > 0))]
-    edges = (out(grey, -2) + out(grey, -1) - out(grey, 2) - out(grey, 3)) / 2
-    edges = edges[_free_if_enough(np.ones(len(loop), bool), out(is_free, 2))]
-    edge = max(np.quantile(np.sign(mean - np.median(around)) * edges, _EDGE_QUANTILE), 0)
-    contrasts = np.log(np.array([edge, around.std(), within]) + _CONTRAST_FLOOR)
+    spread_within = np.sqrt(np.average((grey - mean) ** 2, weights=areas))
+    is_rim = (offsets >= 0) & (offsets <= _BAND)
+    rim = grey[_free_if_enough(is_rim, is_free & (offsets > 0))]
+
+    just_inside = at_offset(grey, -2) + at_offset(grey, -1)
+    edges = (just_inside - at_offset(grey, 2) - at_offset(grey, 3)) / 2
+    edges = edges[_free_if_enough(np.ones(len(loop), bool), at_offset(is_free, 2))]
+    polarity = np.sign(mean - np.median(rim))
+    weak_edge = max(np.quantile(polarity * edges, _EDGE_QUANTILE), 0)
+
+    contrasts = np.log(np.array([weak_edge, rim.std(), spread_within]) + _CONTRAST_FLOOR)
     size = np.log(RADII[loop].mean()) ** 2
-    bends = np.abs(loop - np.roll(loop, 1)).mean()
-    return float(_MERITS @ [*contrasts, size, bends])
+    bend = np.abs(loop - np.roll(loop, 1)).mean()
+    return [*contrasts, size, bend]
 
 
 def _free_if_enough(places: Array, is_free: Array) -> Array:

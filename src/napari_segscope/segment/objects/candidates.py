@@ -61,10 +61,10 @@ class Candidates:
 
     @classmethod
     def of(
-        cls, frame: Frame, hills: WatershedBasins, runs: LabelRuns, *, split: bool, is_fine: bool
+        cls, frame: Frame, basins: WatershedBasins, runs: LabelRuns, *, split: bool, is_fine: bool
     ) -> Self:
         """Build the tree from the basins of the distance image, and the runs of their labels."""
-        summits, dips = hills.prominences()
+        summits, dips = basins.prominences()
         necks = dips / summits
         # A negative value marks a neck at which the basins are always merged.
         necks[
@@ -72,9 +72,9 @@ class Candidates:
             & ((summits < _MIN_BASIN_DEPTH) | (dips < _MIN_PROMINENCE) | (not split))
         ] = -1
         order = np.argsort(necks, kind="stable")
-        pairs = hills.pairs[order]
-        faces = hills.faces[order] @ np.reciprocal(frame.steps)
-        tree = MergeTree.of(len(hills.tops), pairs)
+        pairs = basins.pairs[order]
+        faces = basins.faces[order] @ np.reciprocal(frame.steps)
+        tree = MergeTree.of(len(basins.tops), pairs)
         necks = necks[order[tree.causes]]
         is_crack = is_fine & (summits[order[tree.causes]] < _MAX_CRACK_DEPTH)
         is_allowed = np.append(np.ones(tree.n_leaves, bool), (necks < _NECK) | is_crack)
@@ -95,7 +95,7 @@ class Candidates:
             np.ones(len(tree)),
             np.log(ellipse_misfit(areas, scatter.T, frame.n_axes).clip(0) + 0.01),
             contact * widths / (2 * frame.n_axes * areas),
-            np.log(tree.maxima(hills.tops[None])[0] / widths),
+            np.log(tree.maxima(basins.tops[None])[0] / widths),
         ]
         return cls(tree, is_allowed, areas, centres, widths, np.array(features))
 

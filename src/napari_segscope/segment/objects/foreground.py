@@ -4,6 +4,8 @@ A height is a pixel's blurred brightness minus the background. An object's score
 in standard deviations of the background, divided by the significance.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from napari_segscope.core.jit import kernel
@@ -37,55 +39,74 @@ _PEAK_WINDOW = 0.5
 _HEIGHT_CAP = 2.0
 
 
+class ScoredCandidates(NamedTuple):
+    """A frame's candidate objects. The arrays have an entry for each candidate."""
+
+    basins: WatershedBasins
+    candidates: Candidates
+    mean_heights: Array
+    scores: Array
+    is_significant: Array
+    """Whether the candidate stands out enough from the noise and the texture to be an object."""
+    background: BackgroundEstimate
+
+
 def find_in_frame(frame: Frame, search: SearchSettings, *, split: bool) -> tuple[Array, float]:
     """Return a frame's objects, numbered from 1 in raster order, and the best object's score."""
+    found = scored_candidates(frame, search, split=split)
+    if found is None:
+        return np.zeros(frame.block.inside.shape, np.int32), 0.0
+    chosen = found.candidates.chosen(found.mean_heights, found.is_significant)
+    labels = found.basins.painted(chosen)
+    if search.is_lit_surface and labels.any():
+        labels = flaws_among(labels, frame, found.background.surface(), search.significance)
+    return labels, float(found.scores.max())
+
+
+def scored_candidates(
+    frame: Frame, search: SearchSettings, *, split: bool
+) -> ScoredCandidates | None:
+    """Return a frame's candidates with their scores, or None if nothing is above the background."""
     heights = gaussian_blur(remove_pepper(frame.pixels()), frame.steps, search.blur)
     background = BackgroundEstimate.of(frame, search, heights)
     heights -= background.surface()
-    hills = WatershedBasins.of(_landscape(frame, search, background, heights))
-    if not len(hills.tops):
-        return hills.labels, 0.0
+    basins = WatershedBasins.of(_landscape(frame, search, background, heights))
+    if not len(basins.tops):
+        return None
 
-    runs = LabelRuns.of(hills.labels)
+    runs = LabelRuns.of(basins.labels)
     cap = _HEIGHT_CAP * search.noise
     totals, capped_totals, peaks = _height_statistics(runs, heights, cap)
     del heights
     if search.is_fine:
-        level = background.surface()
-        totals, capped_totals, _ = _height_statistics(
-            runs, np.subtract(frame.pixels(), level, out=level), cap
-        )
-        del level
-    candidates = Candidates.of(frame, hills, runs, split=split, is_fine=search.is_fine)
+        # The blur lowers thin objects, so their sums are taken without it.
+        heights = background.surface()
+        np.subtract(frame.pixels(), heights, out=heights)
+        totals, capped_totals, _ = _height_statistics(runs, heights, cap)
+        del heights
+    candidates = Candidates.of(frame, basins, runs, split=split, is_fine=search.is_fine)
     areas = candidates.areas
     totals, capped_totals = candidates.tree.sums(np.array([totals, capped_totals]))
 
     # The blur turns a few impulses into a blob, but only a real object has many raised pixels.
-    is_significant = np.maximum(
-        capped_totals, totals / 4
-    ) > search.significance * search.noise * np.sqrt(areas)
+    min_totals = search.significance * search.noise * np.sqrt(areas)
+    is_significant = np.maximum(capped_totals, totals / 4) > min_totals
     is_significant &= candidates.is_allowed & (areas >= frame.ball(search.smallest))
-    # A peak of texture is seldom wide, so a large candidate's score is raised.
+
     peaks = candidates.tree.maxima(peaks[None])[0]
-    spreads = np.maximum(
-        background.spread_at(candidates.centres), search.texture_at(candidates.widths)
-    )
+    spreads = background.spread_at(candidates.centres)
+    spreads = np.maximum(spreads, search.texture_at(candidates.widths))
     scores = is_significant * peaks / spreads
+    # A peak of texture is seldom wide, so a large candidate's score is raised.
     scores *= np.minimum(areas / frame.ball(search.size), 4) ** 0.2 / search.significance
-    # A few peaks of texture reach a score of 1 too, so more is usually needed. The limit is lowered
-    # for a well-shaped candidate in a frame that has many clear objects.
-    leeway = (
-        CLEAR_SCORE * candidates.shape_probability * candidates.reliability(scores >= CLEAR_SCORE)
-    )
-    if search.is_lit_surface:
-        is_significant &= scores >= 1
-    else:
-        needed = min(_MIN_RELATIVE_SCORE * scores.max(), CLEAR_SCORE) - leeway
-        is_significant &= scores >= np.maximum(needed, 1)
-    labels = hills.painted(candidates.chosen(totals / areas, is_significant))
-    if search.is_lit_surface and labels.any():
-        labels = flaws_among(labels, frame, background.surface(), search.significance)
-    return labels, float(scores.max())
+    is_significant &= scores >= 1
+    if not search.is_lit_surface:
+        # A few peaks of texture reach a score of 1 too, so more is usually needed. The limit is
+        # lowered for a well-shaped candidate in a frame that has many clear objects.
+        reliability = candidates.reliability(scores >= CLEAR_SCORE)
+        leeway = CLEAR_SCORE * candidates.shape_probability * reliability
+        is_significant &= scores >= min(_MIN_RELATIVE_SCORE * scores.max(), CLEAR_SCORE) - leeway
+    return ScoredCandidates(basins, candidates, totals / areas, scores, is_significant, background)
 
 
 def _landscape(

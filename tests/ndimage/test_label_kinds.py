@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from napari_segscope import io, samples, segment, superpixels
-from napari_segscope.core.kinds import LABEL_KINDS
+from napari_segscope.core.kinds import LABEL_KINDS, Kind
 from napari_segscope.geometry.scan import kind_of
 from napari_segscope.ndimage.label_kinds import judge_kind
 

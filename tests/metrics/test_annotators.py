@@ -99,11 +99,12 @@ def test_staple_of_masks_is_simpleitks():
     np.testing.assert_array_equal(metrics.consensus(masks, method="staple"), chances > 0.5)
 
 
-def test_staple_of_classes_is_simpleitks_and_beats_the_majority():
-    truth, copies = noisy_copies(4, (0.05, 0.1, 0.6, 0.6, 0.7))
+@pytest.mark.parametrize(("n_classes", "least_share"), [(4, 0.999), (12, 0.99)])
+def test_staple_of_classes_is_simpleitks_and_beats_the_majority(n_classes, least_share):
+    truth, copies = noisy_copies(n_classes, (0.05, 0.1, 0.6, 0.6, 0.7))
     peer = SimpleITK.MultiLabelSTAPLE([*map(SimpleITK.GetImageFromArray, copies)])
     found = metrics.consensus(copies, method="staple")
-    assert (found == SimpleITK.GetArrayFromImage(peer)).mean() > 0.999
+    assert (found == SimpleITK.GetArrayFromImage(peer)).mean() > least_share
     assert (found != truth).sum() < (metrics.consensus(copies) != truth).sum()
 
 
@@ -140,6 +141,15 @@ def test_dice_and_the_rates_are_plain_counts_inside_the_mask():
     assert values(table, "specificity", 2) == pytest.approx(
         [(~m[~is_agreed]).mean() for m in marks]
     )
+
+
+def test_two_annotators_are_scored_against_each_other():
+    table = metrics.agreement([[[1, 1, 1, 1, 0, 0]], [[1, 0, 0, 0, 0, 0]]])
+    assert values(table, "sensitivity") == [1, 1 / 4]
+    assert values(table, "specificity") == [2 / 5, 1]
+    table = metrics.agreement([squares([1, 2, 3, 4]), squares([3, 1, 0, 0])])
+    assert values(table, "sensitivity") == [1, 1 / 2]
+    assert values(table, "precision") == [1 / 2, 1]
 
 
 @pytest.mark.parametrize("method", ["majority", "staple"])

@@ -101,19 +101,20 @@ class Rule:
     def sentence(self) -> str:
         """What the consensus is, once the kind is known."""
         most = "at least half" if self.keep_ties else "more than half"
+        against = "against it or, with only two annotators, against the other"
         if self.kind == "partitions":
             return "The consensus keeps together what most annotators put in one region."
         if self.kind == "objects":
             return (
-                f"Objects match at an IoU of {self.threshold:g}. Sensitivity and precision are "
-                f"against the consensus: the objects that {most} of the annotators found."
+                f"The consensus has the objects that {most} of the annotators found, at an IoU of "
+                f"{self.threshold:g}. Sensitivity and precision are {against}."
             )
         if self.method == "staple":
             return "The consensus, the sensitivities and the specificities are STAPLE's estimates."
         ties = "what was marked" if self.keep_ties else "background"
         return (
-            "Sensitivity and specificity are against the consensus: a majority vote, in which "
-            f"{ties} wins a tie."
+            f"The consensus is a majority vote, in which {ties} wins a tie. Sensitivity and "
+            f"specificity are {against}."
         )
 
 
@@ -250,18 +251,21 @@ class Agreement:
                     yield Row("dice", scores[label], name, other, label)
             yield Row("dice", fmean(scores.values()) if scores else 1.0, name, other)
 
-        for name, said in zip(self.annotations.names, ids.T, strict=True):
+        for annotator, name in enumerate(self.annotations.names):
+            said = ids[:, annotator]
+            # Each of two would be sure to find all that both marked, so the other is the reference.
+            reference = ids[:, 1 - annotator] if ids.shape[1] == 2 else self._outcome.labels
             rates: dict[str, list[float]] = {"sensitivity": [], "specificity": []}
             for label in labels:
                 if self._outcome.weights is None:
-                    in_class = counts * (self._outcome.labels == label)
+                    in_class = counts * (reference == label)
                 else:
                     in_class = counts * self._outcome.weights[:, classes.index(label)]
                 for metric, pixels, is_right in (
                     ("sensitivity", in_class, said == label),
                     ("specificity", counts - in_class, said != label),
                 ):
-                    # A class that the consensus lacks has no sensitivity.
+                    # A class that the reference lacks has no sensitivity.
                     if pixels.any():
                         rates[metric].append(float(pixels[is_right].sum() / pixels.sum()))
                         yield Row(metric, rates[metric][-1], name, label=label)
@@ -280,10 +284,16 @@ class Agreement:
 
         agreed = np.setdiff1d(self._outcome.labels, [0])
         n_drawn = self.object_counts()
-        for name, ballots in zip(self.annotations.names, self._outcome.ballots.T, strict=True):
-            n_found = len(np.intersect1d(ballots, agreed))
-            if len(agreed):
-                yield Row("sensitivity", n_found / len(agreed), name)
+        names = self.annotations.names
+        for annotator, name in enumerate(names):
+            if len(names) == 2:
+                n_found = len(Matching(self.votes.overlaps(0, 1), self.rule.threshold).pairs)
+                n_to_find = n_drawn[names[1 - annotator]]
+            else:
+                n_found = len(np.intersect1d(self._outcome.ballots[:, annotator], agreed))
+                n_to_find = len(agreed)
+            if n_to_find:
+                yield Row("sensitivity", n_found / n_to_find, name)
             if n_drawn[name]:
                 yield Row("precision", n_found / n_drawn[name], name)
 
@@ -375,7 +385,8 @@ def agreement(
 
     All of them together get `fleiss_kappa`, over pixels or, for partitions, over pairs of pixels.
     Each pair gets `dice`, `object_f1` or `rand_index`. Each annotator gets a `sensitivity` and a
-    `specificity` against the consensus or, for objects, a `sensitivity` and a `precision`.
+    `specificity` against the consensus or, for objects, a `sensitivity` and a `precision`. Of
+    only two annotators in a majority vote, each is scored against the other.
 
     Returns
     -------
@@ -414,6 +425,9 @@ def consensus(
     annotators marked the pixel, and of two classes the lower id does. An object is kept if most
     annotators found it, with the pixels that most of those gave it. In partitions, pixels share a
     region if most annotators put them in one.
+
+    STAPLE departs from the paper in two ways. What nobody marked stays background, and with more
+    than seven classes a pixel can only get one that some annotator gave it.
 
     Returns
     -------

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
+from scipy.special import softmax
 
 from napari_segscope.core import progress
 from napari_segscope.core.notes import note
@@ -17,8 +18,12 @@ from napari_segscope.ndimage.contingency import Contingency
 # This id stands for an annotator's object or region that the consensus does not have.
 LEFT_OUT = -1
 
-_STAPLE_TOLERANCE = 1e-9
+# With more classes than this, as in an atlas, a pixel can only be of one that somebody gave it.
+_STAPLE_MOST_FREE_CLASSES = 8
+_STAPLE_TOLERANCE = 1e-7
 _STAPLE_MAX_ITERATIONS = 2000
+# This keeps the logarithm of a mistake that nobody made finite.
+_NEXT_TO_NOTHING = 1e-100
 
 
 class Outcome(NamedTuple):
@@ -51,35 +56,53 @@ def staple(votes: Votes) -> Outcome:
     """The likeliest class, given each annotator's confusion matrix as EM estimates it.
 
     This is STAPLE (Warfield, Zou and Wells, 2004), with the classes' mean frequencies as the
-    prior and the shares of the votes as the start.
+    prior and the shares of the votes as the start. It runs on the patterns, which is many times as
+    fast as SimpleITK's pass over the pixels, and so can take a mask and be cancelled.
     """
-    classes, chosen = np.unique(votes.ids, return_inverse=True)
-    chosen = chosen.reshape(votes.ids.shape)
-    choices = [_one_hot(column, len(classes)) for column in chosen.T]
-    weights = np.mean([each.toarray() for each in choices], axis=0)
-    log_prior = np.log(votes.counts @ weights / votes.counts.sum())
-    earlier = np.zeros((votes.n_annotators, len(classes), len(classes)))
+    classes, said = np.unique(votes.ids, return_inverse=True)
+    said = said.reshape(votes.ids.shape)
+    n_classes = len(classes)
+    candidates, is_candidate = _candidates(said, n_classes)
+    n_votes = sum(candidates == column[:, None] for column in said.T)
+    weights = n_votes * is_candidate / votes.n_annotators
+    counts = votes.counts[:, None]
+    frequencies = np.bincount(candidates.ravel(), (weights * counts).ravel()) / counts.sum()
+    log_prior = np.where(is_candidate, np.log(frequencies)[candidates], -np.inf)
+    # These index each annotator's confusion matrix, which has a row for what they said.
+    cells = [column[:, None] * n_classes + candidates for column in said.T]
+
+    earlier: Array = np.zeros((votes.n_annotators, n_classes, n_classes))
     for _ in range(_STAPLE_MAX_ITERATIONS):
         progress.checkpoint()
-        pixels = weights * votes.counts[:, None]
-        totals = np.maximum(pixels.sum(axis=0), np.finfo(float).tiny)
-        # The entry [annotator, said, true] is how often a true class is given that label.
-        confusion = np.stack([each.T @ pixels for each in choices]) / totals
-        log_confusion = np.log(np.maximum(confusion, np.finfo(float).tiny))
-        log_weights = np.tile(log_prior, (len(chosen), 1))
-        for annotator, said in enumerate(chosen.T):
-            log_weights += log_confusion[annotator, said]
-        weights = np.exp(log_weights - log_weights.max(axis=1, keepdims=True))
-        weights /= weights.sum(axis=1, keepdims=True)
+        pixels = (weights * counts).ravel()
+        sums = [np.bincount(each.ravel(), pixels, n_classes**2) for each in cells]
+        confusion = np.reshape(sums, earlier.shape) + _NEXT_TO_NOTHING
+        confusion /= confusion.sum(axis=1, keepdims=True)
+        log_weights = log_prior.copy()
+        for matrix, own_cells in zip(np.log(confusion), cells, strict=True):
+            log_weights += matrix.ravel()[own_cells]
+        weights = softmax(log_weights, axis=1)
         if np.abs(confusion - earlier).max() < _STAPLE_TOLERANCE:
             break
         earlier = confusion
     else:
         note(f"STAPLE had not settled after {_STAPLE_MAX_ITERATIONS} passes.")
-    labels = classes[weights.argmax(axis=1)]
+
+    probabilities = np.zeros((len(said), n_classes))
+    np.add.at(probabilities, (np.arange(len(said))[:, None], candidates), weights)
+    labels = classes[probabilities.argmax(axis=1)]
     # What nobody marked stays background, whatever the estimates are.
     labels[~votes.ids.any(axis=1)] = 0
-    return Outcome(labels, votes.ids, weights)
+    return Outcome(labels, votes.ids, probabilities)
+
+
+def _candidates(said: Array, n_classes: int) -> tuple[Array, Array]:
+    """The classes that each pattern may truly be, and which of those entries are no repeats."""
+    if n_classes <= _STAPLE_MOST_FREE_CLASSES:
+        candidates = np.tile(np.arange(n_classes), (len(said), 1))
+    else:
+        candidates = np.sort(said, axis=1)
+    return candidates, np.diff(candidates, axis=1, prepend=-1) != 0
 
 
 def majority_of_objects(votes: Votes, threshold: float, keep_ties: bool) -> Outcome:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import tifffile
 
 from napari_segscope import metrics
 from napari_segscope.widgets.panels.agreement import open_agreement
@@ -58,6 +59,20 @@ def test_a_consensus_that_was_corrected_is_not_replaced(viewer, drawn, dock, run
     )
     widget.annotators.value = drawn[:1]
     assert "two or more" in run(widget, fails=True)
+
+
+def test_two_organs_from_files_keep_their_ids(viewer, dock, run, tmp_path):
+    organs = np.zeros((20, 20), np.uint8)
+    organs[2:8, 2:8] = 7
+    organs[12:18, 12:18] = 4
+    for name in ("anna_mask.tif", "ben_mask.tif"):
+        tifffile.imwrite(tmp_path / name, organs)
+        viewer.open(tmp_path / name, plugin="napari-segscope")
+    widget = dock("consensus")
+    assert "taken as classes" in run(widget)
+    np.testing.assert_array_equal(widget.output.layer.data, organs)
+    assert "Dice, 7" in widget.table.frame["metric"].tolist()
+    assert widget.table.frame["metric"][1] == "Dice"
 
 
 def test_agreement_runs_on_folders(viewer, run, tmp_path):

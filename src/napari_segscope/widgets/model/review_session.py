@@ -289,6 +289,9 @@ class ReviewSession:
         """Rank the inputs by their annotators' agreement, or not at all in any other order."""
         disputes = self.review.disputes() if self.bookmark.order == "disputed" else {}
         self.suspicions = {name: each.remark for name, each in disputes.items()}
+        if disputes:
+            unlabelled = [name for name, item in self.review.items.items() if not item.has_labels]
+            self.suspicions |= dict.fromkeys(unlabelled, "No consensus.")
 
     def _sort(self) -> None:
         self._items = items = self.review.items

@@ -1,7 +1,7 @@
 """Agreement and Consensus: several annotators' layers of one image, or their folders of a study."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from math import prod
 from pathlib import Path
@@ -32,7 +32,7 @@ from napari_segscope.study.annotators.tables import StudyAgreement
 from napari_segscope.study.cases import listed
 from napari_segscope.study.folder import folder_beside
 from napari_segscope.widgets.adapters import layers, lineage, scans
-from napari_segscope.widgets.adapters.class_style import opacity_for, style_of
+from napari_segscope.widgets.adapters.class_style import class_names, opacity_for, style_of
 from napari_segscope.widgets.adapters.layer_order import bring_forward, keeping_selection
 from napari_segscope.widgets.adapters.output import Output
 from napari_segscope.widgets.adapters.record import LayerRecord
@@ -235,7 +235,7 @@ class AgreementWidget(DockWidget):
             layers.require_loadable(layer, self.entry.title)
         # Some programs save only the box around the labels, which would cut the others off.
         like = max(chosen, key=lambda each: prod(layers.shape_of(each)))
-        readers = {e.name: scans.snapshot(e, None if e is like else like) for e in chosen}
+        readers = {each.name: _reader(each, like) for each in chosen}
         read_mask = None if mask is None else scans.snapshot(mask, like)
         work = partial(_compare, readers, like.name, read_mask, self._rule(), self._is_consensus)
         self.watch.watch(read)
@@ -319,6 +319,15 @@ class AgreementWidget(DockWidget):
     def _open_report(self) -> None:
         if self._results is not None:
             QDesktopServices.openUrl(QUrl.fromLocalFile(str(self._results / REPORT)))
+
+
+def _reader(layer: Labels, like: Labels) -> Callable[[], Scan]:
+    """Read a layer now, and return what makes its scan on any thread."""
+    read = scans.snapshot(layer, None if layer is like else like)
+    if lineage.is_computed(layer) or class_names(layer):
+        return read
+    # Its kind may be a guess from it alone, which takes a left and a right kidney for objects.
+    return lambda: replace(read(), label_kind=None)
 
 
 def _compare(

@@ -84,6 +84,6 @@ def _vendor_slice_count(dataset: pydicom.Dataset) -> int:
 
 
 def _private_value(dataset: pydicom.Dataset, group: int, element: int, creator: str) -> Any:
-    with suppress(Exception):  # pydicom has no one error for an absent or garbled private tag.
+    with suppress(Exception):  # pydicom has many error types for an absent or garbled private tag.
         return dataset.get_private_item(group, element, creator).value
     return None

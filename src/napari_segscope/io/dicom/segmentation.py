@@ -41,7 +41,7 @@ def is_own(file: Path) -> bool:
     """Return whether the file is a SEG that this package wrote."""
     try:
         header = pydicom.dcmread(file, specific_tags=["Manufacturer"])
-    except Exception:  # pydicom has no one error for a file that is not DICOM.
+    except Exception:  # pydicom has many error types for a file that is not DICOM.
         return False
     return bool(header.get("Manufacturer") == MANUFACTURER)
 

@@ -42,7 +42,7 @@ def has_other_slices(file: Path, uid: str) -> bool:
 
 def _position(file: Path, uid: str) -> tuple[float, ...] | None:
     """Return a slice's position, or None if the file is not a slice of this series."""
-    with suppress(Exception):  # pydicom has no one error for a damaged header.
+    with suppress(Exception):  # pydicom has many error types for a damaged header.
         header = pydicom.dcmread(file, stop_before_pixels=True, force=True)
         if header.SeriesInstanceUID == uid:
             return tuple(map(float, header.ImagePositionPatient))

@@ -91,7 +91,7 @@ def test_a_score_counts_what_lies_beyond_a_cropped_segmentation(tmp_path, files,
     more[8] = LABELS[1]
     io.write_labels(whole := tmp_path / "a.nii", more, io.read(tmp_path / "exam"))
     for labels, truth in ((seg, whole), (whole, seg)):
-        evaluate(labels, truth=[truth], metrics=["dice"], style="json")
+        evaluate([labels], truth=[truth], metrics=["dice"], style="json")
         scores = {row["label"]: row["value"] for row in json.loads(capsys.readouterr().out)}
         assert (scores[1], scores[2]) == pytest.approx((2 / 3, 1))
 

@@ -7,6 +7,7 @@ an integer that is not negative.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -63,7 +64,7 @@ class Grid:
         is_series = stack_axis is not None and (spacing_omits_time or len(shape) > 3)
         return cls(shape, steps, stack_axis, is_series)
 
-    @property
+    @cached_property
     def axes(self) -> tuple[int | None, ...]:
         """The user's axis behind each of frame, z, y and x; None where there is none."""
         spatial = [
@@ -83,7 +84,7 @@ class Grid:
         shifted = (axis if axis is None or axis < channel else axis + 1 for axis in self.axes)
         return (channel, *shifted)
 
-    @property
+    @cached_property
     def folded_shape(self) -> tuple[int, ...]:
         """The shape as (frames, Z, Y, X)."""
         return tuple(1 if axis is None else self.shape[axis] for axis in self.axes)

@@ -61,7 +61,18 @@ def run_chunks(
     thread count. The run can be cancelled between any two chunks.
     """
     starts = range(0, total, max(1, size))
-    n_threads = max(min(_threads, most_threads or _threads, len(starts)), 1)
+    n_threads = min(_threads, most_threads or _threads, len(starts))
+    if n_threads > 1:
+        return _run_on_threads(work, starts, n_threads)
+    results = []
+    for start in starts:
+        checkpoint()
+        results.append(work(start, min(start + starts.step, total)))
+    return results
+
+
+def _run_on_threads(work: Callable[[int, int], T], starts: range, n_threads: int) -> list[T]:
+    """Run the chunks that begin at `starts` on the calling thread and on helper threads."""
     # Each thread has a queue of neighbouring chunks, so that it reuses its own cache and does not
     # wait for another thread's page faults. When its queue is empty, the thread steals from the far
     # end of the longest queue.
@@ -83,7 +94,7 @@ def run_chunks(
         try:
             for start in iter(lambda: take(own), None):
                 checkpoint()
-                results[start] = work(start, min(start + starts.step, total))
+                results[start] = work(start, min(start + starts.step, starts.stop))
         except BaseException:
             # Emptying the queues stops the other threads too.
             for queue in queues:

@@ -36,7 +36,7 @@ class Parameter:
         """The `Pixels` mark if the parameter takes an array, and otherwise None."""
         return mark_of(self.annotation, Pixels)
 
-    @property
+    @functools.cached_property
     def geometry(self) -> Geometry | None:
         """The `Geometry` mark if a `Scan` supplies the value, and otherwise None."""
         return mark_of(self.annotation, Geometry)

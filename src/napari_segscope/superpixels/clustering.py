@@ -54,6 +54,8 @@ class Centres(NamedTuple):
 class Similarity:
     """SLIC's distance between a pixel and a centre. Other methods override parts of this class."""
 
+    compares_colours = True
+    """Whether the features are the colours themselves, which then need not be copied."""
     closeness = 1.0
     """The weight of distance in space."""
     weights: Array = np.empty(0, f32)
@@ -168,10 +170,17 @@ def cluster(
     # A grey image's labels take the place of its colours, which are not read again.
     labels = whole.colours[0] if len(whole.colours) == 1 else np.empty(block.inside.shape, f32)
     sweep = Sweep(whole, centres, similarity.closeness)
+    width = labels.shape[2]
+    flat_colours = whole.colours.reshape(len(whole.colours), -1)
 
     def assign(start: int, stop: int) -> None:
-        features = _padded(similarity.features(whole, start, stop))
-        sweep.assign(features, 0, start, stop, labels.reshape(-1))
+        # A vector load reads up to `WIDTH` pixels beyond the chunk, so those must exist.
+        has_room = stop * width + WIDTH <= labels.size
+        if similarity.compares_colours and has_room:
+            sweep.assign(flat_colours, start * width, start, stop, labels.reshape(-1))
+        else:
+            features = _padded(similarity.features(whole, start, stop))
+            sweep.assign(features, 0, start, stop, labels.reshape(-1))
 
     _over_rows(assign, labels.shape, centres.means.shape[1] > len(whole.colours))
     return labels, centres, passes, converged

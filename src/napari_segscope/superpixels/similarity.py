@@ -37,6 +37,7 @@ class LscSimilarity(Similarity):
     Weighted k-means on the mapped points approximates a normalised cut.
     """
 
+    compares_colours = False
     closeness = 0.0
 
     def __init__(self, compactness: float, colour: bool) -> None:
@@ -94,7 +95,7 @@ class AdaptiveSimilarity(Similarity):
         self, compactness: float, pearson: bool, levels: Array | None, inside: Array, limit: float
     ) -> None:
         super().__init__(compactness)
-        self._pearson = pearson
+        self.compares_colours = not pearson
         self._levels = levels
         self._inside = inside
         self._limit = limit
@@ -107,7 +108,7 @@ class AdaptiveSimilarity(Similarity):
     def features(self, lattice: Lattice, start: int, stop: int) -> Array:
         """Return standardised vectors. Their squared distance grows with 1 - correlation."""
         colours = super().features(lattice, start, stop)
-        if not self._pearson:
+        if self.compares_colours:
             return colours
         # After centring, the n channels and two anchors lie in a space of n + 1 dimensions. The
         # vectors are the coordinates in that space.

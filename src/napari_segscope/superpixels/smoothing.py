@@ -47,13 +47,18 @@ def _one_round(block: Block, is_lab: bool) -> Array:
     slab_pixels = (thickness + 2) * layer
     per_thread = threading.local()
 
+    def new_scratch() -> tuple[Array, Array, Array]:
+        planes = np.empty((2, len(values), slab_pixels), f32)
+        # Some margins are read without being written. Their weight is 0, but they must be finite.
+        last_thickness = length % thickness or thickness
+        planes[..., :layer] = 0
+        planes[..., (last_thickness + 1) * layer :] = 0
+        return planes[0], planes[1], np.empty(slab_pixels, f32)
+
     def smooth(start: int, stop: int) -> None:
         # Each thread reuses its scratch, because fresh memory would cost more than the work.
         if not hasattr(per_thread, "room"):
-            per_thread.scratch = (
-                *np.zeros((2, len(values), slab_pixels), f32),
-                np.empty(slab_pixels, f32),
-            )
+            per_thread.scratch = new_scratch()
         source, spare, weights = per_thread.scratch
         # The slab has one layer of margin on each side. A margin beyond the image is treated as
         # outside the mask.

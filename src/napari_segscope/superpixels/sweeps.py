@@ -158,8 +158,14 @@ def update_centres(
                 sums[centre, 1] += weight * y
                 sums[centre, 2] += weight * x
                 sums[centre, _SIZE] += weight
-                for c in range(len(features)):
-                    sums[centre, N_SUMS + c] += weight * features[c, at]
+                # Colour is unrolled, because a loop costs more than its three additions.
+                if len(features) == 3:
+                    sums[centre, N_SUMS] += weight * features[0, at]
+                    sums[centre, N_SUMS + 1] += weight * features[1, at]
+                    sums[centre, N_SUMS + 2] += weight * features[2, at]
+                else:
+                    for c in range(len(features)):
+                        sums[centre, N_SUMS + c] += weight * features[c, at]
     moved = 0.0
     for k in range(start, stop):
         size = sums[k - start, _SIZE]

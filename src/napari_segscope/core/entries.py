@@ -25,7 +25,7 @@ class Takes(Enum):
     BRIGHTNESS = auto()
     """One channel of the image, or the luminance of a colour image."""
     LABELS = auto()
-    """The labels so far."""
+    """The labels that the earlier steps have made."""
     FURTHER_IMAGES = auto()
     """Each further channel in turn, with the first as `like`."""
     FURTHER_ARRAYS = auto()

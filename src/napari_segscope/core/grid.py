@@ -30,7 +30,7 @@ class Grid:
     """The spacing along each of the user's axes."""
     stack_axis: int | None
     is_series: bool
-    """The frames are moments in time, not slices of one volume."""
+    """Whether the frames are moments in time, and not the slices of one volume."""
 
     @classmethod
     def of(

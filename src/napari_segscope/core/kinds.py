@@ -8,7 +8,7 @@ class Kind(StrEnum):
     """A kind of data. The values are stored in files, so they must not change."""
 
     CLASSES = "classes"
-    """A label may lie in many pieces, and means the same in the next image."""
+    """A label may lie in many pieces, and has the same meaning in every image."""
     OBJECTS = "objects"
     """Each object has its own label, and the background is 0."""
     SUPERPIXELS = "superpixels"

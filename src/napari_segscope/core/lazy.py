@@ -19,13 +19,13 @@ TILE_VALUES = 2**23
 """One task works on about this many values. An image of up to two tiles is simply loaded."""
 
 SLIDE_PIXELS = 4096**2
-"""Objects in a plane of more pixels are found and measured tile by tile, lazy or not."""
+"""A plane of more pixels is a slide, whose objects are found and measured tile by tile."""
 
 MOST_IN_A_PLANE = 8192**2
 """A lazy plane of more pixels is never read whole: in colour it would need gigabytes."""
 
 LEAST_CHUNK_SIDE = 512
-"""Smaller chunks of a plane would cost more in dask's bookkeeping than they save in reading."""
+"""A chunk is at least this many pixels wide. Smaller ones cost dask more than they save."""
 
 BLOCKWISE_METHODS = (
     "tissue, threshold, kmeans, gaussian_mixture, student_t_mixture, dirichlet_mixture, fcm, "
@@ -83,7 +83,8 @@ def chunk_shape(array: Any) -> tuple[int, ...]:
 
 def read_box(array: Any, box: Box) -> Array:
     """Read a box with plain bounds from any array, in the calling thread."""
-    # dask would work out every chunk that the box touches, and walk over all the others.
+    # A computed array is read directly, because dask would compute every chunk that the box
+    # touches, and walk over all the others.
     source = array.dask.get(f"original-{array.name}") if hasattr(array, "dask") else None
     part = source[box] if isinstance(source, _ComputedArray) else array[box]
     if not hasattr(part, "compute"):

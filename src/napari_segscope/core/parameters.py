@@ -30,7 +30,7 @@ class Geometry:
 
 @dataclass(frozen=True)
 class OfOneImage(Geometry):
-    """Marks a value that suits only one image, so that no form, command or recipe has it."""
+    """Marks a value that suits only one image, and so appears in no form, command or recipe."""
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ class Patches:
     values: Array
     """(channels, z, y, x, N) float32; 0 outside the mask."""
     inside: Array
-    """(z, y, x, N) bool."""
+    """(z, y, x, N) bool: whether each pixel lies in the mask."""
     positions: Array
     """(4, N): the frame, z, y and x of the sampled pixels, sorted."""
 

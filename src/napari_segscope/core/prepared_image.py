@@ -202,7 +202,8 @@ class PreparedImage:
         self.box: Box = whole_box(self.grid.folded_shape)
         """The mask's bounding box on (frame, z, y, x)."""
         self.painted_ids: tuple[int, ...] = ()
-        """The ids in the scribbles, rising. Class i of a model is the one painted with id i."""
+        """The sorted ids in the scribbles. A model's class i is the one painted with the i-th id.
+        """
         if self._mask is not None or self._scribbles is not None:
             boxes, ids = zip(
                 *self._map_tiles("Reading the mask", self._mask_box_and_ids), strict=True

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class Result(ABC):
-    """Labels, a table with a row a label, and a report of how they were made."""
+    """Labels, a table with one row for each label, and a report of how they were made."""
 
     extras: ClassVar[Mapping[str, str]] = MappingProxyType({})
     """Attributes that hold further images, with their titles. Widgets offer them as layers."""

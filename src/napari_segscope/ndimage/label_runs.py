@@ -38,7 +38,7 @@ class LabelRuns:
 
     shape: tuple[int, ...]
     ids: Array
-    """The labels, rising."""
+    """The label ids, in rising order."""
     bounds: Array
     """Label number k has the runs `bounds[k]:bounds[k + 1]`."""
     starts: Array

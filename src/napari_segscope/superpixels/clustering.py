@@ -189,7 +189,7 @@ def cluster(
 def _first_pass(
     colours: Colours, block: Block, n_inside: int, count: int, similarity: Similarity
 ) -> Fit:
-    """Seed and assign once. A thin or sparse mask needs larger cells than its size suggests."""
+    """Seed and assign once. The cells are enlarged until the windows cover a thin mask too."""
     pixels = n_inside / count
     while True:
         lattice = Lattice.of(colours(), block, pixels, sparse=True)
@@ -242,7 +242,7 @@ def _over_rows(
     Work that `has_many_features`, which means more than there are channels, gets smaller chunks.
     """
     rows = shape[0] * shape[1]
-    # Every chunk looks through all the centres, so a large volume's are larger.
+    # Every chunk loops over all the centres, so a large volume gets larger chunks.
     pixels = min(max(rows * shape[2] // 64, _POINTS_PER_CHUNK), CHUNK_PIXELS)
     max_threads = math.ceil(rows * shape[2] / pixels)
     n_chunks = max(4 * max_threads, 8) if has_many_features else max_threads

@@ -79,7 +79,7 @@ def _cell_sides(
 
 
 def _strides(cell: list[float]) -> list[int]:
-    """Thin out the axis with the most points, for as long as a cell keeps enough of them."""
+    """Return strides that keep just enough points in a cell, thinning the densest axis first."""
     strides = [max(int(side / _MIN_POINTS_PER_CELL), 1) for side in cell]
     while True:
         points = [side / stride for side, stride in zip(cell, strides, strict=True)]

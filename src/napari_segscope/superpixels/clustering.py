@@ -170,7 +170,7 @@ def cluster(
     # A grey image's labels take the place of its colours, which are not read again.
     labels = whole.colours[0] if len(whole.colours) == 1 else np.empty(block.inside.shape, f32)
     sweep = Sweep(whole, centres, similarity.closeness)
-    width = labels.shape[2]
+    width = block.inside.shape[2]
     flat_colours = whole.colours.reshape(len(whole.colours), -1)
 
     def assign(start: int, stop: int) -> None:

@@ -6,6 +6,8 @@ import trimesh
 
 from napari_segscope import io
 from napari_segscope.cli import main
+from napari_segscope.study.annotators.running import compare_annotators
+from napari_segscope.study.review import Review
 from support import made
 
 LABELS = np.zeros(made.SHAPE, np.uint8)
@@ -46,3 +48,22 @@ def test_a_name_that_cannot_be_written_gets_a_sentence(tmp_path, capsys, line, c
     assert main(line.split()) != 0
     assert cause in capsys.readouterr().err
     assert not list(tmp_path.glob("a.*"))
+
+
+def test_annotators_segs_pair_by_their_series_and_their_consensus_finds_it(tmp_path):
+    pytest.importorskip("highdicom", reason="it has no wheels for Python 3.14")
+    folders = [tmp_path / "anna", tmp_path / "ben"]
+    names = []
+    for number in (1, 2):
+        uids = {"StudyInstanceUID": f"1.3.{number}", "FrameOfReferenceUID": f"1.4.{number}"}
+        made.series(tmp_path / f"exams/{number}", SeriesInstanceUID=f"1.5.{number}", **uids)
+        scan = io.read(f"exams/{number}")
+        names.append(scan.name)
+        # Ben's files are numbered the other way round.
+        for folder, file in zip(folders, (f"{number}.dcm", f"{3 - number}.dcm"), strict=True):
+            folder.mkdir(exist_ok=True)
+            io.write_labels(folder / file, np.roll(LABELS, number, axis=-1), like=scan)
+    study = compare_annotators(folders, tmp_path / "agreed", images=tmp_path / "exams")
+    assert sorted(study.cases["case"]) == sorted(names)
+    disputes = Review("exams", "agreed").disputes()
+    assert {name: each.score for name, each in disputes.items()} == dict.fromkeys(names, 1)

@@ -70,6 +70,11 @@ def find_cases(
         cases = [AnnotatedCase(Path(_shared_start(sources)), files)]
     if images is not None:
         _pair_images(cases, images)
+    for case in cases:
+        # Review finds the labels of a DICOM series by the name of that series.
+        if isinstance(case.image, Series):
+            case.stem = Path(case.image.name)
+    _number_twins(cases)
     return names, cases
 
 
@@ -105,7 +110,7 @@ def _cases_of_folders(folders: dict[str, Path]) -> list[AnnotatedCase]:
         others = [each for name in folders if name != annotator for each in files[name]]
         left = _without_own_ending(files[annotator], annotator, others)
         for earlier_cases, leads in groups:
-            paired = pair_labels(leads, left) if left else [None] * len(leads)
+            paired = _partners(leads, left)
             for case, found in zip(earlier_cases, paired, strict=True):
                 if isinstance(found, io.Source):
                     case.files[annotator] = found
@@ -120,8 +125,30 @@ def _cases_of_folders(folders: dict[str, Path]) -> list[AnnotatedCase]:
         raise SegscopeError(
             "No two annotators have files whose names fit; name each case alike in every folder."
         )
-    _number_twins(cases)
     return cases
+
+
+def _partners(
+    leads: list[io.Source], files: list[io.Source]
+) -> Sequence[io.Source | SegscopeError | None]:
+    """Find each lead's file. A DICOM SEG goes by the series that it labels, whatever its name."""
+    if not files:
+        return [None] * len(leads)
+    paired: list[io.Source | SegscopeError | None] = list(pair_labels(leads, files))
+    for index, lead in enumerate(leads):
+        series = _labelled_series(lead)
+        twins = [each for each in files if series and _labelled_series(each) == series]
+        n_leads = sum(_labelled_series(each) == series for each in leads) if series else 0
+        found = paired[index]
+        if len(twins) == n_leads == 1:
+            paired[index] = twins[0]
+        elif series and isinstance(found, Series) and found not in twins:
+            paired[index] = None
+    return paired
+
+
+def _labelled_series(source: io.Source) -> set[str]:
+    return set(source.segmented_uids or ()) if isinstance(source, Series) else set()
 
 
 def _without_own_ending(

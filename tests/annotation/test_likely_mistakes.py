@@ -3,7 +3,7 @@ import pytest
 from scipy import ndimage
 
 from napari_segscope import samples
-from napari_segscope.annotation.likely_mistakes import _peaks_above, touching_pairs, object_doubts
+from napari_segscope.annotation.likely_mistakes import _peaks_above, object_doubts, touching_pairs
 from napari_segscope.ndimage.label_runs import LabelRuns
 
 Y, X = np.indices((120, 160))

@@ -41,19 +41,21 @@ _BLUR_WIDTHS = 0.2
 # A peak below this fraction of the objects' height could never reach the doubt that is listed.
 _MIN_PEAK_HEIGHT = 0.2
 
-_WEIGHTS = {
-    # The log of an object's size over the typical one, and how much less elliptic it is.
+# These are the logistic regressions for each kind of mistake: an intercept, then a weight for each
+# feature. They were fitted on the mistakes of `objects` in the tuning half of the benchmark's
+# nuclei. `tools/fit_object_weights.py` refits them, and the weights below.
+MISTAKE_WEIGHTS = {
+    # The features are the log of an object's size over the typical size, and its misfit to an
+    # ellipse minus the typical misfit.
     "merge": (-3.3, 3.2, 8.5),
-    # The same two, of a pair that touches, taken as one.
+    # The features are the same two, for the union of two objects that touch.
     "split": (-1.3, -2.3, -0.8),
-    # The height of a bare spot, as a share of the objects'.
+    # The feature is the height of an unlabelled peak, as a fraction of the objects' height.
     "miss": (-4.9, 9.8),
 }
-"""The log-odds of each mistake: a constant, then a weight for each sign of it. They come from
-logistic regressions on the mistakes of `objects` in the tuning half of the benchmark's nuclei."""
-
-# The same for the network's doubts, whose one sign is a candidate's margin.
-_NETWORK_WEIGHTS = {"unsure": (0.3, -7.0), "miss": (-0.3, 7.0)}
+# These are the intercept and the weight of the margin in the log odds that a candidate of the
+# network is a real nucleus.
+NUCLEUS_WEIGHTS = (-0.3, 7.0)
 
 
 @declared
@@ -150,14 +152,16 @@ def _log_odds(
 ) -> Iterator[tuple[str, Array, Array]]:
     """Yield each kind of mistake, with the log odds and the (z, y, x) place of each case."""
     for mistake, features, places in shape_cases(frame, labels, has_image and assistant is None):
-        constant, *weights = _WEIGHTS[mistake]
-        yield mistake, constant + features @ weights, places
+        intercept, *weights = MISTAKE_WEIGHTS[mistake]
+        yield mistake, intercept + features @ weights, places
     if assistant is not None:
         with progress.muted():
             found, painted = assistant.all_candidates(frame.block)
         for mistake, margins, places in network_cases(found.margins, painted, labels):
-            constant, weight = _NETWORK_WEIGHTS[mistake]
-            yield mistake, constant + weight * margins, places
+            intercept, weight = NUCLEUS_WEIGHTS
+            log_odds = intercept + weight * margins
+            # An unlabelled candidate is a mistake if it is a nucleus, and a labelled one if not.
+            yield mistake, log_odds if mistake == "miss" else -log_odds, places
 
 
 def network_cases(

@@ -45,13 +45,15 @@ _EDGE_QUANTILE = 0.2
 # This is added to each contrast before its logarithm is taken. The unit is the standard deviation
 # of all samples.
 _CONTRAST_FLOOR = 0.02
-_MERITS = np.array([4.1, 1.45, -0.77, -0.85, -4.2])
+# The guess with the highest weighted sum of its `_features` is chosen. The weights were tuned on
+# half of the images of the benchmark `outline.click`. `tools/fit_object_weights.py` refits them.
+OUTLINE_WEIGHTS = np.array([4.1, 1.45, -0.77, -0.85, -4.2])
 
 
 def star_around(values: Array, is_taken: Array, centre: Array, rays: Array) -> Array:
     """Return the radius of the object along each of (2, n) rays, on a (channels, Y, X) slice."""
     radii, features = candidate_outlines(values, is_taken, centre, rays)
-    return np.asarray(radii[np.argmax(features @ _MERITS)])
+    return np.asarray(radii[np.argmax(features @ OUTLINE_WEIGHTS)])
 
 
 def candidate_outlines(

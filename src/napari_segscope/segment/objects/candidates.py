@@ -26,12 +26,13 @@ _NECK = 0.45
 # A crack, whose depth is under this many pixels, is not split at such a neck.
 _MAX_CRACK_DEPTH = 2.75
 # These are the weights of the logistic regression, which was fitted on labelled nuclei.
+# `tools/fit_object_weights.py` refits them.
 # The weights of `Candidates.shape_features`:
-_SHAPE_WEIGHTS = np.array([3.2, -0.9, -6.8, 2.6])
+SHAPE_WEIGHTS = np.array([3.2, -0.9, -6.8, 2.6])
 # The weight of the absolute logarithm of a candidate's width over the typical width:
-_WIDTH_WEIGHT = -3.5
+WIDTH_WEIGHT = -3.5
 # The weight of the logarithm of a candidate's height over the typical height, if it is lower:
-_HEIGHT_WEIGHT = 1.4
+HEIGHT_WEIGHT = 1.4
 # Before the typical width is known, every width is taken to be off by this logarithm.
 _ASSUMED_WIDTH_DEVIATION = 0.6
 # Each object costs this much probability, so that parts must be much likelier than their whole.
@@ -102,7 +103,7 @@ class Candidates:
     @property
     def shape_probability(self) -> Array:
         """Return the probability of being one object, judged by the outline alone."""
-        log_odds = _SHAPE_WEIGHTS @ self.shape_features + _WIDTH_WEIGHT * _ASSUMED_WIDTH_DEVIATION
+        log_odds = SHAPE_WEIGHTS @ self.shape_features + WIDTH_WEIGHT * _ASSUMED_WIDTH_DEVIATION
         return np.asarray(expit(log_odds))
 
     def reliability(self, examples: Array) -> float:
@@ -127,9 +128,9 @@ class Candidates:
         A basin is dropped if its candidate is not significant, or is so faint that it is debris.
         """
         log_widths, log_heights = self.deviations(heights, is_significant)
-        log_odds = _SHAPE_WEIGHTS @ self.shape_features
-        log_odds += _WIDTH_WEIGHT * abs(log_widths).clip(max=1)
-        log_odds += _HEIGHT_WEIGHT * log_heights.clip(max=0)
+        log_odds = SHAPE_WEIGHTS @ self.shape_features
+        log_odds += WIDTH_WEIGHT * abs(log_widths).clip(max=1)
+        log_odds += HEIGHT_WEIGHT * log_heights.clip(max=0)
         probabilities = expit(log_odds)
 
         # The less a candidate looks like an object, the brighter it must be.

@@ -57,7 +57,7 @@ def _safe(table: pd.DataFrame) -> pd.DataFrame:
     safe = table.copy()
     for position, dtype in enumerate(table.dtypes):
         if not pd.api.types.is_numeric_dtype(dtype):
-            cells = [_as_text(cell) for cell in table.iloc[:, position]]
+            cells = [_as_text(cell) for cell in table.iloc[:, position].tolist()]
             safe.isetitem(position, pd.array(cells, dtype=object))
     return safe.rename(columns=_as_text)
 

@@ -38,7 +38,7 @@ def outlined(
     nearest = np.ix_(
         *((2 * np.arange(n) + 1) * m // (2 * n) for n, m in zip(shape, labels.shape, strict=True))
     )
-    pixels = np.nan_to_num(np.asarray(image)[nearest].astype(float), posinf=0, neginf=0)
+    pixels = np.nan_to_num(np.asarray(image)[nearest].astype(np.float32), posinf=0, neginf=0)
     labels = np.asarray(labels)[nearest]
     low, high = limits or np.percentile(pixels, [0.1, 99.9])
     picture = np.atleast_3d(np.clip((pixels - low) / (high - low or 1), 0, 1) * 255)
@@ -46,7 +46,7 @@ def outlined(
     neighbours = (around[:-2, 1:-1], around[2:, 1:-1], around[1:-1, :-2], around[1:-1, 2:])
     # One side of each border is drawn, so that thin structures stay visible.
     on_edge = np.any([labels > each for each in neighbours], axis=0)
-    strength = np.where(on_edge, 0.9, _TINT * (labels != 0))[..., None]
+    strength = np.where(on_edge, 0.9, _TINT * (labels != 0)).astype(np.float32)[..., None]
     colours = label_colours(labels, classes)
     return np.asarray((picture * (1 - strength) + colours * strength).round(), np.uint8)
 
@@ -102,5 +102,6 @@ def _fullest_piece(labels: Any, side: int) -> Box:
 def png(picture: Array) -> bytes:
     """An RGB array as the bytes of a PNG file."""
     stream = BytesIO()
-    Image.fromarray(picture).save(stream, "png")
+    # The fastest level takes a third of the time, and noisy images are hardly larger for it.
+    Image.fromarray(picture).save(stream, "png", compress_level=1)
     return stream.getvalue()

@@ -53,6 +53,7 @@ from napari_segscope.study.batch.rows import (
     measure_again,
     measure_slide,
     thumbnail_text,
+    with_locations,
 )
 from napari_segscope.study.batch.standing import standing_or_broken
 from napari_segscope.study.quality import Figures, image_quality
@@ -136,7 +137,8 @@ class Job:
         return False
 
     @property
-    def _sources(self) -> list[io.Source]:
+    def sources(self) -> list[io.Source]:
+        """The input, its companions and its further channels."""
         return [self.source, *self.companions.values(), *self.channels]
 
     @property
@@ -155,7 +157,7 @@ class Job:
             )
         except Exception as error:
             # Our own messages name no patient, but another library's may quote anything.
-            is_private = any(each.is_private for each in self._sources)
+            is_private = any(each.is_private for each in self.sources)
             private = is_private and not isinstance(error, SegscopeError)
             return replace(
                 self.failure(error_message(error)), private=private, quality=self._quality()
@@ -163,7 +165,7 @@ class Job:
 
     def failure(self, message: str) -> Outcome:
         """The outcome of a fault."""
-        return Outcome(self.name, "failed", None, without_folders(message, self._sources))
+        return Outcome(self.name, "failed", None, without_folders(message, self.sources))
 
     def record_failure(self, outcome: Outcome, *, over_labels: bool) -> Outcome:
         """Store why it failed, for the tables and for Review. The outcome may get another name.
@@ -399,10 +401,13 @@ class Job:
             measure_slide(self.out, record, made.scan.with_labels(labels), made.image)
             record.rows = [row | made.scores(labels) for row in record.rows]
         else:
-            record.rows = made.rows(labels, names, match=self.match)
-            stack_axis = self.recipe.main.parameters.get("stack_axis")
-            is_lesions = self.recipe.method == "lesions"
-            record.objects = made.objects(labels, stack_axis, has_locations=is_lesions)
+            objects = made.objects(labels, self.recipe.main.parameters.get("stack_axis"))
+            record.objects = "" if objects is None else objects.to_csv(index=False)
+            if record.objects and self.recipe.method == "lesions":
+                # Only the method's own table knows where each lesion lies.
+                record.objects = with_locations(record.objects, made.result.table_of(labels))
+                objects = None
+            record.rows = made.rows(labels, names, match=self.match, objects=objects)
             record.objects_file = ""
         record.head = made.head() if self.recipe.method in HEAD_METHODS else None
         record.quality = made.quality(labels, classes)
@@ -457,7 +462,7 @@ class Job:
     def _contents(self) -> _Contents:
         # The stamp is taken first, so that a file that changes while it is read does not match it.
         stamp = stamp_of(self.source)
-        digests = [content_of(each) for each in self._sources]
+        digests = [content_of(each) for each in self.sources]
         records = Records(self.out)
         partners = {
             role: Partner(**records.whereabouts(source), content=digest)

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from napari_segscope import catalog, io
-from napari_segscope.core import progress
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.notes import note
 from napari_segscope.io.errors import require_present
@@ -47,6 +46,7 @@ from napari_segscope.study.batch.partners import (
     require_other_folder,
     unless_unusable,
 )
+from napari_segscope.study.batch.processes import run_locally
 from napari_segscope.study.batch.records import FOLDER, Records
 from napari_segscope.study.batch.summary import Summary
 from napari_segscope.study.folder import without_labels
@@ -211,7 +211,7 @@ class Batch:
         self.outcomes = []
         jobs = [job for name, job in self._jobs.items() if name not in self._faults]
         refused = [self._jobs[name].failure(fault) for name, fault in self._faults.items()]
-        worked = run_on_cluster(jobs, scheduler) if scheduler else self._run_here(jobs)
+        worked = run_on_cluster(jobs, scheduler) if scheduler else run_locally(jobs)
         for outcome in chain(refused, worked):
             # A run that gives nothing but errors makes no folder.
             if outcome.status == "failed" and (self.out / FOLDER).exists():
@@ -226,12 +226,6 @@ class Batch:
             self._jobs[outcome.name] = replace(
                 self._jobs.pop(outcome.planned_name), name=outcome.name
             )
-
-    def _run_here(self, jobs: list[Job]) -> Iterator[Outcome]:
-        for job in jobs:
-            with progress.one_of(job.name, len(self.outcomes), len(self)):
-                outcome = job.run()
-            yield outcome
 
     def summarise(self) -> Summary:
         """Write the tables and the report.

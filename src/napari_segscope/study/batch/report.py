@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jinja2
 import pandas as pd
@@ -25,16 +25,18 @@ class Card(NamedTuple):
     thumbnail: str
     note: str
     verdict: dict[str, str]
-    rows: pd.DataFrame
+    rows: list[dict[str, Any]]
 
     @property
-    def table(self) -> pd.DataFrame:
-        """The few rows and columns that fit under a thumbnail."""
-        rows = self.rows.head(_MOST_ROWS).dropna(axis=1, how="all")
-        size = next((name for name in ("area_um2", "volume_um3", *SIZES) if name in rows), "")
-        findings = ["percent_positive", "h_score"] if "h_score" in rows else [size]
-        shown = "frame", "label", "name", "regions", *findings, "dice", "recipe"
-        return rows[[name for name in shown if name in rows]]
+    def table(self) -> tuple[list[str], list[list[Any]]]:
+        """The headings and the few rows that fit under a thumbnail."""
+        rows = self.rows[:_MOST_ROWS]
+        filled = {name for row in rows for name, value in row.items() if not pd.isna(value)}
+        size = next((name for name in ("area_um2", "volume_um3", *SIZES) if name in filled), "")
+        findings = ["percent_positive", "h_score"] if "h_score" in filled else [size]
+        wanted = ["frame", "label", "name", "regions", *findings, "dice", "recipe"]
+        headings = [name for name in wanted if name in filled]
+        return headings, [[row[name] for name in headings] for row in rows]
 
 
 def write_report(

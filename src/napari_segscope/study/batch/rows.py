@@ -47,14 +47,23 @@ class Segmented:
     truth: Any
     mask: Any
 
-    def rows(self, labels: Any, names: dict[int, str], *, match: bool) -> list[Row]:
-        """A row a class; for objects and superpixels, which may be thousands, a row a frame."""
+    def rows(
+        self, labels: Any, names: dict[int, str], *, match: bool, objects: pd.DataFrame | None
+    ) -> list[Row]:
+        """A row a class; for objects and superpixels, which may be thousands, a row a frame.
+
+        If the `objects` have been measured already, they are not measured again.
+        """
         scan = self.scan
         result = self.result
         truth = self.truth
         mask = self.mask
-        is_own = labels is result.labels and not lazy.is_lazy(labels)
-        table = result.table if is_own else result.table_of(labels)
+        if objects is not None:
+            table = objects
+        elif labels is result.labels and not lazy.is_lazy(labels):
+            table = result.table
+        else:
+            table = result.table_of(labels)
         if scan.unit is None:  # the file gives proportions at most
             table = table.drop(columns="volume_ml", errors="ignore")
         if result.kind in (Kind.CLASSES, Kind.MASK):
@@ -100,12 +109,11 @@ class Segmented:
         labelled = self.scan.with_labels(labels, self.result.kind, classes)
         return figures | class_quality(self.scan, labelled, figures.get("noise", 0))
 
-    def objects(self, labels: Any, stack_axis: int | None, *, has_locations: bool) -> str:
-        """A record's `objects`."""
+    def objects(self, labels: Any, stack_axis: int | None) -> pd.DataFrame | None:
+        """Measure each object for a record's `objects`. Other kinds of labels give None."""
         if self.result.kind is not Kind.OBJECTS:
-            return ""
-        text = objects_text(self.scan.with_labels(labels), self.image, stack_axis)
-        return with_locations(text, self.result.table_of(labels)) if has_locations else text
+            return None
+        return _measure_objects(self.scan.with_labels(labels), self.image, stack_axis)
 
     def head(self) -> HeadFacts:
         """A record's `head`."""
@@ -138,8 +146,14 @@ def objects_text(labels: io.Scan, image: io.Scan | None, stack_axis: int | None)
 
     It has the stains of any image with three channels, in case a reviewer asks for them.
     """
+    return _measure_objects(labels, image, stack_axis).to_csv(index=False)
+
+
+def _measure_objects(
+    labels: io.Scan, image: io.Scan | None, stack_axis: int | None
+) -> pd.DataFrame:
     table = regions(labels, image, stains=_may_be_stained(image), stack_axis=stack_axis)
-    return _as_stored(table, labels).to_csv(index=False)
+    return _as_stored(table, labels)
 
 
 def _may_be_stained(image: io.Scan | None) -> bool:

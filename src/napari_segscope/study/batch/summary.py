@@ -293,6 +293,10 @@ class Summary:
 
     def ranking(self) -> pd.DataFrame:
         """A row an input, the most suspect first: `input`, `unusual` (a robust z-score), `why`."""
+        return self._ranking.copy()
+
+    @cached_property
+    def _ranking(self) -> pd.DataFrame:
         return ranking(self.table, self._quality, self._heads)
 
     @property
@@ -326,12 +330,14 @@ class Summary:
 
     def _cards(self) -> Iterator[Card]:
         """One at a time, since thousands of thumbnails need not be in memory together."""
-        by_input = dict(iter(self.table.groupby("input")))
+        by_input: dict[str, list[Any]] = {}
+        for row in self.table.to_dict("records"):
+            by_input.setdefault(row["input"], []).append(row)
         notes = {each.name: each.public_message for each in self.outcomes}
         for name, unusual, why in self.ranking().itertuples(index=False):
-            rows = by_input.get(name, pd.DataFrame(columns=["edited"]))
+            rows = by_input.get(name, [])
             record = self._records.read(name)
-            edited = "Edited." if rows["edited"].any() else ""
+            edited = "Edited." if any(row["edited"] for row in rows) else ""
             yield Card(
                 name,
                 why if unusual >= OUTLIER else "",

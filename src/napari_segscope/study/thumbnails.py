@@ -102,6 +102,6 @@ def _fullest_piece(labels: Any, side: int) -> Box:
 def png(picture: Array) -> bytes:
     """An RGB array as the bytes of a PNG file."""
     stream = BytesIO()
-    # The fastest level takes a third of the time, and noisy images are hardly larger for it.
+    # A batch makes a thumbnail of every image, and the fastest level takes under half the time.
     Image.fromarray(picture).save(stream, "png", compress_level=1)
     return stream.getvalue()

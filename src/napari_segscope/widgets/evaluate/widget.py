@@ -33,13 +33,14 @@ from napari_segscope.widgets.adapters.output import Output
 from napari_segscope.widgets.adapters.record import LayerRecord
 from napari_segscope.widgets.base.dock import DockWidget, reporting
 from napari_segscope.widgets.base.form import Form
-from napari_segscope.widgets.base.parts import Note
+from napari_segscope.widgets.base.parts import Note, button
 from napari_segscope.widgets.base.plot import Plot
 from napari_segscope.widgets.evaluate.case_layers import CaseLayers, show_most_different_slice
 from napari_segscope.widgets.evaluate.folders import StudyScores
 from napari_segscope.widgets.methods.metric import title_with_unit
 from napari_segscope.widgets.methods.pairing import AutomaticPairing
 from napari_segscope.widgets.methods.scores import ScorePanel, ScoreRequest, pairs_of
+from napari_segscope.widgets.panels.agreement import open_agreement
 
 if TYPE_CHECKING:
     from napari_segscope.study.evaluation.study import ScoredLabels
@@ -99,11 +100,17 @@ class EvaluateWidget(DockWidget):
         self.legend = self.add(QLabel())
         self.legend.setWordWrap(True)
         self.plot = self.add(Plot(self, height=220))
+        self.add(button("Agreement between annotators…", self._open_agreement))
         self.form.changed.connect(self._hide_pictures)
         self.table.blanked.connect(self._hide_pictures)
         self._hide_pictures()
         self._suggest_inputs()
         self.folders.set_open(self.form["labels"].value is None)
+
+    def _open_agreement(self) -> None:
+        """Go on to Agreement, with any folders that are chosen here."""
+        folders = [*self.folders.truth.paths, *self.folders.methods]
+        open_agreement(self.viewer, folders=folders)
 
     def _open_case(self, scored: "ScoredLabels") -> str:
         """Show a case of a study, score it as the study did, and return a sentence about it."""

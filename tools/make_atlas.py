@@ -126,6 +126,12 @@ def with_ventricle_tail(maps):
     return maps
 
 
+def save(left):
+    """Write the left half of the maps, and the blurred copy that follows from them."""
+    mirrored = Atlas(np.concatenate([left, left[:, ::-1]], axis=1))
+    np.savez_compressed(OUT, left=left, blurred=mirrored.blurred.values)
+
+
 def main(folder):
     heads = [read_head(path) for path in sorted(Path(folder).glob("*.nii.gz"))]
     heads.sort(key=lambda head: np.count_nonzero(head.maps == AtlasClass.VENTRICLE))
@@ -137,7 +143,7 @@ def main(folder):
         for head in members:
             align(head, atlas, n_lattices)
         atlas = mean_of(members, 1 if number == len(rounds) else 2)
-    np.savez_compressed(OUT, left=with_ventricle_tail(atlas.maps)[:, : SHAPE[0] // 2])
+    save(with_ventricle_tail(atlas.maps)[:, : SHAPE[0] // 2])
     print(f"Wrote {OUT.name}, {OUT.stat().st_size / 1e6:.2f} MB.")
 
 

@@ -151,7 +151,10 @@ class Segmentation(Result):
 
     def label_block(self, block: Block) -> Array:
         """Return the (Z, Y, X) labels of a block."""
-        classes = self.block_model.classify(block)
+        return self._labels_of_classes(self.block_model.classify(block), block)
+
+    def _labels_of_classes(self, classes: Array, block: Block) -> Array:
+        """Turn the model's class indices in a block into labels."""
         if block.seeds is not None:
             classes = np.where(block.seeds > 0, block.seeds - np.uint8(1), classes)
         labels = np.empty(classes.shape, self._ids.dtype)

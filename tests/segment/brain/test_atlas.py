@@ -13,6 +13,7 @@ from napari_segscope.segment.brain.atlas import (
     PROBABILITY_SCALE,
     SHAPE,
     STEP_MM,
+    Atlas,
     head_atlas,
 )
 from napari_segscope.segment.brain.downsampled_scan import DownsampledScan
@@ -27,6 +28,12 @@ def test_the_atlas_is_small_and_holds_one_head():
     maps = head_atlas().class_maps.values
     assert (maps.sum(axis=-1) == PROBABILITY_SCALE).all()
     assert 1300 < maps[..., INSIDE].sum() / PROBABILITY_SCALE * STEP_MM**3 / 1000 < 1700
+
+
+def test_the_stored_blur_is_that_of_the_stored_maps():
+    computed = Atlas(head_atlas().maps).blurred.values
+    # Another processor may round a value that lies halfway the other way.
+    np.testing.assert_allclose(head_atlas().blurred.values.astype(int), computed, atol=1)
 
 
 def test_maps_are_read_as_scipy_reads_them():

@@ -85,6 +85,13 @@ def test_a_preview_shows_what_the_full_run_gives(phantom, result):
     np.testing.assert_array_equal(found.labels_in(region), found.labels[region])
 
 
+def test_one_pass_gives_the_labels_and_the_partial_volumes_of_two(result):
+    whole = tuple(slice(0, length) for length in result.labels.shape)
+    np.testing.assert_array_equal(result.labels, result.labels_in(whole))
+    millilitres = result.fractions.sum(axis=(1, 2, 3), dtype=float) * 3**3 / 1000
+    np.testing.assert_allclose(result.table["partial_volume_ml"], millilitres)
+
+
 def test_a_large_head_is_labelled_tile_by_tile(phantom, result, monkeypatch):
     monkeypatch.setattr(lazy, "TILE_VALUES", 100_000)
     found = tissue(phantom.scan.with_data(da.from_array(phantom.image, 40)))

@@ -92,13 +92,15 @@ class ProbabilityMaps:
 
 @dataclass(frozen=True, eq=False)
 class Atlas:
-    """How often each place holds each structure, or each matter around the brain."""
+    """The probability, at each place, of each structure and of each class around the brain."""
 
     maps: Array
     """The (maps, X, Y, Z) uint8 maps in the order of `CLASS_OF_MAP`.
 
     They add up to `PROBABILITY_SCALE`.
     """
+    stored_blurred: Array | None = None
+    """The values of `blurred` from the atlas's file, which save a tenth of a second in a run."""
 
     @cached_property
     def class_maps(self) -> ProbabilityMaps:
@@ -111,6 +113,8 @@ class Atlas:
     @cached_property
     def blurred(self) -> ProbabilityMaps:
         """The class maps at 4 mm, under which registration converges from further away."""
+        if self.stored_blurred is not None:
+            return ProbabilityMaps(self.stored_blurred, 2)
         values = self.class_maps.values
         # Each round blurs and halves the first axis, and then makes it the last spatial axis.
         for length in SHAPE:
@@ -148,10 +152,13 @@ class Atlas:
 
 @cache
 def head_atlas() -> Atlas:
-    """Return the atlas that ships with the package. Its file holds only the left half."""
+    """Return the atlas that ships with the package."""
     with (files(__package__) / "head_atlas.npz").open("rb") as file:
-        left = np.load(file)["left"]
-    return Atlas(np.concatenate([left, left[:, ::-1]], axis=1))
+        arrays = np.load(file)
+        # The file holds only the left half of the maps.
+        left = arrays["left"]
+        blurred = arrays["blurred"]
+    return Atlas(np.concatenate([left, left[:, ::-1]], axis=1), blurred)
 
 
 @kernel

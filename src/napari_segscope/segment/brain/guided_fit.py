@@ -117,8 +117,10 @@ class GuidedModel(TissueModel):
             )
             if not self.is_coarse:
                 is_dura[part] = _keep_white_from_rim(found, own[0], is_rim, self.means)
-            scores[:, part] = found
-            components[:, part] = found_components
+            # NumPy scatters one row at a time several times as fast as all rows at once.
+            for row in range(3):
+                scores[row][part] = found[row]
+                components[row][part] = found_components[row]
         return Evidence(scores, np.eye(3, 4, dtype=f32), components, self.means, is_dura)
 
 

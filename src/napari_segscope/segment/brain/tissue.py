@@ -72,6 +72,8 @@ class TissueSegmentation(Segmentation):
     )
     block_model: TissueModel
     _lesions: KnownLesions | None = None
+    _fraction_sums: Array | None = None
+    """The sum of the fractions of each of `classes`, if labelling a head has given them."""
     _white_row = 0
     """The index among `classes` of the class that the lesions count as."""
 
@@ -87,6 +89,21 @@ class TissueSegmentation(Segmentation):
         self._white_row = self.names.index(name)
         self.report |= lesions.report
         self.report["basis"] += f" {lesions.sentence(name.lower())}"
+
+    @cached_property
+    def labels(self) -> Array:
+        """The labels, in the image's spatial shape; 0 outside the mask. Lazy if the image is."""
+        is_guided = isinstance(self.block_model, GuidedModel)
+        if not is_guided or self.prepared.is_lazy or self._lesions is not None:
+            return super().labels
+
+        # A head's table is nearly always read, and its partial volumes would repeat the labelling.
+        def label_and_measure(block: Block) -> Array:
+            classes, sums = self.block_model.classify_and_measure(block)
+            self._fraction_sums = sums[self.order]
+            return self._labels_of_classes(classes, block)
+
+        return self._apply("Labelling", label_and_measure)
 
     def label_block(self, block: Block) -> Array:
         """Return the (Z, Y, X) labels of a block."""
@@ -182,6 +199,8 @@ class TissueSegmentation(Segmentation):
         prepared = self.prepared
 
         def measure(block: Block) -> tuple[int, Array]:
+            if self._fraction_sums is not None:
+                return 0, self._fraction_sums
             if prepared.is_lazy:
                 fractions = self._with_halo(self._block_fractions, block.frame, block.box)
             else:

@@ -7,7 +7,7 @@ between two pure tissues.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -17,7 +17,6 @@ from napari_segscope.core.grid import (
     absolute,
     bounding_box,
     box_shape,
-    cut,
     overlap,
     pad_box,
     relative,
@@ -42,6 +41,7 @@ f32 = np.float32
 u64 = np.uint64
 
 
+T = TypeVar("T")
 _Output = Literal["classes", "memberships", "fractions"]
 
 
@@ -67,6 +67,19 @@ class Evidence(NamedTuple):
     """The values of pure tissues, with the channels last."""
     is_pure: Array | None = None
     """The (N,) mask of voxels that belong wholly to their class, whatever their value."""
+
+
+class _Solution(NamedTuple):
+    """The result for one tile."""
+
+    classes: Array
+    """The (Z, Y, X) uint8 class indices."""
+    shares: Array
+    """The (K, Z, Y, X) memberships or fractions. They mean nothing if neither was wanted."""
+
+    def cropped(self, box: Box) -> "_Solution":
+        """Return the solution in a box of the tile."""
+        return _Solution(self.classes[box], self.shares[:, *box])
 
 
 @dataclass(eq=False)
@@ -95,17 +108,35 @@ class TissueModel(BlockModel):
 
     def classify(self, block: Block) -> Array:
         """Return each pixel's likeliest class."""
-        return self._fill(block, "classes", np.zeros(block.inside.shape, np.uint8))
+        classes = np.zeros(block.inside.shape, np.uint8)
+
+        def keep(tile: Box, solution: _Solution) -> None:
+            classes[tile] = solution.classes
+
+        self._map_tiles(block, "classes", keep)
+        return classes
+
+    def classify_and_measure(self, block: Block) -> tuple[Array, Array]:
+        """Return each pixel's likeliest class, and the (K,) sums of the `fractions`.
+
+        This takes little longer than `classify`, since the two share most of their work.
+        """
+        classes = np.zeros(block.inside.shape, np.uint8)
+
+        def keep(tile: Box, solution: _Solution) -> Array:
+            classes[tile] = solution.classes
+            return np.asarray(solution.shares.sum(axis=(1, 2, 3), dtype=float))
+
+        sums = self._map_tiles(block, "fractions", keep)
+        return classes, sum(sums, np.zeros(len(self.centres)))
 
     def memberships(self, block: Block) -> Array:
         """Return each pixel's posterior probabilities, given its neighbours."""
-        shape = len(self.centres), *block.inside.shape
-        return self._fill(block, "memberships", np.zeros(shape, f32))
+        return self._shares(block, "memberships")
 
     def fractions(self, block: Block) -> Array:
         """Return the (K, Z, Y, X) float32 share of each voxel that each class fills."""
-        shape = len(self.centres), *block.inside.shape
-        return self._fill(block, "fractions", np.zeros(shape, f32))
+        return self._shares(block, "fractions")
 
     def evidence(self, values: Array, inside: Array, frame: int, box: Box) -> Evidence:
         """Return the evidence of the denoised and corrected (channels, N) values in a box."""
@@ -123,26 +154,38 @@ class TissueModel(BlockModel):
             values = np.vstack([values, np.square(values[is_unlike] - f32(0.5))])
         return Evidence(values, coefficients.astype(f32, order="C"), None, self.centres)
 
-    def _fill(self, block: Block, wanted: _Output, out: Array) -> Array:
-        """Fill `out` with the wanted output, tile by tile."""
+    def _shares(self, block: Block, wanted: _Output) -> Array:
+        """Return the (K, Z, Y, X) memberships or fractions of a block."""
+        shares = np.zeros((len(self.centres), *block.inside.shape), f32)
+
+        def keep(tile: Box, solution: _Solution) -> None:
+            shares[:, *tile] = solution.shares
+
+        self._map_tiles(block, wanted, keep)
+        return shares
+
+    def _map_tiles(
+        self, block: Block, wanted: _Output, use: Callable[[Box, _Solution], T]
+    ) -> list[T]:
+        """Solve each tile of a block that has masked voxels, and call `use` on its solution."""
         whole = whole_box(block.inside.shape)
         n_steps = self.sweeps + 1 if wanted == "fractions" else self.sweeps
         reach = self.denoiser.reach + n_steps * self.neighbours.reach
 
-        def fill(tile: Box) -> None:
+        def solve(tile: Box) -> T | None:
             used = bounding_box(block.inside[tile])
-            if 0 not in box_shape(used):
-                tile = absolute(used, tile)
-                grown = overlap(pad_box(tile, reach), whole)
-                cut(out, *tile)[...] = cut(
-                    self._solve(block, grown, wanted), *relative(tile, grown)
-                )
+            if 0 in box_shape(used):
+                return None
+            tile = absolute(used, tile)
+            with_halo = overlap(pad_box(tile, reach), whole)
+            solution = self._solve(block, with_halo, wanted)
+            return use(tile, solution.cropped(relative(tile, with_halo)))
 
-        run_each(fill, split_box(whole, _TILE_VALUES // sum(self.centres.shape)))
-        return out
+        results = run_each(solve, split_box(whole, _TILE_VALUES // sum(self.centres.shape)))
+        return [each for each in results if each is not None]
 
-    def _solve(self, block: Block, box: Box, wanted: _Output) -> Array:
-        """Return the wanted output for a box of the block, without looking beyond the box."""
+    def _solve(self, block: Block, box: Box, wanted: _Output) -> _Solution:
+        """Label a box of the block, without looking beyond the box."""
         outer = pad_box(box, np.maximum(self.denoiser.window.reach, self.neighbours.reach))
         core = relative(box, outer)
         values = copy_with_padding(block.values, box, outer)
@@ -151,15 +194,16 @@ class TissueModel(BlockModel):
         if self.field.coefficients.any():
             excess = self.field.excess_in(block.frame, absolute(box, block.box))
             values[:, *core] = self.field.remove(values[:, *core], excess)
-        seeds = (
-            None if block.seeds is None else copy_with_padding(block.seeds, box, outer).reshape(-1)
-        )
+        seeds = None
+        if block.seeds is not None:
+            seeds = copy_with_padding(block.seeds, box, outer).reshape(-1)
         values = values.reshape(len(values), -1)
         evidence = self.evidence(values, inside, block.frame, absolute(outer, block.box))
-        found = self._mean_field(evidence, inside, seeds, wanted == "memberships")
+        classes, shares = self._mean_field(evidence, inside, seeds, wanted == "memberships")
         if wanted == "fractions":
-            found = self._unmixed(values, inside, found, evidence)
-        return cut(found.reshape(found.shape[:-1] + inside.shape), *core)
+            shares = self._unmixed(values, inside, classes, evidence)
+        solution = _Solution(classes.reshape(inside.shape), shares.reshape(-1, *inside.shape))
+        return solution.cropped(core)
 
     def _unmixed(self, values: Array, inside: Array, classes: Array, evidence: Evidence) -> Array:
         fractions = np.zeros((len(self.centres), inside.size), f32)
@@ -178,8 +222,11 @@ class TissueModel(BlockModel):
 
     def _mean_field(
         self, evidence: Evidence, inside: Array, seeds: Array | None, soft: bool
-    ) -> Array:
-        """Run the sweeps. Return the memberships if `soft`, and otherwise the classes."""
+    ) -> tuple[Array, Array]:
+        """Run the sweeps, and return the classes and their (K, N) scores.
+
+        The scores are memberships if `soft`, and otherwise log-odds.
+        """
         values = evidence.planes
         coefficients = evidence.coefficients
         offsets = self.neighbours.offsets(inside.shape)
@@ -199,7 +246,7 @@ class TissueModel(BlockModel):
             stencil = runs, offsets, votes if sweep else votes[:0]
             normalise = soft or sweep < self.sweeps
             _sweep(values, keep, coefficients, *stencil, before, normalise, scratch, after, classes)
-        return after if soft else classes
+        return classes, after
 
 
 @kernel

@@ -31,7 +31,8 @@ _Byte = Annotated[int, Field(ge=0, le=255)]
 
 
 class _Header(BaseModel):
-    model_config = ConfigDict(allow_inf_nan=False)
+    # The validator is built on first use, since every command imports this module.
+    model_config = ConfigDict(allow_inf_nan=False, defer_build=True)
 
     kind: str = model_file.CLASSIFIER.signature
     format: int = FORMAT

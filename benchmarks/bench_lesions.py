@@ -9,7 +9,7 @@ from benchmarks.harness import seconds, table
 from napari_segscope import io, segment
 from napari_segscope.geometry.binding import labels_on
 from napari_segscope.segment.brain.head import forget_fit
-from napari_segscope.segment.brain.lesions.model import DEFAULT_SENSITIVITY, LesionChances
+from napari_segscope.segment.brain.lesions.model import DEFAULT_SENSITIVITY, LesionProbabilities
 from support.datasets import folder
 from support.heads import head, lesion_scores, overlap
 from tools import fit_lesions
@@ -47,7 +47,7 @@ def models_without_own_centre():
 
 def found_without_own_centre(name, scan):
     candidates = fit_lesions.Example.of(scan, np.zeros(scan.shape, bool)).candidates
-    chances = LesionChances(candidates, models_without_own_centre()[name])
+    chances = LesionProbabilities(candidates, models_without_own_centre()[name])
     return candidates.flair.box.restore(chances.lesions(DEFAULT_SENSITIVITY)) > 0
 
 

@@ -23,7 +23,11 @@ from napari_segscope.geometry.binding import labels_on
 from napari_segscope.ndimage.label_boxes import expand_box
 from napari_segscope.segment.brain.lesions import model as model_module
 from napari_segscope.segment.brain.lesions.features import Candidates
-from napari_segscope.segment.brain.lesions.model import INTERCEPT, LesionModel, chances
+from napari_segscope.segment.brain.lesions.model import (
+    INTERCEPT,
+    LesionModel,
+    predict_probabilities,
+)
 from napari_segscope.segment.brain.lesions.normalised_flair import NormalisedFlair
 from napari_segscope.segment.brain.locating import require_head
 
@@ -84,7 +88,9 @@ class Example:
     def voxel_rows(self, peak_weights):
         """The same for the voxels, given the first regression."""
         candidates = self.candidates
-        features = candidates.voxel_features(chances(peak_weights, self.peak_features))
+        features = candidates.voxel_features(
+            predict_probabilities(peak_weights, self.peak_features)
+        )
         is_lesion = self.truth.take(candidates.voxels) > 0
         used = is_lesion | (np.arange(len(is_lesion)) % THINNING == 0)
         voxel_mm3 = candidates.flair.box.voxel_mm3

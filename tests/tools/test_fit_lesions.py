@@ -4,7 +4,11 @@ import json
 import sys
 
 from napari_segscope import io, samples
-from napari_segscope.segment.brain.lesions.model import LesionChances, LesionModel, shipped_model
+from napari_segscope.segment.brain.lesions.model import (
+    LesionModel,
+    LesionProbabilities,
+    shipped_model,
+)
 from support.heads import overlap
 from tools import fit_lesions
 
@@ -22,5 +26,5 @@ def test_weights_fitted_to_a_folder_find_the_lesions_of_another_head(tmp_path, m
     assert model.voxels.keys() == shipped_model().voxels.keys()
     other = samples.lesion_phantom(3, seed=1)
     example = fit_lesions.Example.of(other.scan, other.truth > 0)
-    found = LesionChances(example.candidates, model).lesions(0.5)
+    found = LesionProbabilities(example.candidates, model).lesions(0.5)
     assert overlap(found > 0, example.truth > 0) > 0.8

@@ -9,7 +9,7 @@ from napari_segscope.segment.classifier import kernels
 from napari_segscope.segment.classifier.features import FeatureBank
 from napari_segscope.segment.classifier.network import Network
 from napari_segscope.segment.classifier.normalisation import OPPONENTS, IntensityNormalisation
-from napari_segscope.segment.classifier.pyramid import reduced
+from napari_segscope.segment.classifier.pyramid import downsample_and_blur
 from napari_segscope.segment.classifier.tile import Tile, rows_of
 from napari_segscope.segment.classifier.training import HIDDEN
 
@@ -57,7 +57,7 @@ def test_brightness_edges_and_ridges_are_gaussian_derivatives(shape, steps):
             np.linalg.norm([derivative(each) for each in unit], axis=0),
             *np.moveaxis(np.linalg.eigvalsh(hessian), -1, 0)[::-1],
         ]
-        found = features[bank.are("brightness", width) | bank.are("shape", width)]
+        found = features[bank.mask_of("brightness", width) | bank.mask_of("shape", width)]
         for ours, theirs in zip(found, expected, strict=True):
             assert np.abs(ours[middle] - theirs).mean() < 0.2 * np.abs(theirs).mean()
 
@@ -116,7 +116,7 @@ def test_a_pyramids_step_is_a_mean_of_pairs_and_a_gaussian(pools, sigmas, rim):
     pooled = downscale_local_mean(values, (1,) * lead + pools)
     expected = ndimage.gaussian_filter(pooled, (0,) * lead + sigmas, truncate=3)
     ends = [(0, 0)] * lead + [(rim, rim)] * len(pools)
-    found = reduced(np.pad(values, ends, "edge"), pools, sigmas, rim)
+    found = downsample_and_blur(np.pad(values, ends, "edge"), pools, sigmas, rim)
     np.testing.assert_allclose(found, np.pad(expected, ends, "edge"), atol=1e-6)
 
 

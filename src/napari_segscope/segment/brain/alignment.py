@@ -124,7 +124,7 @@ def align(downsampled: DownsampledScan, atlas: Atlas) -> Alignment | None:
 
     em_sample = downsampled.voxels(near[stratified_indices(len(near), _EM_POINTS)])
     counts = _histograms(warp, _as_levels(em_sample), atlas.class_maps)
-    fit = Alignment(warp, IntensityModel.first(counts), np.zeros(len(_FIELD_TERMS)))
+    fit = Alignment(warp, IntensityModel.from_histograms(counts), np.zeros(len(_FIELD_TERMS)))
     for _ in range(6):
         progress.report("Finding the head", 0.8)
         fit = _refit_intensities(fit, em_sample, atlas.blurred)
@@ -194,7 +194,7 @@ def _best_pose(downsampled: DownsampledScan, atlas: Atlas) -> Warp | None:
     progress.report("Finding the head")
     top = _top_of_head(downsampled)
     maps = atlas.blurred
-    voxels = _as_levels(downsampled.drawn(40_000))
+    voxels = _as_levels(downsampled.sample(40_000))
     # Only a ball of 125 mm, centred 70 mm below the crown, is used. That leaves out the neck.
     voxels = voxels[np.linalg.norm(voxels.points - top + [0, 0, 70], axis=1) < 125]
     if len(voxels) < _MIN_VOXELS:
@@ -230,7 +230,7 @@ def _as_levels(voxels: Voxels) -> Voxels:
 
 def _top_of_head(downsampled: DownsampledScan) -> Array:
     """Return the world point at the height of the crown, above the middle of the cranium."""
-    voxels = downsampled.drawn(50_000)
+    voxels = downsampled.sample(50_000)
     values = np.minimum(voxels.values, 1)
     world = voxels.points[values >= threshold_otsu(values) / 2]
     height = np.quantile(world[:, 2], 0.997)

@@ -70,6 +70,7 @@ class ProbabilityMaps:
     def _read(
         self, places: Array, levels: Array, densities: Array, floor: float
     ) -> tuple[Array, Array, Array]:
+        """Return the joint probabilities, the likelihoods and their log-gradients."""
         count = len(places)
         n_maps = self.values.shape[-1]
         joint = np.empty((count, n_maps), f32)

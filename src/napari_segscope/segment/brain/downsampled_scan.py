@@ -169,7 +169,7 @@ class DownsampledScan:
         marked.flat[np.ravel_multi_index(tuple(indices.T), marked.shape, mode="clip")] = True
         return marked
 
-    def drawn(self, count: int) -> Voxels:
+    def sample(self, count: int) -> Voxels:
         """Return at most `count` voxels, spread over the whole scan."""
         return self.voxels(stratified_indices(self.values.size, count))
 

@@ -265,7 +265,7 @@ class AtlasFitQuality:
         brain_value = float(np.median(regions["brain values"])) + 1e-6
         bright_scalp = np.quantile(regions["scalp values"], 0.9) if len(regions["scalp"]) else 0
         signs = SequenceSigns(
-            contrast=contrast_of(csf, _typical_grey(regions), white),
+            contrast=contrast_of(csf, _median_grey_level(regions), white),
             grey_white=abs(white - grey) / level,
             separation=float(abs(white - grey) / spread),
             bone=float(np.median(regions["bone values"])) / brain_value,
@@ -367,7 +367,7 @@ def _sure_regions(
                 regions[f"{name} values"] = values[is_sure]
         return regions
 
-    parts = downsampled.drawn(_SAMPLE_SIZE).map(gather)
+    parts = downsampled.sample(_SAMPLE_SIZE).map(gather)
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
@@ -381,7 +381,7 @@ def _empty_share(values: Array) -> float:
     return np.count_nonzero(values < _EMPTY) / max(len(values), 1)
 
 
-def _typical_grey(regions: dict[str, Array]) -> float:
+def _median_grey_level(regions: dict[str, Array]) -> float:
     """Return the median of the levels of three kinds of grey matter.
 
     The cortex alone would mislead, since a shrunken cortex is mixed with CSF.

@@ -73,6 +73,7 @@ class Head:
 
     @cached_property
     def _maps(self) -> _HeadMaps:
+        """The probabilities and surprises of the voxels near the skull."""
         downsampled = self.downsampled
         alignment = self.alignment
         near = near_skull(downsampled, alignment.warp, head_atlas(), _REACH_MM)
@@ -230,7 +231,7 @@ def fit_head(volume: Array, affine: ArrayLike, mask: ArrayLike | None) -> Head |
 
 def _is_negative_junk(head: Head, unclipped: DownsampledScan) -> bool:
     """Tell whether the negative values are an artefact, unlike those of a standardised scan."""
-    voxels = unclipped.drawn(_SIGN_POINTS)
+    voxels = unclipped.sample(_SIGN_POINTS)
     priors = head_atlas().class_maps.at(head.alignment.warp(voxels.points))
     is_brain = priors[:, AtlasClass.VENTRICLE :].sum(axis=1) > _SURELY_BRAIN
     values = voxels.values[is_brain] * unclipped.unit + unclipped.zero
@@ -259,6 +260,7 @@ def _cached_head(volume: Array, affine: Array, downsampled: DownsampledScan) -> 
 def _fit(
     volume: Array, affine: Array, downsampled: DownsampledScan
 ) -> tuple[Alignment, AtlasFitQuality] | None:
+    """Register the atlas and judge the fit. Return None if the scan shows no head."""
     alignment = align(downsampled, head_atlas())
     if alignment is None:
         return None

@@ -589,6 +589,7 @@ def estimates(
 def _start_points(
     prepared: PreparedImage, n_classes: int, raw: Array, observations: Observations
 ) -> Points:
+    """Return the subsample from which the starting centres are chosen."""
     every = np.s_[..., :: max(1, raw.shape[1] // _START_POINTS)]
     values = observations.values[every]
     if min(len(np.unique(each.sum(axis=0))) for each in (raw[every], values)) < n_classes:

@@ -110,7 +110,7 @@ class IntensityModel:
     """The scale of each class's distribution, in grey levels."""
 
     @classmethod
-    def first(cls, counts: Array) -> Self:
+    def from_histograms(cls, counts: Array) -> Self:
         """Start from the medians and quartiles of histograms that still mix several classes."""
         low, middle, high = _quantiles(counts, (0.25, 0.5, 0.75))
         # Large ventricles or lesions may fill a third of the place of white matter.

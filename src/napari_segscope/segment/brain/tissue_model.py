@@ -206,6 +206,7 @@ class TissueModel(BlockModel):
         return solution.cropped(core)
 
     def _unmixed(self, values: Array, inside: Array, classes: Array, evidence: Evidence) -> Array:
+        """Return the (K, N) share of each voxel that each class fills."""
         fractions = np.zeros((len(self.centres), inside.size), f32)
         components = evidence.components
         if components is None:

@@ -62,7 +62,7 @@ def far_out_fences(usual: Array, colour: bool) -> Array:
     return np.array([low - margin, high + margin], float)
 
 
-def dimmed_to(fences: Array, features: Array, bank: FeatureBank) -> Array:
+def dim_debris(fences: Array, features: Array, bank: FeatureBank) -> Array:
     """Scale the (n, features) of pixels on debris, as if it had been clipped to the fences."""
     levels = pixel_levels(features, bank)
     margin = (fences[1] - fences[0]).clip(1)

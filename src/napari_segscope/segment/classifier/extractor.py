@@ -92,7 +92,7 @@ class FeatureExtractor:
         """Measure the normalisation on these values, and drop all cached features."""
         own = IntensityNormalisation.of(sample, self.prepared.colour)
         self._unit = IntensityNormalisation(own.mean, np.where(own.std > 1e-6, own.std, 1))
-        self.exposure = IntensityNormalisation(
+        self.normalisation = IntensityNormalisation(
             self.prepared.to_input_units(self._unit.mean), self._unit.std * self.prepared.span
         )
         self._fences = fences
@@ -120,7 +120,7 @@ class FeatureExtractor:
         usual = self.prepared.to_input_units(self._widespread)
         if strokes is not None:
             places, labels = strokes
-            painted = self.exposure.values_at(pixel_levels(self.at(places), self.bank))
+            painted = self.normalisation.values_at(pixel_levels(self.at(places), self.bank))
             usual = union([usual, painted_range(painted, labels)])
         return far_out_fences(usual, self.prepared.colour)
 
@@ -211,7 +211,7 @@ class FeatureExtractor:
         last = self._to_lattice(high - 1)
         return overlap(_box(np.floor(first), np.ceil(last) + 1), self._lattice)
 
-    def on_picture(self, planes: Array, box: Box) -> Array:
+    def on_image(self, planes: Array, box: Box) -> Array:
         """Resample (n, Z, Y, X) planes from `on_lattice(box)` to the pixels of that box."""
         if (self._zoom == 1).all():
             return planes
@@ -253,6 +253,7 @@ class FeatureExtractor:
                 yield chosen, _box(pixels.min(axis=1), pixels.max(axis=1) + 1)
 
     def _at(self, places: Array, box: Box, *, halo: bool = True) -> Array:
+        """Return the (n, features) of (4, n) pixels that all lie in one box of one frame."""
         tile, covered = self.tile(
             places[0, 0], self.prepared.box[1:] if self._is_one_tile else box, halo=halo
         )
@@ -313,6 +314,7 @@ class FeatureExtractor:
         return _resampled(values, 1 / self._zoom, first - _ends(block.box)[0], high - low)
 
     def _standardised(self, block: Block) -> Array:
+        """Return a block's clipped and normalised channels, continued beyond its mask."""
         axes = OPPONENTS if self.bank.colour else np.eye(self.bank.n_channels)
         values = np.empty_like(block.values)
         weights = (axes / self._unit.std).astype(np.float32)

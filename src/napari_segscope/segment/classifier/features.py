@@ -85,7 +85,7 @@ class FeatureBank:
         """The channel of each feature."""
         return self._columns[0]
 
-    def are(self, kind: str, width: int | None = None) -> Array:
+    def mask_of(self, kind: str, width: int | None = None) -> Array:
         """Return the mask of the features that have this kind, and this width if one is given."""
         _, kinds, widths, _ = self._columns
         return np.asarray((kinds == kind) & (width is None or widths == width))

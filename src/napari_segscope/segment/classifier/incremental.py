@@ -136,7 +136,7 @@ def train_incrementally(
     first_label = example_sets[0].labels[0]
     if all((each.labels == first_label).all() for each in example_sets):
         return None
-    classifier = Classifier.taught(bank, example_sets)
+    classifier = Classifier.fit(bank, example_sets)
     return IncrementalFit(classifier, image.extractor_for(classifier), strokes)
 
 

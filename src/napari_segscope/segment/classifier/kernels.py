@@ -213,8 +213,8 @@ def interpolate_rows(
     """Interpolate (planes, Z, Y, X) maps linearly, into those `planes` of `out`.
 
     Each of (n, 3) `rows` gives the z, y and x at which it begins, and all have the same x. `cells`
-    and `shares` are from `between`. `lines` is scratch space for two rows of pixels and one of
-    cells.
+    and `shares` are from `interpolation_weights`. `lines` is scratch space for two rows of pixels
+    and one of cells.
     """
     width = u64(out.shape[2])
     left = rows[0, 2]
@@ -285,7 +285,7 @@ def _blend(first: f32, second: f32, share: f32) -> f32:
     return first + share * (second - first)
 
 
-def between(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[Array, Array]:
+def interpolation_weights(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[Array, Array]:
     """Locate the pixels along z, y and x among cells whose values lie at their centres.
 
     Return the (3, 2, pixels) cells on either side of each pixel, and the (3, pixels) weight of the

@@ -29,7 +29,7 @@ from napari_segscope.geometry.scan import Scan, as_scan
 from napari_segscope.segment.classifier import storage
 from napari_segscope.segment.classifier.channels import trained_channel_order
 from napari_segscope.segment.classifier.extractor import FeatureExtractor, bank_for
-from napari_segscope.segment.classifier.model import MOST_CLASSES, Classifier, TrainingExamples
+from napari_segscope.segment.classifier.model import MAX_CLASSES, Classifier, TrainingExamples
 from napari_segscope.segment.classifier.result import Classified, ClassifierModel
 
 
@@ -129,7 +129,7 @@ def train_classifier(
             example_sets.append(TrainingExamples.of(extractor, *_painted_pixels(prepared)))
     if bank is None:
         raise SegscopeError("The scribbles are empty; paint a stroke in each class.")
-    classifier = Classifier.taught(bank, example_sets)
+    classifier = Classifier.fit(bank, example_sets)
     background = earlier.background if earlier and background is None else background
     if background not in (None, *classifier.ids):
         raise SegscopeError(
@@ -151,7 +151,7 @@ def classify(
     stack_axis: StackAxis = None,
     channel_names: ChannelNames = None,
 ) -> Classified:
-    """Label an image with a model that was taught with strokes on others.
+    """Label an image with a model that was trained on strokes in others.
 
     The labels are the ids of those strokes. Another exposure is allowed for, and so is another
     pixel size where both are known. A 2D model labels a volume slice by slice. Where both have
@@ -163,10 +163,10 @@ def classify(
         A file saved from Annotate, or what `train_classifier` returns.
     background
         The class that comes out as 0: the darkest, brightest or largest, or one by its label. By
-        default the one that the model was taught with, if any.
+        default the one that the model was trained with, if any.
     exposure
         With "own", brightness counts relative to the image's mean and contrast. With "taught" a
-        value means what it did in the taught images, as in CT. "auto" takes whichever makes the
+        value means what it did in the training images, as in CT. "auto" takes whichever makes the
         image look more like the strokes.
     stack_axis
         Treat the image as separate slices or frames along this axis.
@@ -237,9 +237,9 @@ def _painted_pixels(prepared: PreparedImage) -> tuple[Array, Array]:
 
     The pixels are sorted, so that the tiling does not change their order.
     """
-    if len(prepared.painted_ids) > MOST_CLASSES:
+    if len(prepared.painted_ids) > MAX_CLASSES:
         raise SegscopeError(
-            f"The scribbles hold {len(prepared.painted_ids)} labels; paint at most {MOST_CLASSES} "
+            f"The scribbles hold {len(prepared.painted_ids)} labels; paint at most {MAX_CLASSES} "
             "classes, not a label for each object."
         )
 

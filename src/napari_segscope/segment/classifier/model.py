@@ -11,21 +11,21 @@ import numpy as np
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.kinds import LabelClass
 from napari_segscope.core.parameters import Array
-from napari_segscope.segment.classifier.debris import dimmed_to, union
+from napari_segscope.segment.classifier.debris import dim_debris, union
 from napari_segscope.segment.classifier.extractor import FeatureExtractor
 from napari_segscope.segment.classifier.features import FeatureBank
 from napari_segscope.segment.classifier.network import Network
 from napari_segscope.segment.classifier.normalisation import (
     FeatureDistance,
     IntensityNormalisation,
-    best_exposure,
+    choose_normalisation,
     pixel_levels,
     subsample,
 )
 from napari_segscope.segment.classifier.novelty import NoveltyTest
 
 # Class indices are stored as bytes, which limits their number.
-MOST_CLASSES = 255
+MAX_CLASSES = 255
 
 # About this many pixels of one class are kept from one image.
 _MAX_EXAMPLES = 4000
@@ -57,10 +57,10 @@ class TrainingExamples:
     """
 
     features: Array
-    """The (n, features) float16 values, under `exposure`."""
+    """The (n, features) float16 values, under `normalisation`."""
     labels: Array
     weights: Array
-    exposure: IntensityNormalisation
+    normalisation: IntensityNormalisation
     variances: Array
     """The variance of each feature over the whole image."""
     shares: Mapping[int, float] = field(default_factory=dict)
@@ -95,12 +95,19 @@ class TrainingExamples:
         features = extractor.at(places[:, kept]).clip(-6e4, 6e4).astype(np.float16)
         variances = extractor.survey.var(axis=0)
         return cls(
-            features, labels, weights, extractor.exposure, variances, {}, fences, extractor.survey
+            features,
+            labels,
+            weights,
+            extractor.normalisation,
+            variances,
+            {},
+            fences,
+            extractor.survey,
         )
 
-    def seen_as(self, exposure: IntensityNormalisation, bank: FeatureBank) -> Array:
+    def features_under(self, normalisation: IntensityNormalisation, bank: FeatureBank) -> Array:
         """Return the features under another normalisation."""
-        return self.exposure.convert(self.features, exposure, bank)
+        return self.normalisation.convert(self.features, normalisation, bank)
 
     def repeats(self, other: "TrainingExamples") -> bool:
         """Tell whether other examples are of the same strokes on the same image."""
@@ -116,7 +123,7 @@ class Reading(NamedTuple):
     """An image as a classifier sees it: clipped, and under the chosen normalisation."""
 
     extractor: FeatureExtractor
-    exposure: IntensityNormalisation
+    normalisation: IntensityNormalisation
     distance: float
     """The mean distance from the features of the image's pixels to those of the strokes."""
 
@@ -127,7 +134,7 @@ class Classifier:
 
     bank: FeatureBank
     example_sets: tuple[TrainingExamples, ...]
-    exposures: tuple[IntensityNormalisation, ...]
+    normalisations: tuple[IntensityNormalisation, ...]
     """The normalisation that was chosen for each example set: its own, or an earlier set's."""
     network: Network
     classes: Mapping[int, LabelClass] = field(default_factory=dict)
@@ -138,39 +145,39 @@ class Classifier:
     """The file that the classifier was read from. It is not saved."""
 
     @classmethod
-    def taught(cls, bank: FeatureBank, example_sets: Sequence[TrainingExamples]) -> Self:
+    def fit(cls, bank: FeatureBank, example_sets: Sequence[TrainingExamples]) -> Self:
         """Fit a network to the examples of some images."""
         example_sets = _without_repeats(example_sets)
         labels = np.hstack([each.labels for each in example_sets])
         ids, classes = np.unique(labels, return_inverse=True)
-        if not 2 <= len(ids) <= MOST_CLASSES:
+        if not 2 <= len(ids) <= MAX_CLASSES:
             noun = "classes" if len(ids) > 1 else "class"
             raise SegscopeError(
                 f"The scribbles hold {len(ids)} {noun}; paint from 2 to "
-                f"{MOST_CLASSES}, such as the background and what is on it."
+                f"{MAX_CLASSES}, such as the background and what is on it."
             )
 
-        exposures = _common_exposures(example_sets, bank)
-        pairs = list(zip(example_sets, exposures, strict=True))
+        normalisations = _common_normalisations(example_sets, bank)
+        pairs = list(zip(example_sets, normalisations, strict=True))
         features = _examples(pairs, bank)
         weights = np.hstack([each.weights for each in example_sets]).astype(np.float64)
         variances = []
-        for examples, exposure in _with_several_classes(pairs):
-            gain, _ = examples.exposure.change_to(exposure, bank)
+        for examples, normalisation in _with_several_classes(pairs):
+            gain, _ = examples.normalisation.change_to(normalisation, bank)
             variances.append(examples.variances * gain**2)
-        network = Network.fitted(features, classes, weights, np.mean(variances, axis=0), bank)
+        network = Network.fit(features, classes, weights, np.mean(variances, axis=0), bank)
 
         # The network takes the classes as equally common. Unpainted pixels tell their true shares.
         # Examples that were read from a file have no such pixels, and keep their stored shares.
-        for index, (examples, exposure) in enumerate(pairs):
+        for index, (examples, normalisation) in enumerate(pairs):
             if examples.survey is not None:
-                survey = examples.exposure.convert(examples.survey, exposure, bank)
+                survey = examples.normalisation.convert(examples.survey, normalisation, bank)
                 estimated = _shares(network.probabilities(survey.T)).tolist()
                 by_label = dict(zip(ids.tolist(), estimated, strict=True))
                 example_sets[index] = replace(examples, shares=by_label)
         shares = [[each.shares.get(label, 0) for label in ids] for each in example_sets]
         priors = (np.mean(shares, axis=0) + _SHARE_FLOOR / len(ids)) ** _PRIOR_POWER
-        return cls(bank, tuple(example_sets), tuple(exposures), network.favouring(priors))
+        return cls(bank, tuple(example_sets), tuple(normalisations), network.with_priors(priors))
 
     def with_classes(self, classes: Mapping[int, LabelClass], background: int | None) -> Self:
         """Return the classifier with these names and colours, and this background if it has one."""
@@ -190,7 +197,7 @@ class Classifier:
 
     @property
     def _pairs(self) -> NormalisedExamples:
-        return list(zip(self.example_sets, self.exposures, strict=True))
+        return list(zip(self.example_sets, self.normalisations, strict=True))
 
     @cached_property
     def examples(self) -> Array:
@@ -217,7 +224,7 @@ class Classifier:
 
         With a model of format 1 they always do.
         """
-        is_flat = (np.abs(self.examples[:, self.bank.are("shape", 1)]) < _FLAT).all(axis=1)
+        is_flat = (np.abs(self.examples[:, self.bank.mask_of("shape", 1)]) < _FLAT).all(axis=1)
         is_dark = (pixel_levels(self.examples, self.bank) < 0).all(axis=1)
         return self._fences is None or bool(np.mean(is_flat & is_dark) > _MAX_STRAY_SHARE)
 
@@ -227,44 +234,44 @@ class Classifier:
         if self._fences is None:
             return whole
         best = whole
-        is_as_trained = whole.exposure is not extractor.exposure
+        is_as_trained = whole.normalisation is not extractor.normalisation
         if not is_as_trained or self._clipped(extractor, whole) is not extractor:
             # Debris may have misled that choice. So try without all that could be debris, which
             # may include the objects of a sparse field.
             without_debris = extractor.clipped_to(extractor.fences())
             if without_debris is not extractor:
                 readings = self._best_reading(without_debris, choice), whole
-                best = readings[best_exposure([each.distance for each in readings])]
+                best = readings[choose_normalisation([each.distance for each in readings])]
         clipped = self._clipped(extractor, best)
         return whole if clipped is extractor else self._best_reading(clipped, choice)
 
     def _clipped(self, extractor: FeatureExtractor, reading: Reading) -> FeatureExtractor:
         assert self._fences is not None
-        return extractor.clipped_to(reading.exposure.values_at(self._fences))
+        return extractor.clipped_to(reading.normalisation.values_at(self._fences))
 
     def _best_reading(self, extractor: FeatureExtractor, choice: str) -> Reading:
         """Choose among the normalisations that `choice` allows: "auto", "own" or "taught"."""
-        own = extractor.exposure
+        own = extractor.normalisation
         distance = self._distance
         survey = subsample(extractor.survey)
-        trained = [*dict.fromkeys(self.exposures)]
+        trained = [*dict.fromkeys(self.normalisations)]
         candidates = {"auto": [own, *trained], "own": [own], "taught": trained}[choice]
         surveys = (own.convert(survey, each, self.bank) for each in candidates)
         distances = [float(distance.distances(each).mean()) for each in surveys]
-        best = best_exposure(distances) if choice == "auto" else int(np.argmin(distances))
+        best = choose_normalisation(distances) if choice == "auto" else int(np.argmin(distances))
         return Reading(extractor, candidates[best], distances[best])
 
     def network_for(self, reading: Reading) -> Network:
         """Return the network adapted to the features as the reading's extractor gives them."""
-        return self.network.after(
-            *reading.extractor.exposure.change_to(reading.exposure, self.bank)
+        return self.network.with_input_scaling(
+            *reading.extractor.normalisation.change_to(reading.normalisation, self.bank)
         )
 
     def is_unlike(self, reading: Reading) -> bool:
         """Tell whether an image is of another kind than the training images."""
         extractor = reading.extractor
-        survey = extractor.exposure.convert(
-            subsample(extractor.survey), reading.exposure, self.bank
+        survey = extractor.normalisation.convert(
+            subsample(extractor.survey), reading.normalisation, self.bank
         )
         return self._novelty_test.is_novel(survey)
 
@@ -285,14 +292,14 @@ def _without_repeats(example_sets: Sequence[TrainingExamples]) -> list[TrainingE
     ]
 
 
-def _common_exposures(
+def _common_normalisations(
     example_sets: Sequence[TrainingExamples], bank: FeatureBank
 ) -> list[IntensityNormalisation]:
     """Choose for each example set the normalisation under which it is most like earlier sets."""
-    exposures: list[IntensityNormalisation] = []
+    normalisations: list[IntensityNormalisation] = []
     earlier: dict[int, list[Array]] = {}
     for example_set in example_sets:
-        own = example_set.exposure
+        own = example_set.normalisation
         examples = {
             label: subsample(example_set.features[example_set.labels == label], _N_COMPARED)
             for label in np.unique(example_set.labels).tolist()
@@ -300,27 +307,31 @@ def _common_exposures(
         chosen = own
         shared = [label for label in examples if label in earlier]
         if shared:
-            candidates = [own, *list(dict.fromkeys(exposures))[:_MAX_NORMALISATIONS]]
+            candidates = [own, *list(dict.fromkeys(normalisations))[:_MAX_NORMALISATIONS]]
             distances = np.zeros(len(candidates))
             for label in shared:
                 distance = FeatureDistance(np.vstack(earlier[label]), bank)
                 pairs = (own.convert(examples[label], each, bank) for each in candidates)
                 distances += [distance.distances(each).mean() for each in pairs]
-            chosen = candidates[best_exposure(distances.tolist())]
-        elif exposures and np.abs(np.log(own.std / exposures[0].std)).max() < np.log(_MAX_GAIN):
+            chosen = candidates[choose_normalisation(distances.tolist())]
+        elif normalisations and np.abs(np.log(own.std / normalisations[0].std)).max() < np.log(
+            _MAX_GAIN
+        ):
             # With no class to compare, the images are assumed to come from the same instrument.
-            chosen = exposures[0]
-        exposures.append(chosen)
+            chosen = normalisations[0]
+        normalisations.append(chosen)
         for label, features in examples.items():
             earlier.setdefault(label, []).append(own.convert(features, chosen, bank))
-    return exposures
+    return normalisations
 
 
 def _examples(pairs: NormalisedExamples, bank: FeatureBank) -> Array:
     """Return the (n, features) of all the painted pixels."""
-    features = np.vstack([example_set.seen_as(exposure, bank) for example_set, exposure in pairs])
+    features = np.vstack(
+        [example_set.features_under(normalisation, bank) for example_set, normalisation in pairs]
+    )
     fences = _common_fences(pairs)
-    return features if fences is None else dimmed_to(fences, features, bank)
+    return features if fences is None else dim_debris(fences, features, bank)
 
 
 def _with_several_classes(pairs: NormalisedExamples) -> NormalisedExamples:
@@ -329,15 +340,17 @@ def _with_several_classes(pairs: NormalisedExamples) -> NormalisedExamples:
     Strokes of one class do not tell objects from debris.
     """
     return [
-        (example_set, exposure) for example_set, exposure in pairs if np.ptp(example_set.labels)
+        (example_set, normalisation)
+        for example_set, normalisation in pairs
+        if np.ptp(example_set.labels)
     ] or pairs
 
 
 def _common_fences(pairs: NormalisedExamples) -> Array | None:
     """Return the normalised range that holds the fences of all example sets."""
     ranges = [
-        exposure.levels_of(example_set.fences)
-        for example_set, exposure in _with_several_classes(pairs)
+        normalisation.levels_of(example_set.fences)
+        for example_set, normalisation in _with_several_classes(pairs)
         if example_set.fences is not None
     ]
     return union(ranges) if ranges else None

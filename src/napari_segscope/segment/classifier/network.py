@@ -41,7 +41,7 @@ class Network:
     output_bias: Array
 
     @classmethod
-    def fitted(
+    def fit(
         cls, features: Array, classes: Array, weights: Array, variances: Array, bank: FeatureBank
     ) -> Self:
         """Fit to (n, features) examples of classes from 0, as if those were equally common.
@@ -54,20 +54,20 @@ class Network:
         mean = np.einsum("n,nf->f", shares, features)
         centred = features - mean
         variances = np.maximum(variances, np.einsum("n,nf->f", shares, centred * centred))
-        confusion = _confusion(features[:, bank.are("brightness", 1)], classes, sample_weights)
+        confusion = _confusion(features[:, bank.mask_of("brightness", 1)], classes, sample_weights)
         spread = np.sqrt(variances).clip(1e-3) * _feature_scales(bank, confusion)
         relit = _relit(features, classes, bank) - mean
         examples = np.multiply(relit, 1 / spread, dtype=np.float32, order="C")
         arrays = (np.array(each, order="C") for each in train(examples, classes, sample_weights))
-        return cls(*arrays).after(1 / spread, -mean / spread)
+        return cls(*arrays).with_input_scaling(1 / spread, -mean / spread)
 
-    def after(self, gain: Array, offset: Array) -> Self:
+    def with_input_scaling(self, gain: Array, offset: Array) -> Self:
         """Return the network that gives for `x` what this one gives for `gain * x + offset`."""
         hidden = self.hidden * gain[:, None]
         bias = self.hidden_bias + np.einsum("f,fu->u", offset, self.hidden)
         return replace(self, hidden=hidden.astype(np.float32), hidden_bias=bias.astype(np.float32))
 
-    def favouring(self, odds: Array) -> Self:
+    def with_priors(self, odds: Array) -> Self:
         """Return the network with each class's probability multiplied by its `odds`."""
         return replace(self, output_bias=(self.output_bias + np.log(odds)).astype(np.float32))
 
@@ -95,17 +95,17 @@ def _relit(features: Array, classes: Array, bank: FeatureBank) -> Array:
     Noise on single features does not undo that, since it averages out over the widths. So all of a
     channel's brightnesses are moved together, by about as much as they drift within a class.
     """
-    widest = features[:, bank.are("brightness", WIDTHS[bank.ndim][-1])]
+    widest = features[:, bank.mask_of("brightness", WIDTHS[bank.ndim][-1])]
     drift = np.sqrt(np.mean([widest[classes == k].var(axis=0) for k in np.unique(classes)], axis=0))
     # Where the drift is small beside all the variation, it comes from neighbouring classes.
-    variation = features[:, bank.are("brightness", 1)].std(axis=0).clip(1e-6)
+    variation = features[:, bank.mask_of("brightness", 1)].std(axis=0).clip(1e-6)
     unevenness = drift * (drift / variation).clip(max=1)
 
     rng = np.random.default_rng(1)
     contrasts = np.exp(_CONTRAST_JITTER * rng.standard_normal((len(features), 1), np.float32))
     shifts = _LIGHTING_JITTER * unevenness * rng.standard_normal(widest.shape, np.float32)
     relit = features * contrasts
-    is_brightness = bank.are("brightness")
+    is_brightness = bank.mask_of("brightness")
     relit[:, is_brightness] = features[:, is_brightness] + shifts[:, bank.channels[is_brightness]]
     return np.asarray(relit)
 

@@ -66,7 +66,7 @@ class IntensityNormalisation:
         shift = OPPONENTS @ shift if bank.colour else shift
         channels = bank.channels
         gain = (self.std / other.std)[channels]
-        offset = shift[channels] * bank.are("brightness")
+        offset = shift[channels] * bank.mask_of("brightness")
         return gain.clip(0, 1e6).astype(np.float32), offset.clip(-1e6, 1e6).astype(np.float32)
 
     def convert(self, features: Array, other: "IntensityNormalisation", bank: FeatureBank) -> Array:
@@ -77,7 +77,7 @@ class IntensityNormalisation:
 
 def pixel_levels(features: Array, bank: FeatureBank) -> Array:
     """Pick the (n, channels) unblurred pixels from (n, features), with colours as RGB."""
-    pixels = features[:, bank.are("brightness", 0)]
+    pixels = features[:, bank.mask_of("brightness", 0)]
     return np.asarray(pixels @ np.linalg.inv(OPPONENTS).T if bank.colour else pixels)
 
 
@@ -86,8 +86,8 @@ class FeatureDistance:
 
     def __init__(self, examples: Array, bank: FeatureBank) -> None:
         examples = subsample(examples)
-        self._brightness = bank.are("brightness", _BRIGHTNESS_WIDTH)
-        self._texture = bank.are("texture")
+        self._brightness = bank.mask_of("brightness", _BRIGHTNESS_WIDTH)
+        self._texture = bank.mask_of("texture")
         self._spread = examples[:, self._brightness].std(axis=0).clip(0.25)
         self._faint = np.abs(examples[:, self._texture]).mean(axis=0) / 20 + 1e-4
         self._examples = Neighbours(self._embed(examples))
@@ -108,7 +108,7 @@ class FeatureDistance:
         return Neighbours(self._embed(others)).nearest(self._embed(features))[1]
 
 
-def best_exposure(distances: Sequence[float]) -> int:
+def choose_normalisation(distances: Sequence[float]) -> int:
     """Return the index of the normalisation to use, given the distance under each.
 
     The image's own normalisation comes first, and is preferred.

@@ -17,7 +17,7 @@ u64 = np.uint64
 TRUNCATE = 3
 
 
-def reduced(
+def downsample_and_blur(
     values: Array, pools: tuple[int, ...], sigmas: tuple[float, ...], rim: int = 0
 ) -> Array:
     """Pool the last axes of float32 values by 1 or 2, and blur them.

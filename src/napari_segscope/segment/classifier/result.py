@@ -47,6 +47,7 @@ class ClassifierModel(BlockModel):
         return self._fill(np.zeros(shape, np.float32), block, lambda each: each)
 
     def _fill(self, out: Array, block: Block, reduce: Callable[[Array], Array]) -> Array:
+        """Fill `out` tile by tile, with `reduce` of the (classes, Z, Y, X) probabilities."""
         boxes = self.extractor.tiles(block.box)
         for index, box in enumerate(boxes):
             if len(boxes) > 1 and not self.extractor.prepared.is_lazy:
@@ -57,6 +58,7 @@ class ClassifierModel(BlockModel):
         return out
 
     def _probabilities(self, frame: int, box: Box) -> Array:
+        """Return the (classes, Z, Y, X) probabilities in a box that fits one tile."""
         tile, rows = self.extractor.strips(frame, box)
         shape = box_shape(self.extractor.on_lattice(box))
         out = np.empty((len(self.centres), *shape), np.float32)
@@ -67,7 +69,7 @@ class ClassifierModel(BlockModel):
             self._network.write(tile.rows(rows[start:stop], width), flat, start * width)
 
         run_chunks(fill, len(rows), STRIP_PIXELS // width)
-        return self.extractor.on_picture(out, box)
+        return self.extractor.on_image(out, box)
 
     def usual_mask(self, image: ArrayLike, channel_axis: int | str | None) -> Array | None:
         """Return a mask of the whole image if the classifier labels unscanned areas, else None."""
@@ -131,7 +133,7 @@ class Classified(Segmentation):
 
     @cached_property
     def labels(self) -> Array:
-        """The labels, in the image's spatial shape; 0 outside the mask. Lazy if the picture is."""
+        """The labels, in the image's spatial shape; 0 outside the mask. Lazy if the image is."""
         try:
             return super().labels
         finally:

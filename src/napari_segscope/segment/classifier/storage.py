@@ -13,7 +13,7 @@ from napari_segscope.core.kinds import LabelClass
 from napari_segscope.core.parameters import Array
 from napari_segscope.segment import model_file
 from napari_segscope.segment.classifier.features import FeatureBank
-from napari_segscope.segment.classifier.model import MOST_CLASSES, Classifier, TrainingExamples
+from napari_segscope.segment.classifier.model import MAX_CLASSES, Classifier, TrainingExamples
 from napari_segscope.segment.classifier.network import Network
 from napari_segscope.segment.classifier.normalisation import IntensityNormalisation
 from napari_segscope.segment.classifier.training import HIDDEN
@@ -65,6 +65,7 @@ def load(path: str | os.PathLike[str]) -> Classifier:
 
 
 def _arrays(model: Classifier) -> dict[str, Array]:
+    """Return the arrays of a classifier's file, by name."""
     is_format_1 = all(example_set.fences is None for example_set in model.example_sets)
     header = _Header(
         format=1 if is_format_1 else FORMAT,
@@ -76,9 +77,9 @@ def _arrays(model: Classifier) -> dict[str, Array]:
     text = header.model_dump_json(exclude=_SINCE_FORMAT_2 if is_format_1 else None)
     arrays = {"header": model_file.header_array(text)} | vars(model.network)
     for index, (example_set, chosen) in enumerate(
-        zip(model.example_sets, model.exposures, strict=True)
+        zip(model.example_sets, model.normalisations, strict=True)
     ):
-        own = example_set.exposure
+        own = example_set.normalisation
         arrays[f"exposures_{index}"] = np.array([own.mean, own.std, chosen.mean, chosen.std])
         arrays |= {f"{name}_{index}": getattr(example_set, name) for name in _EXAMPLE_ARRAYS}
         if example_set.fences is not None:
@@ -87,6 +88,7 @@ def _arrays(model: Classifier) -> dict[str, Array]:
 
 
 def _classifier(stored: dict[str, Any], archive: Any) -> Classifier:
+    """Build a classifier from a file's header and arrays, checking every shape and range."""
     header = _Header(**stored)
     array = partial(model_file.checked_array, archive)
     model_file.require(min(header.steps) == 1)
@@ -94,7 +96,7 @@ def _classifier(stored: dict[str, Any], archive: Any) -> Classifier:
     model_file.require(len(header.channel_names) in (0, header.n_channels))
     bank = FeatureBank(**{each.name: getattr(header, each.name) for each in fields(FeatureBank)})
     example_sets = []
-    exposures = []
+    normalisations = []
     for index, shares in enumerate(header.shares):
         count = len(archive[f"labels_{index}"])
         mean, std, chosen_mean, chosen_std = array(f"exposures_{index}", float, 4, bank.n_channels)
@@ -109,9 +111,9 @@ def _classifier(stored: dict[str, Any], archive: Any) -> Classifier:
         example_sets.append(
             TrainingExamples(features, labels, weights, own, variances, shares, fences)
         )
-        exposures.append(IntensityNormalisation(chosen_mean, chosen_std))
+        normalisations.append(IntensityNormalisation(chosen_mean, chosen_std))
     ids = np.unique(np.hstack([each.labels for each in example_sets])).tolist()
-    model_file.require(2 <= len(ids) <= MOST_CLASSES and header.background in (None, *ids))
+    model_file.require(2 <= len(ids) <= MAX_CLASSES and header.background in (None, *ids))
     network = Network(
         array("hidden", np.float32, len(bank.features), HIDDEN),
         array("hidden_bias", np.float32, HIDDEN),
@@ -120,5 +122,5 @@ def _classifier(stored: dict[str, Any], archive: Any) -> Classifier:
     )
     classes = {label: LabelClass(*each) for label, each in header.classes.items()}
     return Classifier(
-        bank, tuple(example_sets), tuple(exposures), network, classes, header.background
+        bank, tuple(example_sets), tuple(normalisations), network, classes, header.background
     )

@@ -19,7 +19,7 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import CHUNK_PIXELS, run_chunks
 from napari_segscope.segment.classifier import kernels
 from napari_segscope.segment.classifier.features import WIDTHS, WINDOWS, Feature, FeatureBank
-from napari_segscope.segment.classifier.pyramid import reduced
+from napari_segscope.segment.classifier.pyramid import downsample_and_blur
 
 # The features of this many pixels are computed at once, so that they stay in the processor's cache.
 STRIP_PIXELS = 2**14
@@ -95,7 +95,7 @@ class Tile:
         means = level.texture()
         narrower = (0, WINDOWS[bank.ndim][0][1])
         for window, side in WINDOWS[bank.ndim]:
-            means = reduced(means, *_step(narrower, (window, side), bank))
+            means = downsample_and_blur(means, *_step(narrower, (window, side), bank))
             narrower = (window, side)
             if window > grain:
                 first = bank.index[Feature(channel, "texture", window, grain)]
@@ -114,7 +114,7 @@ class _Maps(NamedTuple):
     @classmethod
     def blank(cls, shape: tuple[int, ...], strides: Strides, features: Array) -> Self:
         planes = np.empty((len(features), *map(floordiv, shape, strides)), np.float32)
-        return cls(planes, *_between(shape, strides), features)
+        return cls(planes, *_interpolation_weights(shape, strides), features)
 
     def planes_from(self, feature: int) -> Array:
         return self.planes[self.features.tolist().index(feature) :]
@@ -165,7 +165,7 @@ class _Level:
             if self._values is None:
                 source = self._source
                 if isinstance(source, _Level):
-                    self._values = reduced(source.values(), *self.plan.step, rim=1)
+                    self._values = downsample_and_blur(source.values(), *self.plan.step, rim=1)
                 else:
                     rim = [(self.plan.ndim - 2,) * 2, (1, 1), (1, 1)]
                     self._values = np.ascontiguousarray(np.pad(source, rim, "edge"))
@@ -226,7 +226,7 @@ def rows_of(box: Box) -> Array:
     return rows.reshape(-1, 3)
 
 
-_between = lru_cache(16)(kernels.between)
+_interpolation_weights = lru_cache(16)(kernels.interpolation_weights)
 
 
 @lru_cache(8)

@@ -71,7 +71,7 @@ class Field:
         anywhere = np.full(layout.length // WIDTH, EVERY_CLASS, np.int64)
         self._prior = Prior(layout.offsets, anywhere, weights, _NO_OWNERS, f32(FIRST_SUPPORT))
 
-    def use(self, superpixels: tuple[Array, int] | None) -> None:
+    def use_superpixels(self, superpixels: tuple[Array, int] | None) -> None:
         """Replace the Potts prior by one from superpixels, which are given with their number."""
         if superpixels is not None:
             context = SuperpixelContext(self.layout, self.values, *superpixels)

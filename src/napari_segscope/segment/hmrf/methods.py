@@ -309,6 +309,7 @@ def _result(
     n_regions: int | None,
     used: dict[str, Any],
 ) -> Segmentation:
+    """Return the classes, or the regions that are merged from them if `n_regions` is given."""
     used = used | {"n_classes": model.n_classes}
     report = model.report | {"classes_left": int((model.sizes > 0).sum()), "parameters": used}
     if n_regions is None:

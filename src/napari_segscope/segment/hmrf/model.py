@@ -151,7 +151,7 @@ class FieldModel(BlockModel):
 
         def add_superpixels() -> None:
             for field in fields:
-                field.use(self._superpixel_source(field.block))
+                field.use_superpixels(self._superpixel_source(field.block))
 
         def choose_classes() -> tuple[list[Array], Array]:
             with progress.muted():
@@ -168,6 +168,7 @@ class FieldModel(BlockModel):
         return np.asarray(sum(sums))
 
     def _fit(self, prepared: PreparedImage, fields: list[Field]) -> dict[str, Any]:
+        """Alternate between refitting the Gaussians and updating the fields. Return the report."""
         n_painted = len(prepared.painted_ids)
         paint = np.sum([field.paint_sums(n_painted) for field in fields], axis=0)
         sums = self._start(fields, paint, prepared.count)
@@ -197,7 +198,7 @@ class FieldModel(BlockModel):
         """Iterate the memberships of a new block, with the classes held fixed."""
         field = Field(block, self._rule)
         costs = self.gaussians.costs
-        field.use(self._superpixel_source(block))
+        field.use_superpixels(self._superpixel_source(block))
         field.begin(
             guide_of(field, self._noise),
             Gaussians.spheres(self.gaussians.means).costs * _START_SHARPNESS,

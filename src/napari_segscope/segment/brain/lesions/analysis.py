@@ -20,7 +20,7 @@ from napari_segscope.segment.brain.lesions.features import Candidates
 from napari_segscope.segment.brain.lesions.locations import LocationZones, T1Anatomy
 from napari_segscope.segment.brain.lesions.model import (
     DEFAULT_SENSITIVITY,
-    LesionChances,
+    LesionProbabilities,
     shipped_model,
 )
 from napari_segscope.segment.brain.lesions.normalised_flair import NormalisedFlair
@@ -36,7 +36,7 @@ class Analysis:
     """A FLAIR's lesions at every sensitivity, and the anatomy around them."""
 
     flair: NormalisedFlair
-    chances: LesionChances
+    probabilities: LesionProbabilities
     zones: LocationZones
     report: dict[str, Any]
 
@@ -48,11 +48,11 @@ class Analysis:
         progress.report("Finding lesions")
         flair = NormalisedFlair.of(scan.data, np.asarray(found.mask), scan.affine, head)
         progress.report("Finding lesions", 0.3)
-        chances = LesionChances(Candidates(flair), shipped_model())
+        probabilities = LesionProbabilities(Candidates(flair), shipped_model())
         progress.report("Finding lesions", 0.8)
-        lesions = np.flatnonzero(chances.lesions(DEFAULT_SENSITIVITY) > 0)
+        lesions = np.flatnonzero(probabilities.lesions(DEFAULT_SENSITIVITY) > 0)
         report = head.findings(flair.box.world_points(lesions)) | _volumes(scan.data, flair, head)
-        return cls(flair, chances, LocationZones.of(flair), report | {"used_t1": False})
+        return cls(flair, probabilities, LocationZones.of(flair), report | {"used_t1": False})
 
     def with_t1(self, anatomy: T1Anatomy) -> Self:
         """Return the analysis with locations from the T1's anatomy, or with a note on why not."""
@@ -61,11 +61,14 @@ class Analysis:
             note = f"The T1 was not used, so the locations rest on the FLAIR. {anatomy.fault}"
             notes = [*self.report.get("notes", ()), note]
             return replace(self, report=self.report | {"notes": notes})
-        zones = self.zones.with_structures(self.flair, anatomy.labels, self.chances.probability())
+        zones = self.zones.with_structures(
+            self.flair, anatomy.labels, self.probabilities.probability()
+        )
         return replace(self, zones=zones, report=self.report | {"used_t1": True})
 
 
 def _require_flair(head: Head) -> None:
+    """Refuse a head of any other contrast than FLAIR."""
     advice = "choose the FLAIR of the same session."
     if head.quality.contrast is None:
         # The objection's first sentence says what the scan is, and the rest is other advice.
@@ -86,9 +89,9 @@ def _volumes(volume: Array, flair: NormalisedFlair, head: Head) -> dict[str, flo
     voxels = Voxels(flair.box.world_points(sample), head.downsampled.scaled(values))
 
     def is_brain(part: Voxels) -> Array:
-        chances = head.alignment.posteriors(part, head_atlas().class_maps)
-        fluid = chances[:, FLUID].max(axis=1)
-        return np.asarray(chances[:, PARENCHYMA].max(axis=1) > fluid)
+        posteriors = head.alignment.posteriors(part, head_atlas().class_maps)
+        fluid = posteriors[:, FLUID].max(axis=1)
+        return np.asarray(posteriors[:, PARENCHYMA].max(axis=1) > fluid)
 
     intracranial_ml = float(millilitres(len(inside) * flair.box.voxel_mm3))
     brain_share = float(voxels.joined(is_brain).mean())

@@ -71,7 +71,7 @@ class Lesions(Result):
         self._image = image
         self._spacing = spacing
         self._channel_axis = channel_axis
-        self._labels = self._box.restore(analysis.chances.lesions(sensitivity))
+        self._labels = self._box.restore(analysis.probabilities.lesions(sensitivity))
         self.report = deepcopy(analysis.report)
         if self._load_ml(self._labels) > _MAX_SHARE_OF_BRAIN * self.report["brain_ml"]:
             add_notes(self, [_HEAVY_LOAD_NOTE])
@@ -90,7 +90,7 @@ class Lesions(Result):
     @cached_property
     def probability(self) -> Array:
         """Each voxel's chance of being lesion, as float32 on the scan's grid."""
-        return self._box.restore(self._analysis.chances.probability())
+        return self._box.restore(self._analysis.probabilities.probability())
 
     @property
     def outcome(self) -> str:

@@ -43,21 +43,21 @@ def shipped_model() -> LesionModel:
     return LesionModel(**json.loads((files(__package__) / WEIGHTS_FILE).read_text("utf-8")))
 
 
-def chances(weights: Mapping[str, float], features: Mapping[str, Array]) -> Array:
+def predict_probabilities(weights: Mapping[str, float], features: Mapping[str, Array]) -> Array:
     """Return the float32 probabilities that one regression gives."""
     logits = weights[INTERCEPT] + sum(weights[name] * each for name, each in features.items())
     return np.asarray(special.expit(logits), np.float32)
 
 
-class LesionChances:
+class LesionProbabilities:
     """How likely each candidate of one FLAIR is to be lesion."""
 
     def __init__(self, candidates: Candidates, model: LesionModel) -> None:
         self._box = candidates.flair.box
         self._voxels = candidates.voxels
         self._peaks = candidates.peaks
-        self._peak_probabilities = chances(model.peaks, candidates.peak_features())
-        self._voxel_probabilities = chances(
+        self._peak_probabilities = predict_probabilities(model.peaks, candidates.peak_features())
+        self._voxel_probabilities = predict_probabilities(
             model.voxels, candidates.voxel_features(self._peak_probabilities)
         )
 

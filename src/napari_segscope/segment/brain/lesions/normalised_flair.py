@@ -148,6 +148,7 @@ class BrainBox:
 
 @cache
 def _atlas_maps() -> ProbabilityMaps:
+    """Return the sums and blurs of the atlas's structures that `_MAPS` lists."""
     names = [each.name for each in STRUCTURES]
     structure_maps = dict(zip(names, head_atlas().maps[AtlasClass.CSF :], strict=True))
     maps = []

@@ -69,10 +69,10 @@ def object_doubts(
 ) -> pd.DataFrame:
     """Where numbered objects are most likely wrong, whatever made them.
 
-    A merge is suspected of an object that is large and no ellipse, a split of two that touch and
-    would make one good one, and a miss of a bare spot that looks like the objects. If they are
-    nuclei that the network of `segment.nuclei` knows, its confidence says which are unsure and
-    which may have been missed.
+    A large object that is not elliptic may be a merge. Two touching objects that would make one
+    typical object may be a split. An unlabelled spot that looks like the objects may be a miss. If
+    the objects are nuclei that the network of `segment.nuclei` knows, the network's confidence says
+    which are unsure and which may have been missed.
 
     Parameters
     ----------

@@ -59,13 +59,15 @@ class Objects(Result):
         grid = prepared.grid
         runs = LabelRuns.of(np.asarray(prepared.on_grid("labels", labels)))
         ids = np.union1d(runs.ids, 0)
-        rows = renumber(grid.fold(labels), ids, (np.cumsum(ids != 0) * (ids != 0)).astype(np.int32))
+        row_numbers = (np.cumsum(ids != 0) * (ids != 0)).astype(np.int32)
+        rows = renumber(grid.fold(labels), ids, row_numbers)
         moments = np.zeros((len(ids) - 1, 1 + 2 * prepared.n_channels))
         for block in prepared.blocks:
             own = np.ascontiguousarray(cut(rows, block.frame, *block.box))
             moments += original_moments(prepared, block, own, len(ids))[1:]
         covered = np.logical_or(rows, grid.fold(self.labels))
         backgrounds = _local_backgrounds(prepared, rows, len(ids) - 1, covered)
+        del covered
         table = moments_table(prepared, moments)
         means = moments[:, 1 : 1 + prepared.n_channels].T / moments[:, 0].clip(1)
         table["contrast"] = (brightness(means, prepared.colour) - backgrounds) * prepared.span[0]
@@ -102,8 +104,7 @@ def _local_backgrounds(prepared: PreparedImage, labels: Array, count: int, cover
         near = frame.part_of(covered).astype(np.float32, order="C")
         is_background = box_maximum(near, frame.steps, 2 * _HALO) < frame.block.inside
         for total, values in zip(sums, [frame.block.grey, np.ones(1, np.float32)], strict=True):
-            box_mean(
-                np.multiply(is_background, values, out=near), frame.steps, 2 * BACKGROUND_REACH
-            )
+            np.multiply(is_background, values, out=near)
+            box_mean(near, frame.steps, 2 * BACKGROUND_REACH)
             total += region_sums(own, count, near[None])[:, 1]
     return np.asarray(sums[0] / np.where(sums[1] > 1e-3, sums[1], np.nan))[1:]

@@ -12,7 +12,7 @@ import tifffile
 from benchmarks.harness import seconds, table
 from napari_segscope import io, samples
 from napari_segscope.study.batch import Batch
-from napari_segscope.study.batch.ranking import OUTLIER
+from napari_segscope.study.batch.ranking import OUTLIER_Z_SCORE
 from napari_segscope.study.quality import image_quality
 from napari_segscope.study.review import Review
 from support import damage, datasets
@@ -201,7 +201,9 @@ def damaged_heads():
             ranking = Review(Path(folder, "images"), Path(folder, "labels")).survey().ranking()
         first.append(set(ranking["input"][:3]) == set(damaged))
         reasons.append((ranking["input"] == ranking["why"]).sum())
-        alarms.append((ranking["unusual"][~ranking["input"].isin(damaged)] >= OUTLIER).sum())
+        alarms.append(
+            (ranking["unusual"][~ranking["input"].isin(damaged)] >= OUTLIER_Z_SCORE).sum()
+        )
     yield {
         "The damaged three come first": f"{sum(first)} of {len(first)} studies",
         "Right reason": f"{sum(reasons)} of {3 * len(heads)}",
@@ -226,6 +228,6 @@ def suspect_heads():
         yield {
             "Heads": title,
             "Count": len(heads),
-            "Flagged": int((heads["unusual"] >= OUTLIER).sum()),
+            "Flagged": int((heads["unusual"] >= OUTLIER_Z_SCORE).sum()),
             "Highest score": heads["unusual"].max(),
         }

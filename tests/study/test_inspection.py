@@ -20,7 +20,7 @@ def test_quality_of_a_known_scene():
     assert quality.field_percent == 0
     assert quality.counts.sum() == image.size
     middles = (quality.edges[1:] + quality.edges[:-1]) / 2
-    assert np.abs(quality.bells(middles) - quality.counts).sum() < 0.06 * image.size
+    assert np.abs(quality.normal_curves(middles) - quality.counts).sum() < 0.06 * image.size
 
 
 def test_the_field_is_measured():

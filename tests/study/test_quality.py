@@ -9,7 +9,7 @@ from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.kinds import LabelClass
 from napari_segscope.study.batch import Batch
 from napari_segscope.study.batch.job import Job
-from napari_segscope.study.batch.ranking import OUTLIER, ranking
+from napari_segscope.study.batch.ranking import OUTLIER_Z_SCORE, ranking
 from napari_segscope.study.quality import class_quality, entropy_focus, image_quality
 from support import damage
 from tests.study.folders import discs, pictures
@@ -67,7 +67,7 @@ def test_damaged_scans_are_the_most_suspect_each_with_its_reason():
     ranked = ranking(table, pd.DataFrame(figures, index=list(images)))
     assert ranked["input"][:3].tolist() == ranked["why"][:3].tolist()
     assert ranked["why"][3] == "high total size"
-    assert (ranked["unusual"][4:] < OUTLIER).all()
+    assert (ranked["unusual"][4:] < OUTLIER_Z_SCORE).all()
 
 
 def test_a_scan_too_damaged_to_label_is_still_ranked(tmp_path, monkeypatch):

@@ -13,7 +13,7 @@ from napari_segscope.cli import main
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.io.file_source import FileSource
 from napari_segscope.study.batch import Batch
-from napari_segscope.study.batch.records import InUse
+from napari_segscope.study.batch.records import InUseError
 from napari_segscope.study.review import Review
 from support import made
 from tests.study.folders import discs, pictures
@@ -121,7 +121,7 @@ def test_two_people_cannot_overwrite_each_other(images, out):
     Batch(OTSU, images, out).run()
     with (
         Review(images, out).hold("cell1"),
-        pytest.raises(InUse, match="Somebody else has cell1 open"),
+        pytest.raises(InUseError, match="Somebody else has cell1 open"),
     ):
         Review(images, out).judge("cell1", "rejected")
     mine, theirs = (Review(images, out).read("cell1") for _ in range(2))

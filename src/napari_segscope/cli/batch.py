@@ -17,7 +17,7 @@ from napari_segscope.segment.brain.volumes import TOTALS
 from napari_segscope.study.batch import Batch, place_of
 from napari_segscope.study.batch.heads import LESION_COLUMNS
 from napari_segscope.study.batch.job import Outcome
-from napari_segscope.study.batch.summary import MARKS
+from napari_segscope.study.batch.summary import STATUS_COLUMNS
 
 Files = Annotated[list[Path], Parameter(help="Images, folders or a CSV list of them.")]
 Out = Annotated[Path, Parameter(help="The folder for the labels, the table and the report.")]
@@ -125,7 +125,7 @@ def run_batch(
     if len(summary.failures) < len(batch):
         if len(batch) == 1:
             own = summary.table[summary.table["input"] == batch.outcomes[0].name]
-            print_table(own.drop(columns=["input", "output", *MARKS], errors="ignore"))
+            print_table(own.drop(columns=["input", "output", *STATUS_COLUMNS], errors="ignore"))
             _print_totals(summary.subjects, batch.outcomes[0].name)
         written = (
             summary.table_path,

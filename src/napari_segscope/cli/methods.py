@@ -12,7 +12,7 @@ from napari_segscope.cli import batch
 from napari_segscope.cli.options import option_for, with_signature
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.pipeline.dab_scoring import with_dab_scoring
-from napari_segscope.study.batch.pairing import OF_ANOTHER_SCAN
+from napari_segscope.study.batch.pairing import PARTNER_ROLES
 
 NonZero = Annotated[
     bool, Parameter(negative=(), help="Take the image's non-zero pixels as the mask.")
@@ -30,19 +30,19 @@ def _command(method: catalog.Method) -> Callable[..., int]:
     """Make a method's command, from the options of `segscope run` and the method's parameters."""
     run_options = list(inspect.signature(batch.run).parameters.values())[1:]
     # Only some methods take a file from another scan, such as a T1.
-    lacking = OF_ANOTHER_SCAN.keys() - method.parameters.keys()
+    lacking = PARTNER_ROLES.keys() - method.parameters.keys()
     shared = [each for each in run_options if each.name not in lacking]
     own = [
         parameter
         for name, parameter in method.parameters.items()
-        if not parameter.geometry and name not in ("image", "mask", *OF_ANOTHER_SCAN)
+        if not parameter.geometry and name not in ("image", "mask", *PARTNER_ROLES)
     ]
 
     def command(files: list[Path], /, *, out: Path, non_zero: bool = False, **given: Any) -> int:
         settings = {
             each.name: given[each.name] for each in own if each.is_setting and each.name in given
         }
-        roles = ["mask", "truth", *OF_ANOTHER_SCAN, *(each.name for each in own if each.pixels)]
+        roles = ["mask", "truth", *PARTNER_ROLES, *(each.name for each in own if each.pixels)]
         recipe = io.Recipe(method.name, settings, non_zero, given.get("use_channel"))
         return batch.run_batch(
             io.Recipe(with_dab_scoring(recipe.steps, given.get("dab_threshold"))),

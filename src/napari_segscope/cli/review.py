@@ -11,9 +11,9 @@ from napari_segscope.cli.demo import can_open_window
 from napari_segscope.cli.options import Flag
 from napari_segscope.cli.terminal import errors, output, print_table, progress_bar
 from napari_segscope.study import export as exporting
-from napari_segscope.study.batch.standing import PROBLEMS
+from napari_segscope.study.batch.state import PROBLEMS
 from napari_segscope.study.review import Review
-from napari_segscope.study.review.review import first_labels_by
+from napari_segscope.study.review.review import read_first_labels_recipe
 
 Images = Annotated[list[Path], Parameter(help="Images, or folders of them.")]
 Labels = Annotated[
@@ -42,7 +42,9 @@ def review(
         Open napari, if there is a display.
     """
     with progress_bar():
-        study = Review(images, labels, first_labels_by(recipe), join_channels=join_channels)
+        study = Review(
+            images, labels, read_first_labels_recipe(recipe), join_channels=join_channels
+        )
     if window and can_open_window():
         from napari_segscope.widgets.review.widget import show
 

@@ -14,7 +14,7 @@ from napari_segscope.io.file_source import OutlineSource
 from napari_segscope.io.label_store import KEPT
 from napari_segscope.io.sites import Site, joined_sites
 from napari_segscope.study.batch.inputs import without
-from napari_segscope.study.batch.pairing import Ambiguous, marked_as, pair
+from napari_segscope.study.batch.pairing import AmbiguousCompanionError, marked_as, pair
 from napari_segscope.study.batch.records import Records
 
 Paths = list[Path] | None
@@ -159,7 +159,7 @@ def _masks_of(images: list[io.Source], masks: list[io.Source]) -> list[io.Scan |
         return [None] * len(images)
     found = pair(images, masks, "mask")
     for each in found:
-        if isinstance(each, Ambiguous):
+        if isinstance(each, AmbiguousCompanionError):
             raise each
     unused = without(masks, [each for each in found if isinstance(each, io.Source)])
     if unused:

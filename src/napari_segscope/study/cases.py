@@ -20,7 +20,7 @@ from napari_segscope.study.batch.inputs import (
     without_segmentations,
 )
 from napari_segscope.study.batch.naming import as_text, distinct_names
-from napari_segscope.study.batch.pairing import RESULT, Ambiguous, marked_as, pair
+from napari_segscope.study.batch.pairing import RESULT, AmbiguousCompanionError, marked_as, pair
 from napari_segscope.study.batch.partners import origins_of
 from napari_segscope.study.folder import holds_labels, images_among
 
@@ -62,7 +62,7 @@ def labels_in(folder: Path, role: str = "truth") -> list[io.Source]:
         # A file with a plain name is a case too, if it holds labels and no marked file is its own.
         partners = pair(others, marked, role) if others else []
         for other, partner in zip(others, partners, strict=True):
-            if not isinstance(partner, io.Source | Ambiguous) and holds_labels(other):
+            if not isinstance(partner, io.Source | AmbiguousCompanionError) and holds_labels(other):
                 marked.append(other)
         found = without(found, without(found, marked))
     if not found:
@@ -119,27 +119,31 @@ def images_of(labels: Sequence[io.Source], images: Sequence[io.Source]) -> list[
 
 def pair_labels(
     cases: Sequence[io.Source], labels: Sequence[io.Source]
-) -> list[io.Source | Ambiguous | None]:
+) -> list[io.Source | AmbiguousCompanionError | None]:
     """Find the one file among `labels` that belongs to each case, or None if there is none.
 
     A case is a reference or an image. Either name may be the longer one: the reference `a_label`
     pairs with `a_FLAIR_labels`, and the image `a_FLAIR` with `a_label`.
     """
-    paired: list[io.Source | Ambiguous | None] = []
+    paired: list[io.Source | AmbiguousCompanionError | None] = []
     for found in pair(cases, labels, RESULT):
-        if isinstance(found, Ambiguous):
-            paired.append(Ambiguous("Several files fit its name."))
+        if isinstance(found, AmbiguousCompanionError):
+            paired.append(AmbiguousCompanionError("Several files fit its name."))
         else:
             paired.append(found if isinstance(found, io.Source) else None)
     unused = without(list(labels), [each for each in paired if isinstance(each, io.Source)])
     for index, claimants in _claims_on(cases, unused).items():
         if paired[index] is None:
             is_clear = len(claimants) == 1
-            paired[index] = claimants[0] if is_clear else Ambiguous("Several files fit its name.")
+            paired[index] = (
+                claimants[0] if is_clear else AmbiguousCompanionError("Several files fit its name.")
+            )
     uses = Counter(each.anchor for each in paired if isinstance(each, io.Source))
     for index, each in enumerate(paired):
         if isinstance(each, io.Source) and uses[each.anchor] > 1:
-            paired[index] = Ambiguous("The file that fits its name also fits another case.")
+            paired[index] = AmbiguousCompanionError(
+                "The file that fits its name also fits another case."
+            )
     return paired
 
 

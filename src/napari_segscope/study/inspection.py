@@ -55,13 +55,13 @@ class Quality:
         spacing: tuple[float, ...] | None = None,
         channel_axis: str | None = None,
         *,
-        ground_is_class: bool = False,
+        background_is_class: bool = False,
     ) -> Self:
         """Measure the labelled pixels. Label 0 is a class if asked for, or beside only one."""
         n_labels = np.count_nonzero(distinct_ids(labels))
         if not n_labels:
             raise SegscopeError("The labels are empty; segment the image first.")
-        mask = None if ground_is_class or n_labels == 1 else labels != 0
+        mask = None if background_is_class or n_labels == 1 else labels != 0
         picture = PreparedImage(image, mask, spacing, channel_axis, unscanned=None)
         [block] = picture.blocks
         ids = picture.grid.fold(labels)[block.frame][block.box][block.inside]
@@ -99,7 +99,7 @@ class Quality:
             ratios = np.nan_to_num(np.diff(self.means) / self.noise, posinf=np.inf)
         return dict(zip(pairwise(self.classes), ratios.tolist(), strict=True))
 
-    def bells(self, values: Array) -> Array:
+    def normal_curves(self, values: Array) -> Array:
         """(classes, len(values)): each class's normal distribution, in pixels per bin."""
         width = self.edges[1] - self.edges[0]
         deviations = np.maximum(self.deviations, width / np.sqrt(2 * np.pi))[:, None]

@@ -7,10 +7,10 @@ import pytest
 from napari_segscope.io.bids import parse_name
 from napari_segscope.study.batch.changes import Changes
 from napari_segscope.study.batch.heads import Head
-from napari_segscope.study.batch.ranking import OUTLIER, ranking
+from napari_segscope.study.batch.ranking import OUTLIER_Z_SCORE, ranking
 from napari_segscope.study.batch.records import HeadFacts, Record
 from napari_segscope.study.batch.sessions import order_sessions
-from napari_segscope.study.batch.standing import Standing
+from napari_segscope.study.batch.state import InputState
 from napari_segscope.study.batch.verdicts import Verdict
 
 
@@ -24,7 +24,7 @@ def head(name, grey=600, contrast="T1", voxel=(1, 1, 1), status="open", **figure
     ]
     facts = HeadFacts(contrast=contrast, voxel_mm=voxel, figures=figures)
     record = Record(source="", output="", rows=rows, head=facts)
-    return Head(name, parse_name(name), None, Standing(Verdict(status=status)), record, "tissue")
+    return Head(name, parse_name(name), None, InputState(Verdict(status=status)), record, "tissue")
 
 
 def brain_changes(*heads):
@@ -119,7 +119,7 @@ def ranked(*heads):
         index=[each.name for each in heads],
     )
     table = ranking(pd.DataFrame(rows), quality, {each.name: each for each in heads})
-    return table[table["unusual"] >= OUTLIER].set_index("input")["why"].to_dict()
+    return table[table["unusual"] >= OUTLIER_Z_SCORE].set_index("input")["why"].to_dict()
 
 
 def test_heads_are_compared_by_their_tissues_names_within_one_contrast():
@@ -143,7 +143,7 @@ def test_many_lesions_are_no_fault():
     table["volume"] = 500.0 * table["regions"]
     record = Record(source="", output="", head=HeadFacts(contrast="FLAIR"))
     heads = {
-        name: Head(name, parse_name(name), None, Standing(), record, "lesions") for name in counts
+        name: Head(name, parse_name(name), None, InputState(), record, "lesions") for name in counts
     }
     assert (ranking(table, pd.DataFrame(), heads)["unusual"] == 0).all()
     assert ranking(table, pd.DataFrame())["input"][0] == "e"

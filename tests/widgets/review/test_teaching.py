@@ -11,7 +11,7 @@ from napari_segscope import io, metrics, samples, segment, watching
 from napari_segscope.segment.objects.nuclei.model import Channel, Validation
 from napari_segscope.segment.objects.training import fitting
 from napari_segscope.study.batch import Batch
-from napari_segscope.study.review import Review, teaching
+from napari_segscope.study.review import Review, training
 from napari_segscope.study.review.opened import note_opened
 from napari_segscope.study.review.relabelling import relabel
 from napari_segscope.widgets.review import teaching as teaching_part
@@ -68,7 +68,7 @@ def trainings(monkeypatch):
 
     calls = Trainings()
     monkeypatch.setattr(segment, "train_objects", train)
-    for module in (teaching, teaching_part):
+    for module in (training, teaching_part):
         monkeypatch.setattr(module, "require_pytorch", lambda: None)
     return calls
 

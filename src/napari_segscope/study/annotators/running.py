@@ -26,7 +26,7 @@ from napari_segscope.study.annotators.disputes import Dispute, read_dispute
 from napari_segscope.study.annotators.report import write_results
 from napari_segscope.study.annotators.tables import CaseResult, StudyAgreement
 from napari_segscope.study.batch.inputs import listed_paths, require_writable, without_folders
-from napari_segscope.study.batch.records import InUse, Records
+from napari_segscope.study.batch.records import InUseError, Records
 from napari_segscope.study.cases import listed, require_outside
 
 # The kind of a study's labels is judged from this many cases that show one, among the first few.
@@ -132,7 +132,7 @@ class _Run:
                     return
                 with label_store.staged_save(path, agreement.consensus) as draft:
                     written = label_store.digest_with_classes(draft)
-        except InUse:
+        except InUseError:
             note(f"{path.name} is open in Review, and stays as it is.")
             return
         score = f"{SCORE_TITLES[agreement.main_score]} {agreement.mean_score:.2f}."

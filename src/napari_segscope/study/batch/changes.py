@@ -112,7 +112,7 @@ class Changes:
         if remarks:
             opening = f"Against session {first[0].bids.session}:"
             self.remarks |= {head.name: " ".join([opening, *remarks]) for head in later}
-        remarks += [f"{e.name} has warnings." for e in (*first, *later) if e.standing.warnings]
+        remarks += [f"{e.name} has warnings." for e in (*first, *later) if e.state.warnings]
         comparison = {
             "subject": first[0].bids.subject,
             "contrast": first[0].contrast,
@@ -144,8 +144,8 @@ def _grouped(heads: Iterable[Head], key: Callable[[Head], K]) -> dict[K, list[He
 
 
 def _why_left_out(head: Head) -> str:
-    if head.standing.status not in _USABLE or head.standing.problem:
-        status = "rejected" if head.standing.status == "rejected" else head.standing.problem
+    if head.state.status not in _USABLE or head.state.problem:
+        status = "rejected" if head.state.status == "rejected" else head.state.problem
         return f"its status is {status}"
     if not head.bids.session:
         return "it has no session"
@@ -192,7 +192,7 @@ def _differences(first: list[Head], later: list[Head], left_out: list[Head]) -> 
         if len(runs) > 1:
             yield f"Session {runs[0].bids.session} is the mean of {len(runs)} runs."
     for head in heads:
-        if head.standing.status == "flagged":
+        if head.state.status == "flagged":
             yield f"{head.name} is flagged."
     named = contrast_named(first[0].bids.suffix)
     for head in left_out:

@@ -22,7 +22,7 @@ from napari_segscope.io.digests import digest_of_files
 from napari_segscope.io.tables import table_text
 from napari_segscope.study.batch.records import Record, Records
 from napari_segscope.study.batch.rows import objects_table
-from napari_segscope.study.batch.standing import Standing
+from napari_segscope.study.batch.state import InputState
 from napari_segscope.study.folder import folder_beside
 
 _PROGRAM = "napari-segscope"
@@ -132,7 +132,7 @@ def describe_dataset(out: Path, method: str, sources: list[io.Source]) -> None:
 def describe_labels(
     out: Path,
     records: Mapping[str, Record],
-    standings: Mapping[str, Standing],
+    states: Mapping[str, InputState],
     sources: Mapping[str, io.Source],
 ) -> None:
     """Bring the sidecar and the table of names beside each labels file up to date."""
@@ -144,7 +144,7 @@ def describe_labels(
         if path.parent == out or not path.exists():
             continue
         sidecar = _read_sidecar(path) | _origin(sources.get(name), root)
-        sidecar |= _facts(path, record, standings[name], method_of(out))
+        sidecar |= _facts(path, record, states[name], method_of(out))
         _write(_sidecar(path, ".json"), _json_text(sidecar))
         if not _is_mask(path):
             # The table tells of classes that cannot be read, by the status "broken".
@@ -152,11 +152,11 @@ def describe_labels(
                 _write(_sidecar(path, ".tsv"), table_text(_lookup_table(path, record), "\t"))
 
 
-def _facts(path: Path, record: Record, standing: Standing, method: str) -> dict[str, Any]:
+def _facts(path: Path, record: Record, state: InputState, method: str) -> dict[str, Any]:
     facts: dict[str, Any] = {
         "Description": f"Labels by {method} of {_PROGRAM}, on the grid of their scan.",
         "Manual": record.is_by_hand or record.written != digest_of_files([path]),
-        "ReviewStatus": standing.status,
+        "ReviewStatus": state.status,
     }
     return facts | {"Type": "Brain"} if _is_mask(path) else facts
 

@@ -19,7 +19,7 @@ from napari_segscope.segment.brain.volumes import (
 )
 from napari_segscope.study.batch.records import HeadFacts, Record
 from napari_segscope.study.batch.rows import objects_table
-from napari_segscope.study.batch.standing import Standing
+from napari_segscope.study.batch.state import InputState
 
 LESION_COLUMNS = (
     "lesion_count",
@@ -45,7 +45,7 @@ class Head:
     bids: BidsName
     path: Path | None
     """None if the scan is not at hand."""
-    standing: Standing
+    state: InputState
     record: Record | None
     """None unless its labels count."""
     method: str

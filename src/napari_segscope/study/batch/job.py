@@ -27,14 +27,14 @@ from napari_segscope.measure.slides import is_slide
 from napari_segscope.pipeline.dab_scoring import dab_threshold_of, with_dab_scoring
 from napari_segscope.pipeline.runner import RecipeRun
 from napari_segscope.study.batch.derivatives import move_output
+from napari_segscope.study.batch.extra_results import lacks_kept, write_kept
 from napari_segscope.study.batch.inputs import without_folders
-from napari_segscope.study.batch.kept import lacks_kept, write_kept
 from napari_segscope.study.batch.naming import free_name
 from napari_segscope.study.batch.object_classes import rescore
-from napari_segscope.study.batch.pairing import OF_ANOTHER_SCAN
+from napari_segscope.study.batch.pairing import PARTNER_ROLES
 from napari_segscope.study.batch.records import (
     FOLDER,
-    InUse,
+    InUseError,
     Partner,
     Record,
     Records,
@@ -55,7 +55,7 @@ from napari_segscope.study.batch.rows import (
     thumbnail_text,
     with_locations,
 )
-from napari_segscope.study.batch.standing import standing_or_broken
+from napari_segscope.study.batch.state import state_or_broken
 from napari_segscope.study.quality import Figures, image_quality
 
 
@@ -151,7 +151,7 @@ class Job:
             return self._run()
         except progress.Cancelled:
             raise
-        except InUse:
+        except InUseError:
             return self._left_to_review(
                 Records(self.out).read(self.name), "It is open in Review; kept."
             )
@@ -281,8 +281,8 @@ class Job:
         return free_name(records, self.source, self.name), None
 
     def _is_accepted(self, record: Record, content: str) -> bool:
-        standing = standing_or_broken(Records(self.out), self.name, record, content)
-        return standing.verdict.status == "accepted"
+        state = state_or_broken(Records(self.out), self.name, record, content)
+        return state.verdict.status == "accepted"
 
     def _protection(self, record: Record, contents: _Contents) -> str:
         """Why no batch may replace a record's labels; empty if it may."""
@@ -467,7 +467,7 @@ class Job:
         partners = {
             role: Partner(**records.whereabouts(source), content=digest)
             for (role, source), digest in zip(self.companions.items(), digests[1:], strict=False)
-            if role in OF_ANOTHER_SCAN
+            if role in PARTNER_ROLES
         }
         return _Contents(digests, self._image_fields(digests[0], stamp), partners)
 

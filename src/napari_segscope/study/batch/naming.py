@@ -11,7 +11,7 @@ from napari_segscope.io import formats
 from napari_segscope.io.classes import classes_path
 from napari_segscope.io.dicom.series import Series
 from napari_segscope.study.batch.records import Record, Records
-from napari_segscope.study.batch.standing import has_lost_its_input
+from napari_segscope.study.batch.state import has_lost_its_input
 
 Recogniser = Callable[[Record], bool]
 """Tells whether a record was made from one input's content."""

@@ -31,7 +31,7 @@ Companion = Source | SegscopeError
 """A file that goes with an input, or the reason why it has none."""
 
 
-class Paired(NamedTuple):
+class PairedInput(NamedTuple):
     """An input, with the files that go with it."""
 
     source: Source
@@ -50,7 +50,7 @@ def _found(companion: Companion) -> Source:
     return companion
 
 
-class Ambiguous(SegscopeError):
+class AmbiguousCompanionError(SegscopeError):
     """An input has a companion, but the names do not tell which."""
 
 
@@ -76,7 +76,7 @@ _CONTRAST_FOLDERS = word_pattern("(t1w?|t2w?|pdw?|flair)s?")
 RESULT = "result"
 """The role of labels that are named for what was found, as `a_nuclei` or `a_lesions` are."""
 
-OF_ANOTHER_SCAN = {"lesions": "lesion mask", "t1": "T1"}
+PARTNER_ROLES = {"lesions": "lesion mask", "t1": "T1"}
 """The roles whose files belong to another scan of the session, and what a message calls each."""
 
 
@@ -120,7 +120,7 @@ def as_companion(companion: Source, source: Source, role: str) -> Source:
     return companion.private(f"{source.name}_{role}") if source.is_private else companion
 
 
-def pair_row(row: ListingRow, keep_names: bool = False) -> Iterator[Paired]:
+def pair_row(row: ListingRow, keep_names: bool = False) -> Iterator[PairedInput]:
     """The inputs in one row of a list. Several series or positions in a cell pair by name."""
     found = find_scans(row.input, keep_names=keep_names)
     sources = without_segmentations(found)
@@ -138,7 +138,7 @@ def pair_row(row: ListingRow, keep_names: bool = False) -> Iterator[Paired]:
     channels = [paired("channel", path) for path in row.channels]
     for at, source in enumerate(sources):
         own = {role: each[at] for role, each in companions.items()}
-        yield Paired(source, own, tuple(each[at] for each in channels))
+        yield PairedInput(source, own, tuple(each[at] for each in channels))
 
 
 class _Index:
@@ -146,7 +146,7 @@ class _Index:
 
     def __init__(self, inputs: Sequence[Source], companions: Sequence[Source], role: str) -> None:
         self.role = role
-        self.title = OF_ANOTHER_SCAN.get(role, role)
+        self.title = PARTNER_ROLES.get(role, role)
         folders = [set(enumerate(_folders(source))) for source in inputs]
         self.telling = {name for _, name in set.union(*folders) - set.intersection(*folders)}
         self.input_names = Counter(map(self.input_name, inputs))
@@ -163,7 +163,7 @@ class _Index:
                 self.segmentations[uid].append(each)
 
     def key(self, name: str) -> Words:
-        if self.role == "channel" or self.role in OF_ANOTHER_SCAN:
+        if self.role == "channel" or self.role in PARTNER_ROLES:
             name = CONTRAST_WORDS.sub(" ", name)
         if self.role == "lesions":
             name = _LESIONS.sub(" ", name)
@@ -175,7 +175,7 @@ class _Index:
 
     def claimant(self, source: Source) -> Words:
         """Its name among those that want one file. A session's T1 and T2 may share lesions."""
-        contrast = contrast_named(given_name(source)) if self.role in OF_ANOTHER_SCAN else ""
+        contrast = contrast_named(given_name(source)) if self.role in PARTNER_ROLES else ""
         return (*self.input_name(source), contrast)
 
     def place(self, source: Source) -> Words:
@@ -238,7 +238,7 @@ class _Index:
                     n_claims = self.claims[self.claimant(source), claim]
                     return self._only(source, _nearest(source, fitting), n_claims)
         shown = source.name if source.is_private else given_name(source)
-        if self.role in OF_ANOTHER_SCAN:
+        if self.role in PARTNER_ROLES:
             shown = CONTRAST_WORDS.sub("", shown).strip("_-. ")
             advice = f"list both in a CSV file with the columns input and {self.role}"
             if shown and not source.is_private:
@@ -253,9 +253,13 @@ class _Index:
         if source.is_private or any(each.is_private for each in fitting):
             names = "two files" if len(fitting) > 1 else "the file that fits it"
         if len(fitting) > 1:
-            return Ambiguous(f"Its {self.title} is ambiguous: {names} both fit its name.")
+            return AmbiguousCompanionError(
+                f"Its {self.title} is ambiguous: {names} both fit its name."
+            )
         if n_claims != 1:
-            return Ambiguous(f"Its {self.title} is ambiguous: {names} also fits another input.")
+            return AmbiguousCompanionError(
+                f"Its {self.title} is ambiguous: {names} also fits another input."
+            )
         return as_companion(fitting[0], source, self.role)
 
 

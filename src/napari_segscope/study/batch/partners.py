@@ -15,15 +15,15 @@ from napari_segscope.study.anatomical import anatomical_scans
 from napari_segscope.study.batch.inputs import records_above
 from napari_segscope.study.batch.naming import new_file_name
 from napari_segscope.study.batch.pairing import (
-    OF_ANOTHER_SCAN,
-    Ambiguous,
+    PARTNER_ROLES,
+    AmbiguousCompanionError,
     Companion,
     as_companion,
     given_name,
     pair,
 )
 from napari_segscope.study.batch.records import Record, Records
-from napari_segscope.study.batch.standing import content_in_place, standing_or_broken
+from napari_segscope.study.batch.state import content_in_place, state_or_broken
 
 _VISIT = ("sub", "ses")
 
@@ -110,14 +110,14 @@ def _exam(source: io.Source) -> str:
 
 def _closest(name: bids.BidsName, partners: list[io.Source], role: str) -> Companion:
     """Of a session's several files, the one that shares most with the name, such as its run."""
-    title = OF_ANOTHER_SCAN[role]
+    title = PARTNER_ROLES[role]
     if not partners:
         visit = "_".join(f"{key}-{name.entities[key]}" for key in _VISIT if key in name.entities)
         return SegscopeError(f"There is no {title} of {visit}; add one, or run this scan without.")
     shared = [len(name.entities.items() & bids.name_of(each).entities.items()) for each in partners]
     best = [each for each, count in zip(partners, shared, strict=True) if count == max(shared)]
     if len(best) > 1:
-        return Ambiguous(
+        return AmbiguousCompanionError(
             f"Its {title} is ambiguous: {best[0].name} and {best[1].name} are both of its session; "
             f"say which in a CSV list with the columns input and {role}."
         )
@@ -172,7 +172,7 @@ def _unusable(labels: Sequence[io.Source]) -> dict[Path, str]:
     statuses = {}
     for records in records_above(labels):
         for name, record in records.without_thumbnails().items():
-            standing = standing_or_broken(records, name, record, content_in_place(records, record))
-            if standing.status in ("rejected", "failed", "changed"):
-                statuses[records.out / record.output] = standing.status
+            state = state_or_broken(records, name, record, content_in_place(records, record))
+            if state.status in ("rejected", "failed", "changed"):
+                statuses[records.out / record.output] = state.status
     return statuses

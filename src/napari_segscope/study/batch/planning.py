@@ -32,9 +32,9 @@ from napari_segscope.study.batch.inputs import (
 from napari_segscope.study.batch.job import Job, Outcome
 from napari_segscope.study.batch.naming import assign_names
 from napari_segscope.study.batch.pairing import (
-    OF_ANOTHER_SCAN,
+    PARTNER_ROLES,
     Companion,
-    Paired,
+    PairedInput,
     as_companion,
     marked_as,
     pair,
@@ -125,14 +125,14 @@ class Batch:
         if not found and not listed:
             raise SegscopeError("There is no scan or picture among the inputs.")
         for role, group in groups.items():
-            if role in OF_ANOTHER_SCAN:
+            if role in PARTNER_ROLES:
                 groups[role] = group._replace(sources=candidates(role, group.sources, group.paths))
             elif found and not without(found, group.sources):  # one folder was given for both
                 groups[role] = group._replace(
                     sources=marked_as(role, group.sources) or group.sources
                 )
         others = [each for group in (*groups.values(), *channel_groups) for each in group.sources]
-        partners = [e for role in OF_ANOTHER_SCAN if role in groups for e in groups[role].sources]
+        partners = [e for role in PARTNER_ROLES if role in groups for e in groups[role].sources]
         found = without_segmentations(without(found, others) or found)
         if recipe.steps[0].entry.takes is not catalog.Takes.LABELS:
             found = anatomical_scans(found, paths, recipe.method)
@@ -142,14 +142,14 @@ class Batch:
                 note(f"Passed over as labels of images beside them: {n_labels} of the files.")
             stored = self._records.without_thumbnails()
             found = self._records.with_sites(found, stored, join_channels)
-        wanted = [*listed, *(Paired(source, {}, ()) for source in found)]
+        wanted = [*listed, *(PairedInput(source, {}, ()) for source in found)]
         self._plan(_completed(wanted, groups, channel_groups), others, match)
         self._is_bids = bids or bool(method_of(self.out))
         if self._is_bids:
             self._plan_derivatives()
         self.outcomes: list[Outcome] = []
 
-    def _plan(self, wanted: list[Paired], others: list[io.Source], match: bool) -> None:
+    def _plan(self, wanted: list[PairedInput], others: list[io.Source], match: bool) -> None:
         """A named job for each input. No output may replace one of the `others`."""
         sources = [each.source for each in wanted]
         jobs = []
@@ -260,8 +260,8 @@ class Batch:
 
 
 def _completed(
-    wanted: list[Paired], groups: dict[str, _Group], channel_groups: list[_Group]
-) -> list[Paired]:
+    wanted: list[PairedInput], groups: dict[str, _Group], channel_groups: list[_Group]
+) -> list[PairedInput]:
     """The inputs with whatever their names pair them with, where no table has said otherwise."""
     sources = [each.source for each in wanted]
     companions = {role: _pair(sources, group, role) for role, group in groups.items()}
@@ -269,7 +269,7 @@ def _completed(
     if "lesions" in companions:
         companions["lesions"] = unless_unusable(companions["lesions"])
     return [
-        Paired(
+        PairedInput(
             given.source,
             {role: each[at] for role, each in companions.items()} | given.companions,
             given.channels or tuple(each[at] for each in channels),
@@ -282,4 +282,4 @@ def _pair(sources: list[io.Source], group: _Group, role: str) -> list[Companion]
     found = without(group.sources, sources) or group.sources
     if len(sources) == len(found) == 1 and {found[0].path, *found[0].files} & set(group.paths):
         return [as_companion(found[0], sources[0], role)]  # it was named, so its name need not fit
-    return (pair_partners if role in OF_ANOTHER_SCAN else pair)(sources, found, role)
+    return (pair_partners if role in PARTNER_ROLES else pair)(sources, found, role)

@@ -13,7 +13,7 @@ from napari_segscope.segment.brain.unexplained import NOTABLE_REGION_ML
 from napari_segscope.study.batch.heads import Head
 from napari_segscope.study.batch.records import HeadFacts
 
-OUTLIER = 3.5
+OUTLIER_Z_SCORE = 3.5
 """The robust z-score from which a scan is flagged (Iglewicz and Hoaglin's rule)."""
 
 _MAD_TO_SD = 1.4826
@@ -59,7 +59,7 @@ def ranking(
         misfit = _misfit(heads[name].facts)
         if misfit and misfit[0] > ranked["unusual"][name]:
             ranked.loc[name] = misfit
-    is_damaged = ranked["unusual"] >= OUTLIER
+    is_damaged = ranked["unusual"] >= OUTLIER_Z_SCORE
     by_size = _worst(pd.concat(sizes).reindex(names))
     ranked = ranked.where(is_damaged | (ranked["unusual"] >= by_size["unusual"]), by_size, axis=0)
     ranked = ranked.iloc[np.lexsort((-ranked["unusual"], ~is_damaged))]
@@ -96,11 +96,11 @@ def _misfit(facts: HeadFacts) -> tuple[float, str] | None:
     fit = facts.figures.get("atlas_fit", np.nan)
     usual = USUAL_INFORMATION.get(facts.contrast or "", min(USUAL_INFORMATION.values()))
     if fit < usual:
-        score = OUTLIER + (usual - fit) / _FIT_STEP
+        score = OUTLIER_Z_SCORE + (usual - fit) / _FIT_STEP
         misfits.append((score, f"a poor fit of the atlas ({fit:.2f})"))
     volume = facts.figures.get("unexplained_ml", np.nan)
     if volume >= NOTABLE_REGION_ML:
-        score = OUTLIER * volume / NOTABLE_REGION_ML
+        score = OUTLIER_Z_SCORE * volume / NOTABLE_REGION_ML
         misfits.append((score, f"an unexplained region of {volume:.0f} mL"))
     return max(misfits, default=None)
 

@@ -29,7 +29,7 @@ _MARK_DIGITS = 2
 _DAMAGE = (ValueError, KeyError, TypeError, AttributeError)
 
 
-class InUse(SegscopeError):
+class InUseError(SegscopeError):
     """Somebody has the input open in Review."""
 
 
@@ -281,7 +281,7 @@ class Records:
         try:
             lock.acquire(blocking=False)
         except Timeout:
-            raise InUse(f"Somebody else has {name} open.") from None
+            raise InUseError(f"Somebody else has {name} open.") from None
         return lock
 
     def is_measured(self, record: Record) -> bool:

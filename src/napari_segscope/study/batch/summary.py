@@ -22,21 +22,21 @@ from napari_segscope.measure.columns import with_micrometres
 from napari_segscope.measure.counts import SCORES
 from napari_segscope.study.batch.changes import Changes
 from napari_segscope.study.batch.derivatives import describe_labels, method_of
+from napari_segscope.study.batch.extra_results import cells_table, kept_warnings
 from napari_segscope.study.batch.heads import Head, with_heads
 from napari_segscope.study.batch.job import Outcome
-from napari_segscope.study.batch.kept import cells_table, kept_warnings
 from napari_segscope.study.batch.naming import new_file_name
 from napari_segscope.study.batch.object_rows import ObjectRows, with_absent_classes
 from napari_segscope.study.batch.partners import outdated_lesions
-from napari_segscope.study.batch.ranking import OUTLIER, ranking
+from napari_segscope.study.batch.ranking import OUTLIER_Z_SCORE, ranking
 from napari_segscope.study.batch.records import Record, Records
 from napari_segscope.study.batch.report import Card, write_report
 from napari_segscope.study.batch.rows import HEAD_METHODS, measure_again
-from napari_segscope.study.batch.standing import Standing, content_in_place, standing_or_broken
+from napari_segscope.study.batch.state import InputState, content_in_place, state_or_broken
 from napari_segscope.study.quality import TITLES
 
 SUBJECTS = "segscope_subjects.csv"
-MARKS = ("edited", "recipe", "status", "note")
+STATUS_COLUMNS = ("edited", "recipe", "status", "note")
 """The last columns of the table, which tell of an output and measure nothing."""
 
 _WHOLE_NUMBERS = ("frame", "label", "reference_label", "count", "regions", "positive")
@@ -69,7 +69,7 @@ class Summary:
         self.changes_path = records.out / "segscope_changes.csv"
         self.report_path = records.out / "segscope_report.html"
         stored = records.without_thumbnails()
-        self.standings = self._standings(stored, sources, faults or {})
+        self.states = self._states(stored, sources, faults or {})
         """How each input stands, also one without labels."""
         counted = {name: record for name, record in stored.items() if self._counts(name)}
         labelled = {
@@ -87,7 +87,7 @@ class Summary:
         rows = [row for name, record in labelled.items() for row in self._rows(name, record)]
         table = pd.DataFrame(rows, columns=None if rows else ["input", "output"])
         table = with_micrometres(with_absent_classes(table))
-        table = table[sorted(table, key=lambda column: column in MARKS)]
+        table = table[sorted(table, key=lambda column: column in STATUS_COLUMNS)]
         self.table = table.astype({name: "Int64" for name in _WHOLE_NUMBERS if name in table})
         """A row for each class of each input."""
         self._labelled = labelled
@@ -102,13 +102,13 @@ class Summary:
     @cached_property
     def subjects(self) -> pd.DataFrame:
         """A row for each input, also for one without labels: its status, sizes and quality."""
-        names = list(self.standings)
+        names = list(self.states)
         judged = pd.DataFrame(map(self._judged, names), index=names, columns=["status", "note"])
-        reviewers = [self.standings[name].verdict.reviewer for name in names]
+        reviewers = [self.states[name].verdict.reviewer for name in names]
         if any(reviewers):
             judged.insert(1, "reviewer", reviewers)
         ranked = self.ranking().set_index("input")
-        ranked["why"] = ranked["why"].where(ranked["unusual"] >= OUTLIER)
+        ranked["why"] = ranked["why"].where(ranked["unusual"] >= OUTLIER_Z_SCORE)
         warnings = pd.Series(
             list(map(self.warnings_of, names)), names, name="warnings", dtype=object
         )
@@ -132,14 +132,14 @@ class Summary:
         """The inputs that a method for heads has labelled, or was meant to."""
         usual_method = self._recipe.method if self._recipe else ""
         heads = {}
-        for name, standing in self.standings.items():
+        for name, state in self.states.items():
             method = (stored[name].method if name in stored else "") or usual_method
             record = self._labelled.get(name)
             # `tissue` also takes pictures, and any volume if it need not name the classes.
             is_head = method != "tissue" or record is None or bool(record.named)
             if method in HEAD_METHODS and is_head:
                 path = self._path_of(name)
-                heads[name] = Head(name, self._bids_name(name), path, standing, record, method)
+                heads[name] = Head(name, self._bids_name(name), path, state, record, method)
         are_failures_among_others = self._labelled and not heads.keys() & self._labelled.keys()
         return {} if are_failures_among_others else heads
 
@@ -188,7 +188,7 @@ class Summary:
             return pd.DataFrame(columns=["input", "label"])
         table = pd.concat(filled, names=["input"]).reset_index("input").reset_index(drop=True)
         table = with_micrometres(table[sorted(table, key=lambda column: column == "unit")])
-        table["status"] = table["input"].map({name: self.standings[name].status for name in filled})
+        table["status"] = table["input"].map({name: self.states[name].status for name in filled})
         # Here `positive` is true or false, and no count.
         whole = [name for name in _WHOLE_NUMBERS if name in table and name != "positive"]
         return table.astype(dict.fromkeys(whole, "Int64"))
@@ -197,7 +197,7 @@ class Summary:
     def cells(self) -> pd.DataFrame:
         """A row for each cell of the inputs whose recipe kept its nuclei or its spots."""
         table = with_micrometres(cells_table(self._records, self._labelled, self._sources))
-        table["status"] = [self.standings[name].status for name in table["input"]]
+        table["status"] = [self.states[name].status for name in table["input"]]
         return table
 
     def warnings_of(self, name: str) -> str:
@@ -207,17 +207,15 @@ class Summary:
         remarks = self._outdated_lesions.get(name), self._changes.remarks.get(name)
         record = self._labelled.get(name)
         of_kept = kept_warnings(self._records, record) if record else []
-        return " ".join(
-            [*self.standings[name].warnings, *renamed, *of_kept, *filter(None, remarks)]
-        )
+        return " ".join([*self.states[name].warnings, *renamed, *of_kept, *filter(None, remarks)])
 
-    def _standings(
+    def _states(
         self, stored: dict[str, Record], sources: Mapping[str, io.Source], faults: Mapping[str, str]
-    ) -> dict[str, Standing]:
+    ) -> dict[str, InputState]:
         records = self._records
         places = {records.identity(source) for source in sources.values()}
         failures = {each.name: each.public_message for each in self.failures}
-        standings = {}
+        states = {}
         for name in sorted({*stored, *sources}):
             record = stored.get(name)
             if record is None:
@@ -226,22 +224,22 @@ class Summary:
                 content = records.content_now(sources[name], record)
             else:
                 content = content_in_place(records, record, places)
-            standing = standing_or_broken(records, name, record, content)
-            if name in failures and standing.status != "accepted":
-                standing = Standing(standing.verdict, "failed", (failures[name],))
-            standings[name] = standing.with_fault(faults.get(name, ""))
-        return standings
+            state = state_or_broken(records, name, record, content)
+            if name in failures and state.status != "accepted":
+                state = InputState(state.verdict, "failed", (failures[name],))
+            states[name] = state.with_fault(faults.get(name, ""))
+        return states
 
     def _counts(self, name: str) -> bool:
         """Whether an input's figures belong in the tables.
 
         A batch's inputs may be taken away once they are done, but a review is of its images.
         """
-        has_gone = self.standings[name].problem in ("missing", "changed")
+        has_gone = self.states[name].problem in ("missing", "changed")
         return not (has_gone and self._records.review_folder.exists())
 
     def _has_rows(self, name: str, record: Record) -> bool:
-        if self.standings[name].problem == "failed" or not (record.recipe or record.is_by_hand):
+        if self.states[name].problem == "failed" or not (record.recipe or record.is_by_hand):
             return False
         if (self._records.out / record.output).exists():
             return True
@@ -249,8 +247,8 @@ class Summary:
         return bool(record.rows) and self._records.is_measured(record)
 
     def _judged(self, name: str) -> dict[str, str]:
-        standing = self.standings[name]
-        return {"status": standing.status, "note": standing.verdict.note}
+        state = self.states[name]
+        return {"status": state.status, "note": state.verdict.note}
 
     def _rows(self, name: str, record: Record) -> list[dict[str, Any]]:
         output = self._records.out / record.output
@@ -268,7 +266,7 @@ class Summary:
                 record.objects_file = ""
                 return [head | {"edited": True} | self._judged(name)]
             self._records.write(name, record)
-        marks: dict[str, Any] = {"edited": self.standings[name].verdict.is_edited}
+        marks: dict[str, Any] = {"edited": self.states[name].verdict.is_edited}
         if not record.is_by_hand:
             marks["edited"] = record.written != digest_of_files([output])
         if self.has_other_recipes and record.recipe:
@@ -285,7 +283,7 @@ class Summary:
         """The image is read only for a stain's scores, which the labels alone cannot give."""
         image = None
         is_scored = self._object_rows.dab_threshold(record) is not None
-        if is_scored and self.standings[name].problem is None:
+        if is_scored and self.states[name].problem is None:
             source = self._sources.get(name) or self._records.find_source(record)
             with suppress(SegscopeError):
                 image = source.read() if source else None
@@ -323,7 +321,7 @@ class Summary:
         if len(self.changes) or self.changes_path.exists():
             io.write_table(self.changes_path, self.changes)
         if method_of(self._records.out):
-            describe_labels(self._records.out, self._labelled, self.standings, self._sources)
+            describe_labels(self._records.out, self._labelled, self.states, self._sources)
         # The page may hold the only copy of a recipe that the folder lacks.
         if not self._has_lost_recipe:
             write_report(self.report_path, self, self._recipe, self._cards())
@@ -340,10 +338,10 @@ class Summary:
             edited = "Edited." if any(row["edited"] for row in rows) else ""
             yield Card(
                 name,
-                why if unusual >= OUTLIER else "",
+                why if unusual >= OUTLIER_Z_SCORE else "",
                 record.thumbnail if record else "",
                 notes.get(name) or f"{self.warnings_of(name)} {edited}".strip(),
-                self._judged(name) | {"reviewer": self.standings[name].verdict.reviewer},
+                self._judged(name) | {"reviewer": self.states[name].verdict.reviewer},
                 rows,
             )
 

@@ -10,7 +10,7 @@ from napari_segscope.core.kinds import Kind
 from napari_segscope.core.notes import note
 from napari_segscope.study.batch.inputs import records_above
 from napari_segscope.study.batch.pairing import pair
-from napari_segscope.study.batch.standing import content_in_place, standing_or_broken
+from napari_segscope.study.batch.state import content_in_place, state_or_broken
 from napari_segscope.study.cases import (
     case_names,
     folder_names,
@@ -146,8 +146,8 @@ def note_outdated(cases: Sequence[Case]) -> None:
                 if records.out / record.output not in paths:
                     continue
                 content = content_in_place(records, record)
-                standing = standing_or_broken(records, name, record, content)
-                if standing.status in ("failed", "changed"):
+                state = state_or_broken(records, name, record, content)
+                if state.status in ("failed", "changed"):
                     doubtful.append(name)
         if doubtful:
             note(

@@ -11,8 +11,8 @@ from napari_segscope.core import progress
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.text import error_message
 from napari_segscope.study.batch.records import Records
-from napari_segscope.study.batch.standing import Standing
-from napari_segscope.study.export.naming import neutral_names, write_key
+from napari_segscope.study.batch.state import InputState
+from napari_segscope.study.export.neutral_names import neutral_names, write_key
 from napari_segscope.study.export.nnunet import NnUNet
 from napari_segscope.study.export.outlines import GeoJson, ImageJ
 from napari_segscope.study.export.pairs import Pairs
@@ -95,7 +95,7 @@ def export(
     done = Exported()
     records = Records(review.folder)
     every = list(review.items.values())
-    items = [each for each in every if _is_wanted(each, each.standing, accepted_only, done)]
+    items = [each for each in every if _is_wanted(each, each.state, accepted_only, done)]
     names = {name: name for name in review.items} if keep_names else neutral_names(every)
     with staged(folder, review.folder) as draft:
         writer = kind(draft, items)
@@ -106,7 +106,7 @@ def export(
                     stored = item.read_labels(records, image)
                     # The verdict must hold for the very files that were read.
                     if stored.scan is None or not _is_wanted(
-                        item, stored.standing, accepted_only, done
+                        item, stored.state, accepted_only, done
                     ):
                         continue
                     labels = on_image(stored.scan, image.scan)
@@ -125,21 +125,21 @@ def export(
     return done
 
 
-def _is_wanted(item: Item, standing: Standing, accepted_only: bool, done: Exported) -> bool:
+def _is_wanted(item: Item, state: InputState, accepted_only: bool, done: Exported) -> bool:
     """Whether an input goes into the data set. If not, the reason is noted in `done`."""
-    status = standing.verdict.status
+    status = state.verdict.status
     if status == "rejected":
         done.leave_out(item, "rejected")
     elif item.doubt:
         done.leave_out(item, "unreadable", item.doubt)
-    elif accepted_only and status != "accepted" and standing.problem != "changed":
+    elif accepted_only and status != "accepted" and state.problem != "changed":
         done.leave_out(item, "not accepted")
-    elif standing.problem == "failed":
+    elif state.problem == "failed":
         done.leave_out(item, "failed")
     elif not item.has_labels:
         done.leave_out(item, "without labels")
-    elif standing.problem is not None:
-        done.leave_out(item, f"with a {standing.problem} image", " ".join(standing.warnings))
+    elif state.problem is not None:
+        done.leave_out(item, f"with a {state.problem} image", " ".join(state.warnings))
     else:
         return True
     return False

@@ -24,14 +24,14 @@ from napari_segscope.io.corrections import SavedCorrections
 from napari_segscope.io.digests import digest_of_files, stamp_of_files
 from napari_segscope.study.batch.naming import as_text
 from napari_segscope.study.batch.records import Record, Records, content_of, size_of, stamp_of
-from napari_segscope.study.batch.standing import standing_of
+from napari_segscope.study.batch.state import state_of
 from napari_segscope.study.batch.verdicts import Status, Verdict, class_names_of
 from napari_segscope.study.review.items import Item, ReadImage, on_image
 
 _BYTES_PER_PIXEL = 8
 
 
-class Outdated(SegscopeError):
+class OutdatedError(SegscopeError):
     """Another program has changed the image or the labels since they were read."""
 
 
@@ -62,13 +62,13 @@ class Case:
         self._digest = stored.digest
         self._stamp = stored.stamp
         self._class_names = class_names_of(self.path)
-        self.standing = stored.standing
+        self.state = stored.state
         self.labels = self._fitted(stored.scan)
 
     @property
     def verdict(self) -> Verdict:
         """The verdict on this image and these labels."""
-        return self.standing.verdict
+        return self.state.verdict
 
     @property
     def digests(self) -> tuple[str, str]:
@@ -94,7 +94,7 @@ class Case:
 
     def scribbles(self) -> io.Scan | None:
         """The strokes that were last drawn on this image, if any."""
-        if not self.scribbles_path.exists() or self.standing.problem == "changed":
+        if not self.scribbles_path.exists() or self.state.problem == "changed":
             return None
         return on_image(io.read(self.scribbles_path), self.image, "scribbles")
 
@@ -125,7 +125,7 @@ class Case:
             reviewer=verdict.reviewer if is_correction else "",
         )
         # The labels are on disk now, so this holds even if the verdict cannot be written.
-        self.standing = replace(self.standing, verdict=verdict)
+        self.state = replace(self.state, verdict=verdict)
         self._update_record(is_accepted=False)
         self._store(verdict)
         self._share_classes(labels)
@@ -142,9 +142,9 @@ class Case:
         """Give a verdict on what was read or saved here. None keeps the status and its giver."""
         self._require_unchanged(status)
         # Blank labels stand in for those that a method failed to make, or that no longer fit.
-        if status == "accepted" and self.standing.problem and not self._has_any_label():
+        if status == "accepted" and self.state.problem and not self._has_any_label():
             raise SegscopeError(
-                f"{self.name} has {self.standing.problem} and has no labels, so it was not "
+                f"{self.name} has {self.state.problem} and has no labels, so it was not "
                 "accepted; label it yourself, run the batch again, or reject it."
             )
         self.save_for_verdict(status)
@@ -172,7 +172,7 @@ class Case:
             changed = "image" if content_of(self.source) != self._read_image.content else ""
         if changed:
             outcome = f"{self.name} was not {status}" if status else "The note was not saved"
-            raise Outdated(f"{outcome}, since another program has changed its {changed}.")
+            raise OutdatedError(f"{outcome}, since another program has changed its {changed}.")
 
     def _has_other_labels(self) -> bool:
         # Labels larger than memory would take too long to read again.
@@ -191,7 +191,7 @@ class Case:
             return on_image(stored, self.image)
         except SegscopeError:
             # The labels of an image that has been replaced need not fit the new one.
-            if self.standing.problem != "changed":
+            if self.state.problem != "changed":
                 raise
             return self._blank()
 
@@ -219,16 +219,16 @@ class Case:
         try:
             with label_store.staged_save(self.path, placed, corrections) as draft:
                 if self._has_other_labels():
-                    raise Outdated
+                    raise OutdatedError
                 if self._holds_first_labels():
                     label_store.copy(self.path, self.first_path)
-                is_of_another_image = self.standing.problem == "changed" and not self.verdict.image
+                is_of_another_image = self.state.problem == "changed" and not self.verdict.image
                 if (keep_earlier or is_of_another_image) and self.path.exists():
                     label_store.keep(self.path, self._records.out, self.name)
                 digest = digest_of_files([draft.path])
-        except Outdated:
+        except OutdatedError:
             kept = self.keep(labels)
-            raise Outdated(
+            raise OutdatedError(
                 f"Another program has changed the labels of {self.name}, so yours were saved as "
                 f"{label_store.KEPT}/{kept.name}."
             ) from None
@@ -287,8 +287,8 @@ class Case:
         with self.item.lock:
             self._records.write_verdict(self.name, verdict)
             record = self._record()
-            self.standing = standing_of(self._records, self.name, record, content, self._digest)
-            self.item.standing = self.standing
+            self.state = state_of(self._records, self.name, record, content, self._digest)
+            self.item.state = self.state
         self._on_disk = record.output, record.failure, verdict
 
     def _share_classes(self, labels: io.Scan) -> None:

@@ -11,9 +11,9 @@ from napari_segscope.geometry.binding import labels_on, one_channel
 from napari_segscope.io.digests import digest_of_files, stamp_of_files
 from napari_segscope.io.inference import as_labels_if_they_are
 from napari_segscope.study.batch.inputs import without_folders
-from napari_segscope.study.batch.pairing import Paired
+from napari_segscope.study.batch.pairing import PairedInput
 from napari_segscope.study.batch.records import Record, Records, content_of, stamp_of
-from napari_segscope.study.batch.standing import MISSING, Standing, standing_of
+from napari_segscope.study.batch.state import MISSING, InputState, state_of
 from napari_segscope.study.batch.verdicts import Verdict
 
 
@@ -33,7 +33,7 @@ class ReadLabels:
     scan: io.Scan | None
     digest: str
     stamp: str
-    standing: Standing
+    state: InputState
 
 
 @dataclass(eq=False)
@@ -44,13 +44,13 @@ class Item:
     """The NAME that a batch into the same folder gives it."""
     source: io.Source | None
     """None if the image has gone."""
-    listed: Paired | None = None
+    listed: PairedInput | None = None
     """The mask, the reference and the channels that a list gives it."""
     given: io.Source | None = None
     """Another program's labels."""
     path: Path | None = None
     """Where its labels are saved, once that is settled. The file need not exist."""
-    standing: Standing = field(default_factory=Standing)
+    state: InputState = field(default_factory=InputState)
     fault: str = ""
     """Why it could not be opened."""
     doubt: str = ""
@@ -65,22 +65,22 @@ class Item:
     @property
     def verdict(self) -> Verdict:
         """The verdict, as far as it holds for the image and the labels as they are."""
-        return self.standing.verdict
+        return self.state.verdict
 
     @property
     def status(self) -> str:
         """The verdict, or "failed", "changed", "missing" or "broken"."""
-        return self.standing.with_fault(self.doubt or self.fault).status
+        return self.state.with_fault(self.doubt or self.fault).status
 
     @property
     def warnings(self) -> tuple[str, ...]:
         """The reason for a status that is no verdict, or else what the method had to say."""
-        return self.standing.with_fault(self.doubt or self.fault).warnings
+        return self.state.with_fault(self.doubt or self.fault).warnings
 
     @property
     def can_be_opened(self) -> bool:
         """Whether nothing is known to stand in the way."""
-        return not (self.fault or self.doubt or self.standing.problem == "missing")
+        return not (self.fault or self.doubt or self.state.problem == "missing")
 
     @property
     def has_labels(self) -> bool:
@@ -103,7 +103,7 @@ class Item:
             self.follow(records, record)
         with self.lock:
             try:
-                self.standing = standing_of(records, self.name, record, content)
+                self.state = state_of(records, self.name, record, content)
             except SegscopeError as error:
                 self.doubt = str(error)
 
@@ -143,11 +143,11 @@ class Item:
             )
         with self.lock:
             record = records.read(self.name)
-            standing = standing_of(records, self.name, record, image.content, digest)
+            state = state_of(records, self.name, record, image.content, digest)
             # Labels that have been saved again meanwhile have a standing of their own.
             if stamp == stamp_of_files(files):
-                self.standing = standing
-        return ReadLabels(scan, digest, stamp, standing)
+                self.state = state
+        return ReadLabels(scan, digest, stamp, state)
 
     def stored_labels(self) -> io.Scan | None:
         """Its labels as their file has them, if it has any."""

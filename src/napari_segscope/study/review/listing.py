@@ -16,9 +16,16 @@ from napari_segscope.io.sites import Site
 from napari_segscope.study.anatomical import anatomical_scans
 from napari_segscope.study.batch.inputs import without, without_outputs, without_segmentations
 from napari_segscope.study.batch.naming import Recogniser, assign_names
-from napari_segscope.study.batch.pairing import RESULT, Ambiguous, Paired, marked_as, pair, pair_row
+from napari_segscope.study.batch.pairing import (
+    RESULT,
+    AmbiguousCompanionError,
+    PairedInput,
+    marked_as,
+    pair,
+    pair_row,
+)
 from napari_segscope.study.batch.records import Record, Records, size_of, stamp_of
-from napari_segscope.study.batch.standing import has_lost_its_input
+from napari_segscope.study.batch.state import has_lost_its_input
 from napari_segscope.study.folder import without_labels
 from napari_segscope.study.review.items import Item
 
@@ -81,13 +88,13 @@ def list_items(
     return items
 
 
-def _rows_of(tables: Sequence[Path], has_recipe: bool) -> list[tuple[Paired, str | None]]:
+def _rows_of(tables: Sequence[Path], has_recipe: bool) -> list[tuple[PairedInput, str | None]]:
     """The inputs that tables list, each with the role of the file that holds its labels.
 
     With a recipe, a mask says where it is to work and a reference scores it. Without one, they
     are what there is to review.
     """
-    rows: list[tuple[Paired, str | None]] = []
+    rows: list[tuple[PairedInput, str | None]] = []
     for table in tables:
         listed = read_listing(table, _FURTHER_COLUMNS)
         has_truth = any("truth" in row.companions for row in listed)
@@ -100,12 +107,12 @@ def _rows_of(tables: Sequence[Path], has_recipe: bool) -> list[tuple[Paired, str
     return rows
 
 
-def _files_of(row: Paired) -> list[io.Source]:
+def _files_of(row: PairedInput) -> list[io.Source]:
     found = [*row.companions.values(), *row.channels]
     return [each for each in found if isinstance(each, io.Source)]
 
 
-def _take_row(item: Item, row: Paired, role: str | None, record: Record | None) -> None:
+def _take_row(item: Item, row: PairedInput, role: str | None, record: Record | None) -> None:
     item.listed = row
     is_batched = record is not None and (not record.is_by_hand or bool(record.failure))
     if role is None or role not in row.companions or is_batched:
@@ -184,11 +191,11 @@ def _pair_labels(
         # `a_lesions` fits both `a_FLAIR` and `a_T1`, but lesions are drawn on the FLAIR.
         is_shared = isinstance(result, io.Source) and n_claims[result.anchor] > 1
         is_own = not is_shared or contrast_named(item.name) == "FLAIR"
-        if is_own and not isinstance(found, io.Source | Ambiguous):
+        if is_own and not isinstance(found, io.Source | AmbiguousCompanionError):
             found = result
         if isinstance(found, io.Source):
             item.given = found
-        elif isinstance(found, Ambiguous) and item.name not in stored:
+        elif isinstance(found, AmbiguousCompanionError) and item.name not in stored:
             item.doubt = str(found)
 
 

@@ -27,14 +27,14 @@ from napari_segscope.segment import ObjectModel
 from napari_segscope.study.annotators.disputes import Dispute, read_dispute
 from napari_segscope.study.batch.inputs import Paths, listed_paths, require_writable
 from napari_segscope.study.batch.job import Job
-from napari_segscope.study.batch.records import InUse, Record, Records, size_of
+from napari_segscope.study.batch.records import InUseError, Record, Records, size_of
 from napari_segscope.study.batch.rows import (
     lacks_locations,
     measure_again,
     thumbnail_text,
     with_locations,
 )
-from napari_segscope.study.batch.standing import PROBLEMS, standing_of
+from napari_segscope.study.batch.state import PROBLEMS, state_of
 from napari_segscope.study.batch.summary import SUBJECTS, Summary
 from napari_segscope.study.batch.verdicts import JUDGED, Status, system_user
 from napari_segscope.study.quality import class_quality, image_quality
@@ -44,7 +44,7 @@ from napari_segscope.study.review.listing import list_items
 from napari_segscope.study.staging import sweep_drafts
 
 
-def first_labels_by(path: Path | None) -> io.Recipe | None:
+def read_first_labels_recipe(path: Path | None) -> io.Recipe | None:
     """The recipe in a file, or one that applies the model in it."""
     if path is None:
         return None
@@ -269,7 +269,7 @@ class Review:
                 changes["output"] = record.output
         if is_same_image:
             changes |= content
-        elif standing_of(records, item.name, record, image.content).problem is None:
+        elif state_of(records, item.name, record, image.content).problem is None:
             # The image is another, and no labels of the earlier one are left.
             changes |= content | {"failure": "", "quality": None, "measured": "", "warnings": None}
             changes["written"] = self._digest_if_there(record.output)
@@ -317,7 +317,7 @@ class Review:
         record = before.model_copy()
         record.measured = digest_with_classes(self.folder / record.output)
         stored = item.read_labels(records, image)
-        if stored.standing.problem == "changed":
+        if stored.state.problem == "changed":
             return
         record.quality = dict(record.quality or image_quality(image.scan))
         shown = np.broadcast_to(np.uint8(0), image.scan.shape)
@@ -378,7 +378,7 @@ def _up_to_main(recipe: io.Recipe) -> tuple[io.Step, ...]:
 def _noting_faults(item: Item) -> Iterator[None]:
     try:
         yield
-    except (InUse, progress.Cancelled):
+    except (InUseError, progress.Cancelled):
         raise
     except Exception as error:
         item.note_fault(error_message(error))

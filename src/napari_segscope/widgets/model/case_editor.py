@@ -16,7 +16,7 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.io.label_store import KEPT
 from napari_segscope.pipeline.step import Step
 from napari_segscope.study.batch.verdicts import Status
-from napari_segscope.study.review.vouching import with_vouched_objects
+from napari_segscope.study.review.checked_regions import with_checked_objects
 from napari_segscope.widgets.adapters import layers, lineage, scans
 from napari_segscope.widgets.adapters.channels import channels_of
 from napari_segscope.widgets.adapters.class_style import opacity_for, tint_options
@@ -219,7 +219,7 @@ class CaseEditor:
         """
         self.save()
         self._show_labels()
-        objects = with_vouched_objects(found, self.case.labels, self.parts.mask)
+        objects = with_checked_objects(found, self.case.labels, self.parts.mask)
         if objects.max() > np.iinfo(self.labels.data.dtype).max:
             # The layer's type cannot hold so many labels, so a new layer replaces it.
             scan = replace(self.case.labels, data=objects.astype(np.uint32))

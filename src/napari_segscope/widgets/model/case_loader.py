@@ -11,7 +11,7 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.geometry.view import ScanView
 from napari_segscope.io.classes import read_colours
-from napari_segscope.study.batch.kept import read_kept
+from napari_segscope.study.batch.extra_results import read_extra_results
 from napari_segscope.study.batch.records import Records
 from napari_segscope.study.review import Review
 from napari_segscope.study.review.case import Case
@@ -50,7 +50,7 @@ def load_case(review: Review, name: str, to_patient: Array | None) -> LoadedCase
         case = review.read(name)
         strokes = case.scribbles()
         region = case.mask()
-        results = read_kept(Records(review.folder), name, case.image)
+        results = read_extra_results(Records(review.folder), name, case.image)
         disagreement = review.disagreement_of(case)
     if disagreement is not None:
         results = {**results, "disagreement": disagreement.with_labels(disagreement.data != 0)}

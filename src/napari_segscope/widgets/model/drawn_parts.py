@@ -7,7 +7,7 @@ from napari.layers import Image, Shapes
 
 from napari_segscope.core.parameters import Array
 from napari_segscope.study.review.case import Case
-from napari_segscope.study.review.vouching import mask_of, read_parts, write_parts
+from napari_segscope.study.review.checked_regions import read_regions, regions_mask, write_regions
 from napari_segscope.widgets.adapters import layers, lineage, scans
 from napari_segscope.widgets.adapters.line_colours import line_colour
 from napari_segscope.widgets.adapters.record import record_of
@@ -27,7 +27,7 @@ class DrawnParts:
         self._case = case
         self._image = image
         self._view = scans.view_of(image)
-        polygons = read_parts(case)
+        polygons = read_regions(case)
         self._saved = self._state(polygons)
         if polygons:
             shown = [
@@ -39,7 +39,7 @@ class DrawnParts:
     @property
     def mask(self) -> Array:
         """Return the mask of the pixels inside the parts, on the grid of the image's file."""
-        return mask_of(self._polygons(), self._case.image.shape)
+        return regions_mask(self._polygons(), self._case.image.shape)
 
     def draw(self) -> None:
         """Let the next drag make a rectangle."""
@@ -54,7 +54,7 @@ class DrawnParts:
         polygons = self._polygons()
         state = self._state(polygons)
         if state != self._saved:
-            write_parts(self._case, polygons)
+            write_regions(self._case, polygons)
             self._saved = state
 
     def _state(self, polygons: list[Array]) -> object:

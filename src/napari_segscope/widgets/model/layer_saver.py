@@ -11,7 +11,7 @@ from psygnal import Signal
 
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.io import label_store
-from napari_segscope.study.review.case import Case, Outdated
+from napari_segscope.study.review.case import Case, OutdatedError
 from napari_segscope.widgets.adapters import lineage, scans
 from napari_segscope.widgets.adapters.class_style import custom_colours
 from napari_segscope.widgets.adapters.edit_tracker import Cause, tracker_of
@@ -86,7 +86,7 @@ class LayerSaver:
             wait([self._write.future])
             try:
                 self._collect(self._write)
-            except Outdated:
+            except OutdatedError:
                 if self._saved_revision == self._tracker.verify():
                     raise
             except Exception:
@@ -142,10 +142,10 @@ class LayerSaver:
     def _collect(self, write: _Write) -> None:
         self._write = None
         error = write.future.exception()
-        self._is_outdated |= isinstance(error, Outdated)
+        self._is_outdated |= isinstance(error, OutdatedError)
         self._tracker.has_own_saver = error is None
         # If the file was changed by another program, the labels were saved in `kept/` instead.
-        if error is None or isinstance(error, Outdated):
+        if error is None or isinstance(error, OutdatedError):
             self._saved_revision = write.revision
             self._tracker.mark_saved(write.revision)
         else:

@@ -18,13 +18,13 @@ from napari_segscope.core.text import error_message
 from napari_segscope.io import label_store
 from napari_segscope.study.annotators.disputes import holds_consensus
 from napari_segscope.study.batch.object_classes import rename_everywhere
-from napari_segscope.study.batch.ranking import OUTLIER
-from napari_segscope.study.batch.records import InUse, Records
+from napari_segscope.study.batch.ranking import OUTLIER_Z_SCORE
+from napari_segscope.study.batch.records import InUseError, Records
 from napari_segscope.study.batch.summary import Summary
 from napari_segscope.study.batch.verdicts import Status
 from napari_segscope.study.review import Review
 from napari_segscope.study.review.bookmarks import Bookmark, Order, bookmark_of
-from napari_segscope.study.review.case import Case, Outdated
+from napari_segscope.study.review.case import Case, OutdatedError
 from napari_segscope.study.review.opened import note_opened, was_opened
 from napari_segscope.widgets.adapters.edit_tracker import tracker_of
 from napari_segscope.widgets.adapters.record import record_of
@@ -168,7 +168,7 @@ class ReviewSession:
         was_finished = self.is_finished
         try:
             self.editor.judge(status, self.review.reviewer)
-        except Outdated as error:
+        except OutdatedError as error:
             self._warnings.append(f"{error} Look at it again.")
             self._go_to_first_of([self.editor.case.name])
             return
@@ -220,7 +220,7 @@ class ReviewSession:
         self._take_disputes()
         if self.bookmark.order == "suspect":
             ranking = summary.ranking()
-            reasons = ranking["why"].where(ranking["unusual"] >= OUTLIER, "")
+            reasons = ranking["why"].where(ranking["unusual"] >= OUTLIER_Z_SCORE, "")
             self.suspicions = dict(zip(ranking["input"], reasons, strict=True))
         self._sort()
         # A reviewer who has carried on meanwhile must not have the image taken away.
@@ -228,7 +228,7 @@ class ReviewSession:
         self._before_ranking = None
         if has_waited and self.suspicions:
             first = next(filter(self._awaits_verdict, self.names), self.names[0])
-            with suppress(InUse):
+            with suppress(InUseError):
                 self.go_to(first)
 
     def poll(self) -> None:
@@ -303,7 +303,7 @@ class ReviewSession:
         return self.at, self.editor and tracker_of(self.editor.labels).revision
 
     def _is_current(self, editor: CaseEditor) -> bool:
-        with suppress(Outdated):
+        with suppress(OutdatedError):
             editor.save()
         return editor.case.is_current
 
@@ -331,7 +331,7 @@ class ReviewSession:
             return
         try:
             self._warnings += self.editor.save_all_work()
-        except Outdated as error:
+        except OutdatedError as error:
             # The edits are in `kept/` by now, and the note has no labels left to go with.
             self._warnings.append(str(error))
             self.editor.note = self.editor.case.verdict.note
@@ -356,7 +356,9 @@ class ReviewSession:
                     break
             except Exception as error:
                 reason = error_message(error)
-                self._warnings.append(reason if isinstance(error, InUse) else f"{name}: {reason}")
+                self._warnings.append(
+                    reason if isinstance(error, InUseError) else f"{name}: {reason}"
+                )
                 self._candidates.pop(0)
             self.item_changed.emit(name)
         if not self._candidates:
@@ -382,7 +384,7 @@ class ReviewSession:
         self.editor.saved.connect(self._on_saved)
         self.editor.screen_changed.connect(self._on_screen_changed)
         self._candidates = []
-        self._warnings = [*self._warnings[-3:], *case.standing.warnings]
+        self._warnings = [*self._warnings[-3:], *case.state.warnings]
         self._warnings += [note for note in loaded.notes if note not in self._warnings]
         self._read_ahead_at = time.monotonic() + _DRAWING_SECONDS
         return True

@@ -159,7 +159,7 @@ class InspectWidget(DockWidget):
             Quality.of,
             spacing=steps and steps[len(self._frame) :],
             channel_axis=layers.channel_axis(image),
-            ground_is_class=result is not None and 0 in result.classes,
+            background_is_class=result is not None and 0 in result.classes,
         )
 
         read_image = self._scan(image)

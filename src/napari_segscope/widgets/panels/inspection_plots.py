@@ -39,7 +39,7 @@ def draw_histogram(axes: Axes, quality: Quality, legend: Legend) -> None:
     values = np.linspace(quality.edges[0], quality.edges[-1], 400)
     lines = [
         axes.plot(values, density, color=legend.colour(label), linewidth=1.8)[0]
-        for label, density in zip(quality.classes, quality.bells(values), strict=True)
+        for label, density in zip(quality.classes, quality.normal_curves(values), strict=True)
     ]
     names = [legend.name(label)[:16] for label in quality.classes]
     axes.legend(

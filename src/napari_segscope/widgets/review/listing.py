@@ -8,7 +8,7 @@ from qtpy.QtGui import QBrush, QColor
 from qtpy.QtWidgets import QHeaderView, QProgressBar, QTreeWidget, QTreeWidgetItem
 
 from napari_segscope.study.batch.naming import new_file_name
-from napari_segscope.study.batch.standing import PROBLEMS
+from napari_segscope.study.batch.state import PROBLEMS
 from napari_segscope.study.batch.verdicts import JUDGED
 from napari_segscope.study.review import Review
 from napari_segscope.study.review.items import Item

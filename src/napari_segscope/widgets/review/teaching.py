@@ -12,7 +12,7 @@ from napari_segscope.core.result import Result
 from napari_segscope.segment.objects.nuclei import storage
 from napari_segscope.segment.objects.training.method import require_pytorch
 from napari_segscope.study.review.relabelling import recipe_with
-from napari_segscope.study.review.teaching import can_learn_from, latest_model, teach
+from napari_segscope.study.review.training import can_train_on, latest_model, train
 from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.base.dock import DockWidget, reporting
 from napari_segscope.widgets.base.parts import button, column
@@ -81,7 +81,7 @@ class Teaching:
         self.draw_button.setEnabled(editor is not None)
         if editor is None:
             return
-        suits = can_learn_from(editor.case, record_of(editor.labels).batch_steps)
+        suits = can_train_on(editor.case, record_of(editor.labels).batch_steps)
         self.native.setVisible(suits or self.run_bar.worker.busy)
         is_open = editor.case.verdict.status != "accepted"
         is_idle = not self.run_bar.worker.busy
@@ -94,7 +94,7 @@ class Teaching:
         session.save()
         # The list is filled on the worker's thread, and read on this one once that has stopped.
         self._new_models = []
-        self.run_bar.start(partial(teach, session.review, self._new_models.append), self._tell)
+        self.run_bar.start(partial(train, session.review, self._new_models.append), self._tell)
         self._is_teaching = True
         self.follow_case()
 

@@ -21,7 +21,7 @@ from napari_segscope.study.folder import folder_beside
 from napari_segscope.study.review import Review
 from napari_segscope.study.review.bookmarks import Bookmark, bookmark_of
 from napari_segscope.study.review.case import Case
-from napari_segscope.study.review.review import first_labels_by
+from napari_segscope.study.review.review import read_first_labels_recipe
 from napari_segscope.widgets import key_names
 from napari_segscope.widgets.adapters import layers
 from napari_segscope.widgets.base.dock import DockWidget, open_below, open_widget, reporting
@@ -164,7 +164,7 @@ class ReviewWidget(DockWidget):
         self.finish()
         made_by = recipe[0].absolute() if recipe else None
         self.run_bar.start(
-            lambda: Review(images, labels[0], first_labels_by(made_by)),
+            lambda: Review(images, labels[0], read_first_labels_recipe(made_by)),
             partial(self.begin, recipe=made_by, at=at, is_of_objects=is_of_objects),
         )
 

@@ -18,7 +18,7 @@ CHANGED = "Its image has changed since its labels were made."
 
 
 @dataclass(frozen=True)
-class Standing:
+class InputState:
     """The verdict as far as it holds, and whatever keeps the labels from being used."""
 
     verdict: Verdict = field(default_factory=Verdict)
@@ -42,33 +42,33 @@ class Standing:
         return replace(self, problem="broken", warnings=(fault,))
 
 
-def standing_of(
+def state_of(
     records: Records,
     name: str,
     record: Record | None,
     content: str | None,
     labels_digest: str | None = None,
-) -> Standing:
+) -> InputState:
     """How an input stands whose image has this `content` now, or with None has gone.
 
     It is an error if the verdict or the labels' classes cannot be read.
     """
     if record is None:
-        return Standing() if content is not None else Standing(Verdict(), "missing", (MISSING,))
+        return InputState() if content is not None else InputState(Verdict(), "missing", (MISSING,))
     verdict = _holding_verdict(records, name, record, content or record.content, labels_digest)
     if content is None:
-        return Standing(verdict, "missing", (MISSING,))
+        return InputState(verdict, "missing", (MISSING,))
     is_same_image = record.content in ("", content)
     has_labels = (records.out / record.output).exists()
     if record.failure and (is_same_image or has_labels):
-        return Standing(verdict, "failed", (record.failure,))
+        return InputState(verdict, "failed", (record.failure,))
     if is_same_image:
-        return Standing(verdict, None, tuple(record.warnings or ()))
+        return InputState(verdict, None, tuple(record.warnings or ()))
     # Another program may have replaced the image together with its labels.
     is_new_pair = record.is_by_hand and not records.knows_labels(name, record)
     if has_labels and not is_new_pair:
-        return Standing(verdict, "changed", (CHANGED,))
-    return Standing(verdict)
+        return InputState(verdict, "changed", (CHANGED,))
+    return InputState(verdict)
 
 
 def content_in_place(records: Records, record: Record, places: Collection[str] = ()) -> str | None:
@@ -97,14 +97,14 @@ def has_lost_its_input(records: Records, record: Record, places: Collection[str]
     return content is None or record.content not in ("", content)
 
 
-def standing_or_broken(
+def state_or_broken(
     records: Records, name: str, record: Record | None, content: str | None
-) -> Standing:
-    """As `standing_of`, where one input that cannot be told must not stop the others."""
+) -> InputState:
+    """As `state_of`, where one input that cannot be told must not stop the others."""
     try:
-        return standing_of(records, name, record, content)
+        return state_of(records, name, record, content)
     except SegscopeError as error:
-        return Standing().with_fault(str(error))
+        return InputState().with_fault(str(error))
 
 
 def _holding_verdict(

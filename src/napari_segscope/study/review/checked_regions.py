@@ -26,23 +26,23 @@ class _Parts(BaseModel):
     """The corners of each, as pixel indices of the image's file."""
 
 
-def parts_path(folder: Path, name: str) -> Path:
+def regions_path(folder: Path, name: str) -> Path:
     """The file of an input's parts, which need not exist."""
     return Records(folder).review_folder / "vouched" / f"{name}.json"
 
 
-def read_parts(case: Case) -> list[Array]:
+def read_regions(case: Case) -> list[Array]:
     """The (n, axes) corners of each part. There are none if the labels were replaced since."""
     with suppress(OSError, ValueError):
-        parts = _Parts.model_validate_json(parts_path(case.folder, case.name).read_bytes())
+        parts = _Parts.model_validate_json(regions_path(case.folder, case.name).read_bytes())
         if parts.seen == case.digests:
             return [np.array(corners) for corners in parts.polygons]
     return []
 
 
-def write_parts(case: Case, polygons: Sequence[Array]) -> None:
+def write_regions(case: Case, polygons: Sequence[Array]) -> None:
     """Vouch for the case's labels, as last saved, in these parts and no others."""
-    path = parts_path(case.folder, case.name)
+    path = regions_path(case.folder, case.name)
     if not polygons:
         path.unlink(missing_ok=True)
         return
@@ -51,7 +51,7 @@ def write_parts(case: Case, polygons: Sequence[Array]) -> None:
         draft.write_text(parts.model_dump_json(), encoding="utf-8")
 
 
-def mask_of(polygons: Sequence[Array], shape: tuple[int, ...]) -> Array:
+def regions_mask(polygons: Sequence[Array], shape: tuple[int, ...]) -> Array:
     """The pixels inside any of them. In a volume each lies in the one slice it was drawn on."""
     mask = np.zeros(shape, bool)
     for corners in polygons:
@@ -70,7 +70,7 @@ def mask_of(polygons: Sequence[Array], shape: tuple[int, ...]) -> Array:
     return mask
 
 
-def with_vouched_objects(found: Array, labels: io.Scan, mask: Array) -> Array:
+def with_checked_objects(found: Array, labels: io.Scan, mask: Array) -> Array:
     """The objects of `labels` that reach into a mask, and around them the `found` ones."""
     own = np.asarray(labels.data)
     kept = own * np.isin(own, own[mask])

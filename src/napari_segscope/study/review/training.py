@@ -21,9 +21,9 @@ from napari_segscope.segment.model_file import SUFFIX
 from napari_segscope.segment.objects.nuclei import storage
 from napari_segscope.segment.objects.training.method import require_pytorch
 from napari_segscope.study.review.case import Case
+from napari_segscope.study.review.checked_regions import read_regions, regions_mask, regions_path
 from napari_segscope.study.review.relabelling import images_text, recipe_with, relabel
 from napari_segscope.study.review.review import Review
-from napari_segscope.study.review.vouching import mask_of, parts_path, read_parts
 
 _MODEL_NAME = re.compile(rf"objects_(\d+){re.escape(SUFFIX)}")
 # No further image is read once those so far have this many pixels, which take about 2 GB to learn.
@@ -42,7 +42,7 @@ class _Vouched:
     """The one that made its first labels."""
 
 
-def can_learn_from(case: Case, steps: Sequence[io.Step]) -> bool:
+def can_train_on(case: Case, steps: Sequence[io.Step]) -> bool:
     """Whether its labels, which these steps made, may be objects of the network's sort."""
     if is_lazy(case.labels.data) or any(step.entry in catalog.HEAD_METHODS for step in steps):
         return False
@@ -60,7 +60,7 @@ def latest_model(folder: Path) -> Path | None:
     return _model_path(folder, number) if number else None
 
 
-def teach(review: Review, on_model: Callable[[Path], object] = lambda _: None) -> str:
+def train(review: Review, on_model: Callable[[Path], object] = lambda _: None) -> str:
     """Learn from the accepted images and drawn parts, and label those that nobody has opened.
 
     `on_model` gets the file of a new model as soon as it makes the review's first labels. It
@@ -106,7 +106,7 @@ def _vouched_cases(review: Review) -> list[_Vouched]:
     items = [
         item
         for item in review.items.values()
-        if item.status == "accepted" or parts_path(review.folder, item.name).exists()
+        if item.status == "accepted" or regions_path(review.folder, item.name).exists()
     ]
     # Corrected images have the most to teach, so they come first if not all fit.
     items.sort(key=lambda item: not item.verdict.is_edited)
@@ -120,11 +120,11 @@ def _vouched_cases(review: Review) -> list[_Vouched]:
         with progress.muted():
             case = review.read(item.name)
         recipe = review.recipe_of(case)
-        polygons = read_parts(case)
-        status = case.standing.status
+        polygons = read_regions(case)
+        status = case.state.status
         is_vouched = status == "accepted" or (polygons and status in ("open", "flagged", "failed"))
-        if is_vouched and can_learn_from(case, recipe.steps if recipe else ()):
-            mask = mask_of(polygons, case.image.shape) if polygons else None
+        if is_vouched and can_train_on(case, recipe.steps if recipe else ()):
+            mask = regions_mask(polygons, case.image.shape) if polygons else None
             vouched.append(_Vouched(case, _within_own_mask(case, mask), recipe))
     if not vouched:
         raise SegscopeError(

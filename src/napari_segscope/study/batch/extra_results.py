@@ -89,7 +89,7 @@ def lacks_kept(records: Records, record: Record, recipe: io.Recipe) -> bool:
     return not set(recipe.names.kept).issubset(present)
 
 
-def read_kept(records: Records, name: str, image: io.Scan) -> dict[str, io.Scan]:
+def read_extra_results(records: Records, name: str, image: io.Scan) -> dict[str, io.Scan]:
     """An input's other results on its image, by name. One that cannot be read gets a note."""
     record = records.read(name)
     files = _usable(records, record) if record else {}

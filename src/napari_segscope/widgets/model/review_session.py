@@ -1,4 +1,4 @@
-"""Going through a review: the case in hand, the order of the others, and moving between them."""
+"""Go through a review: hold the current case, order the other cases, and move between them."""
 
 import gc
 import math
@@ -35,26 +35,28 @@ from napari_segscope.widgets.model.case_editor import CaseEditor, ReviewPreferen
 from napari_segscope.widgets.model.case_loader import LoadedCase, ReadAhead, load_case
 from napari_segscope.widgets.model.study_tables import StudyTables
 
-# The next cases are read this many seconds after one is shown, so as not to delay its drawing.
+# The next cases are read this many seconds after one is shown, so that they do not delay its
+# drawing.
 _DRAWING_SECONDS = 0.03
 
 
 class ReviewSession:
-    """One review in one viewer. Call `poll` often, and `close` at the end.
+    """A session runs one review in one viewer. Call `poll` often, and `close` at the end.
 
-    It never leaves a case with work that is not on disk: the method that would raises instead.
+    The session never leaves a case that has unsaved work. A method that would do so raises an error
+    instead.
     """
 
     about_to_show = Signal(Case)
     moved = Signal()
-    """Another case is in hand, or none."""
+    """The current case has changed, or there is none now."""
     item_changed = Signal(str)
     reordered = Signal()
     saved = Signal()
-    """The labels or the verdict in hand are others on disk."""
+    """The current case's labels or verdict have been written to disk."""
     screen_changed = Signal()
     said = Signal(str, bool)
-    """A message, and whether it is a warning."""
+    """This signal carries a message for the user, and whether the message is a warning."""
     failed = Signal(Exception)
     """A save in the background has failed."""
 
@@ -67,15 +69,15 @@ class ReviewSession:
         *,
         is_of_objects: bool = False,
     ) -> None:
-        """`changing_layers` encloses each exchange of one case's layers for another's."""
+        """One case's layers are exchanged for the next one's inside `changing_layers`."""
         self.viewer = viewer
         self.review = review
         self.editor: CaseEditor | None = None
         self.at: str | None = None
-        """The input in hand, or being read."""
+        """This is the name of the current input, which may still be being read."""
         earlier = bookmark_of(review.folder)
         self.is_of_consensus = holds_consensus(review.folder)
-        """Whether its labels were merged from several annotators' own."""
+        """This is true if the review's labels were merged from those of several annotators."""
         order: Order = "disputed" if self.is_of_consensus else "name"
         if earlier is not None and (self.is_of_consensus or earlier.order != "disputed"):
             order = earlier.order
@@ -93,26 +95,28 @@ class ReviewSession:
             is_of_objects=is_of_objects or (earlier is not None and earlier.is_of_objects),
         )
         self.names: list[str] = []
-        """The inputs in the order in which they come."""
+        """These are the names of the inputs, in the order in which they are shown."""
         self.suspicions: dict[str, str] = {}
-        """For each input that is ranked, the most suspect first, what is unusual about it."""
+        """This says what is unusual about each ranked input. The most suspect input is first."""
         self._changing_layers = changing_layers or viewer.layers.batched_update
         self._closing = ExitStack()
-        self._holding = ExitStack()
+        self._case_lock = ExitStack()
         self._annotation = self._closing.enter_context(annotation_session(viewer))
-        self._habits = ReviewPreferences(kind=Kind.OBJECTS if self.bookmark.is_of_objects else None)
+        self._preferences = ReviewPreferences(
+            kind=Kind.OBJECTS if self.bookmark.is_of_objects else None
+        )
         self._tables = StudyTables(review)
         self._reader = ReadAhead(self._work_for)
         self._items = review.items
         self._candidates: list[str] = []
         self._wants_open_one = False
-        # These sentences are said when the next case is shown.
+        # These warnings are shown with the next case.
         self._warnings: list[str] = []
         self._read_ahead_at: float | None = None
         self._before_ranking: object = None
-        # The other images' files have followed these renamings of classes.
+        # These renamings of classes have been applied to the other images' files.
         self._renamings: object = ()
-        self._take_disputes()
+        self._rank_by_dispute()
         self._sort()
         sync_save_dialog_folder(viewer)
         self._note_study()
@@ -124,45 +128,47 @@ class ReviewSession:
 
     @property
     def busy(self) -> bool:
-        """Whether anything is still to be read or saved."""
+        """Return whether anything is still to be read or saved."""
         is_moving = bool(self._candidates) or self._read_ahead_at is not None or self._reader.busy
         return is_moving or self._tables.busy or (self.editor is not None and self.editor.busy)
 
     @property
     def has_been_drawn(self) -> bool:
-        """Whether the window has had the time to show the case in hand."""
+        """Return whether the window has had time to draw the current case."""
         return self.editor is not None and self._read_ahead_at is None
 
     @property
     def is_finished(self) -> bool:
-        """Whether no input is waiting for a verdict."""
+        """Return whether no input is waiting for a verdict."""
         return not any(self._awaits_verdict(name) for name in self.names)
 
     def begin(self, at: str | None = None) -> None:
-        """Go to an input, or else to where this user was."""
+        """Go to the input named `at`, or else to the input that this user last had open."""
         # Other layers would show around each image.
         for layer in self.viewer.layers:
             layer.visible = False
         last = [self.bookmark.at] if self.bookmark.at in self._items else []
-        wanted = [at] if at in self._items else [*last, *self._still_open(), *self._onward()]
+        wanted = (
+            [at] if at in self._items else [*last, *self._still_open(), *self._openable_after()]
+        )
         if not self._go_to_first_of(wanted):
             self.moved.emit()
 
     def go_to(self, name: str) -> None:
-        """Leave the case in hand for this one. The one in hand is read again if it is outdated."""
+        """Go to the case with this name. The current case is read again only if it is outdated."""
         if name != self.at:
-            # If somebody else has it, that is said without leaving the case in hand.
+            # If another reviewer has locked the case, this raises before the current case is left.
             self.review.hold(name).release()
         if name != self.at or self.editor is None or not self._is_current(self.editor):
             self._go_to_first_of([name])
 
     def step(self, step: int) -> None:
-        """Go to the next input, or with -1 to the one before, without a verdict."""
-        if not self._go_to_first_of(self._onward(step)):
+        """Go to the next input, or with -1 to the previous input, without giving a verdict."""
+        if not self._go_to_first_of(self._openable_after(step)):
             self.said.emit(f"This is the {'last' if step > 0 else 'first'}.", False)
 
     def judge(self, status: Status) -> None:
-        """Give the verdict on the case in hand, and go to the next that has none."""
+        """Give the verdict on the current case, and go to the next case that has no verdict."""
         if self.editor is None:
             return
         was_finished = self.is_finished
@@ -174,13 +180,13 @@ class ReviewSession:
             return
         if self.is_finished:
             self._tables.hurry()
-        # After the last open input, one more press must not land on another one's verdict.
-        candidates = self._onward() if was_finished else self._still_open()
+        # After the last open input, one more key press must not overwrite another input's verdict.
+        candidates = self._openable_after() if was_finished else self._still_open()
         if not self._go_to_first_of(candidates, wants_open_one=not was_finished):
             self.said.emit("That was the last.", False)
 
     def save(self) -> None:
-        """Return once the case in hand is on disk as it is on screen, or else raise the reason."""
+        """Return once the current case is on disk as it is on screen, or else raise an error."""
         if self.editor is not None:
             self.editor.save()
             self.editor.save_note()
@@ -188,7 +194,7 @@ class ReviewSession:
     def choose_recipe(self, path: Path) -> None:
         """Remember the file that makes the review's first labels from now on."""
         self.bookmark.recipe = str(path)
-        self._remember()
+        self._save_bookmark()
 
     def take_up_new_labels(self) -> None:
         """Bring the list, the tables and the cases read ahead up to date with the folder."""
@@ -201,30 +207,30 @@ class ReviewSession:
         self._sort()
 
     def choose_reviewer(self, name: str) -> None:
-        """Give this name with each verdict from now on, also in this user's later reviews."""
+        """Store this name with each verdict from now on, also in this user's later reviews."""
         self.review.reviewer = name
         self.bookmark.reviewer = name
-        self._remember()
+        self._save_bookmark()
 
     def choose_order(self, order: Order) -> None:
-        """Sort by name or by dispute now, or by suspicion when `rank` is given the figures."""
+        """Sort by name or by dispute now, or by suspicion once `rank` is given a summary."""
         self.bookmark.order = order
-        self._remember()
-        self._before_ranking = self._progress_in_hand()
+        self._save_bookmark()
+        self._before_ranking = self._current_progress()
         if order != "suspect":
-            self._take_disputes()
+            self._rank_by_dispute()
             self._sort()
 
     def rank(self, summary: Summary) -> None:
-        """Take up a survey. If the order was just chosen, go to the most suspect."""
-        self._take_disputes()
+        """Rank the inputs from a summary. If the order was just chosen, go to the most suspect."""
+        self._rank_by_dispute()
         if self.bookmark.order == "suspect":
             ranking = summary.ranking()
             reasons = ranking["why"].where(ranking["unusual"] >= OUTLIER_Z_SCORE, "")
             self.suspicions = dict(zip(ranking["input"], reasons, strict=True))
         self._sort()
         # A reviewer who has carried on meanwhile must not have the image taken away.
-        has_waited = self._before_ranking == self._progress_in_hand()
+        has_waited = self._before_ranking == self._current_progress()
         self._before_ranking = None
         if has_waited and self.suspicions:
             first = next(filter(self._awaits_verdict, self.names), self.names[0])
@@ -232,7 +238,7 @@ class ReviewSession:
                 self.go_to(first)
 
     def poll(self) -> None:
-        """Go on with whatever is being read or saved."""
+        """Continue the reading and saving that is under way in the background."""
         try:
             if self.editor is not None:
                 self.editor.poll()
@@ -251,7 +257,7 @@ class ReviewSession:
             self._read_ahead()
 
     def close(self, *, clear: bool = True) -> None:
-        """Save the case in hand and the tables. With `clear`, its layers go if they are saved."""
+        """Save the current case and the tables. With `clear`, remove the saved case's layers."""
         self._candidates = []
         self._reader.want(())
         try:
@@ -264,7 +270,7 @@ class ReviewSession:
         if self.editor is not None:
             self.editor.close(clear=False)
             self.editor = None
-        self._holding.close()
+        self._case_lock.close()
         self._closing.close()
         self._tables.finish()
         label_store.wait_for_queue()
@@ -272,35 +278,38 @@ class ReviewSession:
     def _awaits_verdict(self, name: str) -> bool:
         return self._items[name].status in ("open", "changed")
 
-    def _after(self, step: int = 1) -> list[str]:
+    def _names_after(self, step: int = 1) -> list[str]:
         names = self.names[::step]
         return names[names.index(self.at) + 1 :] if self.at in self._items else names
 
     def _still_open(self) -> list[str]:
-        """The inputs that wait for a verdict, from here on and then from the top."""
-        names = dict.fromkeys([*self._after(), *self.names])
+        """Return the inputs without a verdict, from the current one on and then from the top."""
+        names = dict.fromkeys([*self._names_after(), *self.names])
         return [name for name in names if name != self.at and self._awaits_verdict(name)]
 
-    def _onward(self, step: int = 1) -> list[str]:
-        """The inputs after this one or before it, whatever their verdict."""
-        return [name for name in self._after(step) if self._items[name].can_be_opened]
+    def _openable_after(self, step: int = 1) -> list[str]:
+        """Return the inputs that can be opened after the current one, or with -1 before it."""
+        return [name for name in self._names_after(step) if self._items[name].can_be_opened]
 
-    def _take_disputes(self) -> None:
-        """Rank the inputs by their annotators' agreement, or not at all in any other order."""
+    def _rank_by_dispute(self) -> None:
+        """Rank the inputs by their annotators' agreement. In any other order, clear the ranking."""
         disputes = self.review.disputes() if self.bookmark.order == "disputed" else {}
-        self.suspicions = {name: each.remark for name, each in disputes.items()}
+        self.suspicions = {name: dispute.remark for name, dispute in disputes.items()}
         if disputes:
             unlabelled = [name for name, item in self.review.items.items() if not item.has_labels]
             self.suspicions |= dict.fromkeys(unlabelled, "No consensus.")
 
     def _sort(self) -> None:
-        self._items = items = self.review.items
+        items = self.review.items
+        self._items = items
         ranked = (name for name in self.suspicions if name in items)
-        self.names = list(dict.fromkeys([*ranked, *sorted(items, key=_as_people_sort)]))
+        self.names = list(dict.fromkeys([*ranked, *sorted(items, key=_natural_sort_key)]))
         self.reordered.emit()
 
-    def _progress_in_hand(self) -> object:
-        return self.at, self.editor and tracker_of(self.editor.labels).revision
+    def _current_progress(self) -> object:
+        """Return a value that changes when the reviewer moves on or edits the labels."""
+        revision = None if self.editor is None else tracker_of(self.editor.labels).revision
+        return self.at, revision
 
     def _is_current(self, editor: CaseEditor) -> bool:
         with suppress(OutdatedError):
@@ -308,13 +317,13 @@ class ReviewSession:
         return editor.case.is_current
 
     def _go_to_first_of(self, candidates: Iterable[str], *, wants_open_one: bool = False) -> bool:
-        """Leave the case in hand for the first of these that opens; False if there are none."""
+        """Go to the first of these cases that opens. Return False if there are no candidates."""
         names = list(candidates)
         if not names:
             return False
-        self._secure()
+        self._save_all_work()
         with self._changing_layers():
-            self._put_away()
+            self._close_case()
             self._candidates = names
             self._wants_open_one = wants_open_one
             self._read_ahead_at = None
@@ -322,11 +331,11 @@ class ReviewSession:
         return True
 
     def _leave(self) -> None:
-        self._secure()
+        self._save_all_work()
         with self._changing_layers():
-            self._put_away()
+            self._close_case()
 
-    def _secure(self) -> None:
+    def _save_all_work(self) -> None:
         if self.editor is None:
             return
         try:
@@ -335,18 +344,20 @@ class ReviewSession:
             # The edits are in `kept/` by now, and the note has no labels left to go with.
             self._warnings.append(str(error))
             self.editor.note = self.editor.case.verdict.note
-            self._secure()
+            self._save_all_work()
 
-    def _put_away(self) -> None:
+    def _close_case(self) -> None:
         editor = self.editor
         self.editor = None
         if editor is not None:
             editor.close()
-        self._holding.close()
+        self._case_lock.close()
 
     def _try_next(self) -> None:
+        """Show the first candidate that has been read, or start reading it. Skip any that fail."""
         while self._candidates:
-            name = self.at = self._candidates[0]
+            name = self._candidates[0]
+            self.at = name
             try:
                 loaded = self._reader.take(name)
                 if loaded is not None and self._was_judged_meanwhile(name):
@@ -362,25 +373,25 @@ class ReviewSession:
                 self._candidates.pop(0)
             self.item_changed.emit(name)
         if not self._candidates:
-            self._tell()
-        self._remember()
+            self._emit_warnings()
+        self._save_bookmark()
         self.moved.emit()
 
     def _was_judged_meanwhile(self, name: str) -> bool:
-        """Whether to pass over a candidate that another reviewer has done, for a further one."""
+        """Return whether to skip a candidate because another reviewer has judged it."""
         return self._wants_open_one and len(self._candidates) > 1 and not self._awaits_verdict(name)
 
     def _show(self, loaded: LoadedCase) -> bool:
-        """False if somebody has changed the case since it was read."""
+        """Lock a case and show it. Return False if the case has changed since it was read."""
         case = loaded.case
-        with ExitStack() as holding:
-            holding.callback(self.review.hold(case.name).release)
+        with ExitStack() as lock:
+            lock.callback(self.review.hold(case.name).release)
             if not case.is_current:
                 return False
             note_opened(self.review.folder, case.name)
             self.about_to_show.emit(case)
-            self.editor = CaseEditor(self._annotation, loaded, self._habits)
-            self._holding = holding.pop_all()
+            self.editor = CaseEditor(self._annotation, loaded, self._preferences)
+            self._case_lock = lock.pop_all()
         self.editor.saved.connect(self._on_saved)
         self.editor.screen_changed.connect(self._on_screen_changed)
         self._candidates = []
@@ -389,18 +400,20 @@ class ReviewSession:
         self._read_ahead_at = time.monotonic() + _DRAWING_SECONDS
         return True
 
-    def _tell(self) -> None:
+    def _emit_warnings(self) -> None:
         warnings = self._warnings
         self._warnings = []
         self.said.emit(" ".join(warnings), bool(warnings))
 
     def _read_ahead(self) -> None:
-        self._reader.want([*self._still_open()[:1], *self._onward()[:1]])
+        self._reader.want([*self._still_open()[:1], *self._openable_after()[:1]])
 
     def _work_for(self, name: str) -> Callable[[], LoadedCase]:
-        own = self.editor.layers if self.editor else []
-        place = shared_to_patient(each for each in self.viewer.layers if each not in own)
-        return partial(load_case, self.review, name, place)
+        case_layers = self.editor.layers if self.editor else []
+        to_patient = shared_to_patient(
+            layer for layer in self.viewer.layers if layer not in case_layers
+        )
+        return partial(load_case, self.review, name, to_patient)
 
     def _on_arrived(self, name: str) -> None:
         if self._candidates[:1] == [name]:
@@ -420,21 +433,21 @@ class ReviewSession:
         self.saved.emit()
 
     def _share_renamings(self, editor: CaseEditor) -> None:
-        """A class must have one name in the study's tables, also for the images that are done."""
+        """Rename classes in the other images' files too, so that the tables use one name."""
         classes = record_of(editor.labels).edits.object_classes
         if classes is None or classes.renamings == self._renamings:
             return
         self._renamings = classes.renamings
         for name in rename_everywhere(Records(self.review.folder), classes):
             self._tables.touch(name, 0)
-        # What was read ahead has the earlier names.
+        # The cases that were read ahead still have the earlier names.
         self._reader.want(())
         self._read_ahead()
 
     def _on_screen_changed(self) -> None:
         self.screen_changed.emit()
 
-    def _remember(self) -> None:
+    def _save_bookmark(self) -> None:
         self.bookmark.at = self.at or ""
         label_store.enqueue(self.bookmark.model_copy().save)
 
@@ -446,13 +459,13 @@ class ReviewSession:
 
 
 def _folder_of(chosen: Sequence[Path], files: Sequence[Path]) -> Path:
-    """The folder that was chosen, or else the nearest that holds all the files."""
+    """Return the folder that was chosen, or else the nearest folder that holds all the files."""
     if len(chosen) == 1 and chosen[0].is_dir():
         return chosen[0]
-    return Path(os.path.commonpath([each.absolute().parent for each in files]))
+    return Path(os.path.commonpath([file.absolute().parent for file in files]))
 
 
-def _as_people_sort(name: str) -> list[str | int]:
-    """With 2 before 10."""
+def _natural_sort_key(name: str) -> list[str | int]:
+    """Return a key that sorts the numbers in names by value, so that 2 comes before 10."""
     parts = re.split(r"(\d+)", name.casefold())
     return [int(part) if index % 2 else part for index, part in enumerate(parts)]

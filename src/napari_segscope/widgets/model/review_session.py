@@ -1,6 +1,5 @@
 """Go through a review: hold the current case, order the other cases, and move between them."""
 
-import gc
 import math
 import os
 import re
@@ -120,11 +119,6 @@ class ReviewSession:
         self._sort()
         sync_save_dialog_folder(viewer)
         self._note_study()
-        # napari collects garbage whenever layers go, which takes longer than adding the next
-        # ones. Until `close`, it need look only at what is made from now on.
-        gc.collect()
-        gc.freeze()
-        self._closing.callback(gc.unfreeze)
 
     @property
     def busy(self) -> bool:

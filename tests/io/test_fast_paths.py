@@ -68,15 +68,12 @@ def test_reading_and_saving_import_no_other_format(tmp_path):
     script = """
 import sys
 from napari_segscope import io
-from napari_segscope.cli.lean_nibabel import hide_pydicom_from_nibabel
 
-hide_pydicom_from_nibabel()
 for name in "a.tif", "a.nii.gz":
     scan = io.read(name)
     io.write_labels("labels_" + name, scan.data, like=scan)
-slow = {"pydicom", "zarr", "dask", "SimpleITK", "skimage", "numba", "scipy.spatial", "pandas"}
+slow = {"zarr", "dask", "SimpleITK", "skimage", "numba", "scipy.spatial", "pandas"}
 print(*slow & set(sys.modules), end="")
-import pydicom
 """
     done = subprocess.run(
         [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True

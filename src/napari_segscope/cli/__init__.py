@@ -8,7 +8,6 @@ from io import TextIOWrapper
 from cyclopts import App, Parameter
 
 from napari_segscope import catalog
-from napari_segscope.cli.lean_nibabel import hide_pydicom_from_nibabel
 from napari_segscope.core.errors import SegscopeError
 
 _COMMANDS = {
@@ -62,7 +61,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     # Not every file name fits the terminal's encoding.
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    hide_pydicom_from_nibabel()
     try:
         return build_app()(arguments) or 0
     except SegscopeError as error:

@@ -110,7 +110,7 @@ class EvaluateWidget(DockWidget):
     def _open_agreement(self) -> None:
         """Go on to Agreement, with any folders that are chosen here."""
         folders = [*self.folders.truth.paths, *self.folders.methods]
-        open_agreement(self.viewer, folders=folders)
+        open_agreement(self.viewer, folders=folders or None)
 
     def _open_case(self, scored: "ScoredLabels") -> str:
         """Show a case of a study, score it as the study did, and return a sentence about it."""

@@ -7,7 +7,7 @@ photograph takes part, so that the benchmark can check the weights on the rest.
 
 Each photograph is clustered, and its pieces are merged under the present weights. Every pair of
 neighbouring regions at several stages of that is an example. Its target is the share of the people
-who put the two regions in different segments.
+who put the two regions in different segments, and its weight is the geometric mean of their sizes.
 """
 
 import argparse
@@ -57,14 +57,14 @@ def commonest_segments(regions: np.ndarray, truth: np.ndarray) -> np.ndarray:
     return overlaps.argmax(axis=1)
 
 
-def fit(features: np.ndarray, targets: np.ndarray) -> tuple[float, np.ndarray]:
+def fit(features: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> tuple[float, np.ndarray]:
     """Return the factor of the odds, and the exponent of each feature."""
     # A target between 0 and 1 becomes two examples, one of each class, weighted by their shares.
     regression = LogisticRegression(max_iter=1000)
     regression.fit(
         np.vstack([features, features]),
         np.repeat([True, False], len(targets)),
-        sample_weight=np.concatenate([targets, 1 - targets]),
+        sample_weight=np.concatenate([weights * targets, weights * (1 - targets)]),
     )
     return float(np.exp(regression.intercept_[0])), regression.coef_[0]
 
@@ -80,8 +80,11 @@ def main() -> None:
         subjects = loadmat(folder / "groundTruth" / f"{path.stem}.mat")["groundTruth"][0]
         truths = [subject["Segmentation"][0, 0] for subject in subjects]
         examples.append(examples_of(imread(path), truths))
-    features, targets = zip(*examples, strict=True)
-    factor, exponents = fit(np.vstack(features), np.concatenate(targets))
+    features = np.vstack([each for each, _ in examples])
+    targets = np.concatenate([each for _, each in examples])
+    # The first two features multiply to the product of the two regions' sizes.
+    sizes = np.exp(features[:, :2].mean(axis=1))
+    factor, exponents = fit(features, targets, sizes / sizes.mean())
     print(f"ODDS_FACTOR = {factor:.2f}")
     print(f"EXPONENTS = {tuple(exponents.round(2).tolist())}")
 

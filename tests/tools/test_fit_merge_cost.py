@@ -10,7 +10,7 @@ def test_the_fit_recovers_the_weights_behind_its_targets():
     features = np.random.default_rng(0).normal(size=(5000, 6))
     exponents = np.array([0.6, 0.1, -0.5, 0.9, 0.8, 0.4])
     targets = special.expit(np.log(6) + features @ exponents)
-    factor, found = fit_merge_cost.fit(features, targets)
+    factor, found = fit_merge_cost.fit(features, targets, np.ones(len(targets)))
     np.testing.assert_allclose([factor, *found], [6, *exponents], rtol=0.02)
 
 

@@ -7,7 +7,7 @@ from qtpy.QtWidgets import QTreeWidgetItem
 from napari_segscope.segment.brain.anatomy import structure_classes
 from napari_segscope.widgets.base.columns import cell_format, heading, informative_columns, wrapped
 from napari_segscope.widgets.base.table import Table
-from napari_segscope.widgets.review.listing import Listing
+from napari_segscope.widgets.review.case_list import CaseList
 
 
 @pytest.mark.parametrize(
@@ -105,7 +105,7 @@ def test_a_note_that_fits_is_an_ordinary_column(qtbot):
 
 
 def test_the_list_of_a_review_makes_room_for_a_note_at_any_width(qtbot):
-    qtbot.addWidget(listing := Listing())
+    qtbot.addWidget(listing := CaseList())
     row = QTreeWidgetItem(listing, ["cell1", "flagged", ""])
     listing.show()
     one_line = listing.visualItemRect(row).height()

@@ -37,13 +37,13 @@ class Reviewer(Hands):
         self.wait()
 
     def go_to(self, name):
-        self.widget.listing.chosen.emit(name)
+        self.widget.case_list.chosen.emit(name)
         self.wait()
 
     def export(self, *, accepted_only=True):
         """The image and the mask of each pair that Export writes, by its name."""
         folder = self.out.with_name(f"set{len(list(self.out.parent.glob('set*')))}")
-        exporting = self.widget.exporting
+        exporting = self.widget.export_panel
         exporting.accepted_only.value, exporting.folder.paths = accepted_only, [folder]
         exporting.run_bar.button.click()
         self.wait()
@@ -87,7 +87,7 @@ class Reviewer(Hands):
 
     @property
     def rows(self):
-        listing = self.widget.listing
+        listing = self.widget.case_list
         rows = map(listing.topLevelItem, range(listing.topLevelItemCount()))
         return {row.text(0): (row.text(1), row.text(2)) for row in rows}
 

@@ -361,5 +361,5 @@ def test_another_reviewers_images_are_passed_over(user):
     user.press("y")
     assert user.image.name == "cell3"
     with other.hold("cell2"):
-        user.widget.listing.chosen.emit("cell2")
+        user.widget.case_list.chosen.emit("cell2")
     assert (user.image.name, user.message) == ("cell3", "Somebody else has cell2 open.")

@@ -20,7 +20,7 @@ def test_the_most_disputed_case_comes_first_and_its_verdict_is_signed(
     widget.reviewer.selectAll()
     qtbot.keyClicks(widget.reviewer, "Ben")
     reviewer.press("R")
-    assert [widget.listing.topLevelItem(row).text(3) for row in range(3)] == ["anna", "Ben", ""]
+    assert [widget.case_list.topLevelItem(row).text(3) for row in range(3)] == ["anna", "Ben", ""]
     widget.order.value = "name"
     assert list(reviewer.rows) == ["cell1", "cell2", "cell3"]
 

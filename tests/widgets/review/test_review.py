@@ -113,7 +113,7 @@ def test_a_methods_labels_replace_the_file_only_when_accepted(reviewer, run):
     path, first = reviewer.out / "cell1_masks.png", discs(1)[1]
     for leave in (lambda: reviewer.widget.step(1), lambda: reviewer.key("y")):
         np.testing.assert_array_equal(Image.open(path), first)
-        reviewer.widget.listing.chosen.emit("cell1")
+        reviewer.widget.case_list.chosen.emit("cell1")
         reviewer.wait()
         run(method := reviewer.dock("threshold"))
         result = method.output.layer.data
@@ -166,9 +166,9 @@ def test_the_most_suspect_come_first_and_the_accepted_are_exported(reviewer, tmp
     reviewer.wait()
     assert next(iter(reviewer.rows.items())) == ("cell5", ("", "high noise"))
     reviewer.key("y")
-    reviewer.widget.exporting.accepted_only.value = True
-    reviewer.widget.exporting.folder.paths = [tmp_path / "set"]
-    reviewer.widget.exporting.run()
+    reviewer.widget.export_panel.accepted_only.value = True
+    reviewer.widget.export_panel.folder.paths = [tmp_path / "set"]
+    reviewer.widget.export_panel.run()
     reviewer.wait()
     assert [path.name for path in (tmp_path / "set/masks").iterdir()] == ["cell5.tif"]
 
@@ -202,7 +202,7 @@ def test_the_table_shows_each_verdict_and_the_export_its_message(reviewer, qtbot
     assert [widget.table.view.model().index(0, at).data() for at in (0, 1)] == ["cell1", "rejected"]
     scrolled = []
     widget.scroll_to = scrolled.append
-    widget.exporting.run()
+    widget.export_panel.run()
     reviewer.wait()
     assert "Exported 1" in scrolled[-1].note.text()
 

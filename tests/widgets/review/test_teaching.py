@@ -14,7 +14,7 @@ from napari_segscope.study.batch import Batch
 from napari_segscope.study.review import Review, training
 from napari_segscope.study.review.opened import note_opened
 from napari_segscope.study.review.relabelling import relabel
-from napari_segscope.widgets.review import teaching as teaching_part
+from napari_segscope.widgets.review import training_panel
 from support import drawn_objects
 from tests.segment.objects.models import model_for
 
@@ -38,9 +38,9 @@ def correct(user, labels):
 
 
 def teach(user):
-    user.widget.teaching.run_bar.button.click()
+    user.widget.training_panel.run_bar.button.click()
     user.wait()
-    return user.widget.teaching.run_bar.note.text()
+    return user.widget.training_panel.run_bar.note.text()
 
 
 @pytest.fixture
@@ -68,7 +68,7 @@ def trainings(monkeypatch):
 
     calls = Trainings()
     monkeypatch.setattr(segment, "train_objects", train)
-    for module in (training, teaching_part):
+    for module in (training, training_panel):
         monkeypatch.setattr(module, "require_pytorch", lambda: None)
     return calls
 
@@ -135,7 +135,7 @@ def test_a_drawn_part_is_learnt_alone_and_survives_leaving_and_labelling_anew(us
     truth = PHANTOMS["a"].truth
     own = truth * np.isin(truth, truth[20:121, 30:201])
     correct(user, own)
-    user.widget.teaching.draw_button.click()
+    user.widget.training_panel.draw_button.click()
     user.viewer.layers.selection.active.add_rectangles([[19.5, 29.5], [120.5, 200.5]])
     user.go_to("b")
     assert "vouched parts" not in user.names
@@ -146,7 +146,7 @@ def test_a_drawn_part_is_learnt_alone_and_survives_leaving_and_labelling_anew(us
     np.testing.assert_array_equal(trainings[0]["masks"], [expected])
     assert user.widget.session.review.items["a"].status == "open"
 
-    user.widget.teaching.anew_button.click()
+    user.widget.training_panel.anew_button.click()
     user.wait()
     np.testing.assert_array_equal(user.labels.data[own > 0], own[own > 0])
     assert metrics.object_f1(on_disk(user, "a"), truth) > 0.9
@@ -155,7 +155,7 @@ def test_a_drawn_part_is_learnt_alone_and_survives_leaving_and_labelling_anew(us
 
 
 def test_a_part_does_not_vouch_for_labels_that_were_replaced(user, trainings):
-    user.widget.teaching.draw_button.click()
+    user.widget.training_panel.draw_button.click()
     user.viewer.layers.selection.active.add_ellipses([[60, 60], [40, 50]])
     assert user.widget.session.editor.parts.mask.sum() == pytest.approx(np.pi * 2000, rel=0.02)
     user.go_to("b")
@@ -172,7 +172,7 @@ def test_a_cancelled_training_changes_nothing(user):
     pytest.importorskip("torch", reason="pip install --group train")
     correct(user, PHANTOMS["a"].truth)
     user.press("y")
-    bar = user.widget.teaching.run_bar
+    bar = user.widget.training_panel.run_bar
     bar.button.click()
     job = bar.worker._job
     user.qtbot.waitUntil(lambda: "Training" in bar.note.text(), timeout=120_000)

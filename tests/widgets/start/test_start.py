@@ -81,7 +81,7 @@ def test_nuclei_are_tried_run_reviewed_and_exported(viewer, start, follow, run, 
     saved = pd.read_csv(wells.parent / "wells_nuclei/segscope_subjects.csv")
     assert review.table.frame["status"].tolist() == saved["status"].tolist() == ["accepted"] * 3
     follow("Export")
-    run(review.exporting)
+    run(review.export_panel)
     assert len(list((wells.parent / "segscope_export/images").iterdir())) == 3
     assert [each.entry.name for each in viewer.window.dock_widgets.values()] == ["start"]
 

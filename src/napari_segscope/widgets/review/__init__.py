@@ -1,4 +1,4 @@
-"""Review: going through a folder's images, to correct and accept their labels."""
+"""The Review dock, in which the user corrects and accepts the labels of a folder's images."""
 
 from napari_segscope.widgets.review.widget import ReviewWidget
 

@@ -1,4 +1,4 @@
-"""The Review dock, which shows a `ReviewSession` and passes the reviewer's wishes on to it."""
+"""The Review dock, which displays a `ReviewSession` and passes the user's commands to it."""
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
@@ -37,15 +37,17 @@ from napari_segscope.widgets.compat.no_qt import bound_key
 from napari_segscope.widgets.compat.qt import batched
 from napari_segscope.widgets.model.review_session import ReviewSession
 from napari_segscope.widgets.panels.orientation import show_orientation
-from napari_segscope.widgets.review.exporting import Exporting
-from napari_segscope.widgets.review.listing import Listing, Progress
-from napari_segscope.widgets.review.teaching import Teaching
+from napari_segscope.widgets.review.case_list import CaseList, ReviewProgress
+from napari_segscope.widgets.review.export_panel import ExportPanel
+from napari_segscope.widgets.review.training_panel import TrainingPanel
 
+# The session's background work is checked at this interval, in milliseconds.
 _POLL_MS = 20
+# The field for the reviewer's name is at most this many screen pixels wide.
 _NAME_WIDTH = 80
 _VERDICT_KEYS = "Y", "T", "R"
-# The table's sizes are at place 0. These columns come before them, or would push them out of view.
-_PLACES: dict[object, int] = {
+# The table's columns are sorted by these ranks. Any other column, such as a size, has rank 0.
+_COLUMN_RANKS: dict[object, int] = {
     "input": -4,
     "status": -3,
     "lesion_count": -2,
@@ -79,8 +81,8 @@ class ReviewWidget(DockWidget):
 
         self.note = Note()
         self.saving = Note()
-        self.listing = Listing()
-        self.progress = Progress()
+        self.case_list = CaseList()
+        self.progress = ReviewProgress()
         self.order = ComboBox(choices=self._orders)
         self.remark = QLineEdit()
         self.remark.setPlaceholderText("A note, then Enter")
@@ -105,8 +107,8 @@ class ReviewWidget(DockWidget):
         self.use_button = self._button(
             "Use the other layer", self.use_other_layer, "The labels so far are kept."
         )
-        self.exporting = Exporting(self, self._saved_review)
-        self.teaching = Teaching(self, self._need_session, self._use_model)
+        self.export_panel = ExportPanel(self, self._saved_review)
+        self.training_panel = TrainingPanel(self, self._require_session, self._use_model)
         self.surveying = Task(self.note)
         self.table = Table("subjects.csv")
         again = button(
@@ -115,68 +117,71 @@ class ReviewWidget(DockWidget):
             f"{key_names.UNDO} undoes it.",
         )
         table = button("See the table", self._guarded(self.show_table), "Measure every image.")
-        self.more = CollapsibleSection("Table, export and more", row(again, table), self.exporting)
+        self.more = CollapsibleSection(
+            "Table, export and more", row(again, table), self.export_panel
+        )
         self._session_parts = [
             # The buttons come first, so that no message moves them from under the mouse.
             self.add(row(*self.buttons.values())),
             self.add(row(self.remark, self.order)),
             self.add(row(self.progress.native, self.reviewer)),
-            self.add(self.listing, 100),
+            self.add(self.case_list, 100),
         ]
         for message in (self.note, self.saving, self.use_button, self.surveying):
             self.add(message)
-        self.add(self.teaching.native)
+        self.add(self.training_panel.native)
         self._session_parts.append(self.add(self.more))
         self.add(self.table)
-        for part in (*self._session_parts, self.use_button, self.teaching.native):
+        for part in (*self._session_parts, self.use_button, self.training_panel.native):
             part.hide()
 
         self._keys = DockKeys(self.native, self.viewer)
         self._image_key = ExitStack()
+        # This is the reason why the current image cannot be accepted, or "" if it can.
         self._obstacle = ""
-        self._resuming = single_shot(self.native, self._guarded(self._resume))
+        self._resume_timer = single_shot(self.native, self._guarded(self._resume))
         self._is_saving_slide = False
-        self._polling = QTimer(self.native)
-        self._polling.setInterval(_POLL_MS)
+        self._poll_timer = QTimer(self.native)
+        self._poll_timer.setInterval(_POLL_MS)
         self._connect()
-        self._resuming.start()
+        self._resume_timer.start()
 
     @property
     def busy(self) -> bool:
         """Whether anything is still to be read, saved or measured."""
         parts = (
             self.run_bar.worker,
-            self.exporting.run_bar.worker,
-            self.teaching.run_bar.worker,
+            self.export_panel.run_bar.worker,
+            self.training_panel.run_bar.worker,
             self.surveying.worker,
             self.session,
         )
-        return self._resuming.isActive() or any(part.busy for part in parts if part is not None)
+        return self._resume_timer.isActive() or any(part.busy for part in parts if part is not None)
 
     def open(self, at: str | None = None, *, is_of_objects: bool = False) -> None:
-        """List the chosen folders, and go to an input or else to where this user was."""
+        """List the chosen folders, and go to the image `at` or else to the bookmark."""
         images = self.images.paths
         labels = self.folder.paths
         recipe = self.recipe.paths
         if not images or not labels:
             raise SegscopeError("Choose the images and a folder for the labels first.")
-        self._resuming.stop()
+        self._resume_timer.stop()
         self.finish()
-        made_by = recipe[0].absolute() if recipe else None
+        recipe_path = recipe[0].absolute() if recipe else None
         self.run_bar.start(
-            lambda: Review(images, labels[0], read_first_labels_recipe(made_by)),
-            partial(self.begin, recipe=made_by, at=at, is_of_objects=is_of_objects),
+            lambda: Review(images, labels[0], read_first_labels_recipe(recipe_path)),
+            partial(self.begin, recipe=recipe_path, at=at, is_of_objects=is_of_objects),
         )
 
     def show_input(self, images: Sequence[Path], labels: Path, name: str | None) -> None:
-        """Open a batch's folder as it is now, at one input or else where this user was."""
+        """Open a batch's folder at the image `name`, or else at the user's bookmark."""
         self.images.paths = list(images)
         self.folder.paths = [labels]
         self.recipe.paths = []
         self.open(name)
 
     def open_to_teach(self, images: Path) -> None:
-        """Open a folder whose labels go beside it, and are blank unless they were begun before."""
+        """Open a folder to label it for training. The labels go in a folder beside it."""
         self.images.paths = [images]
         self.folder.paths = [folder_beside(images, "labels")]
         self.recipe.paths = []
@@ -190,8 +195,8 @@ class ReviewWidget(DockWidget):
         *,
         is_of_objects: bool = False,
     ) -> None:
-        """Work on a review that has been listed."""
-        self._resuming.stop()
+        """Start a session on a review whose images have been listed."""
+        self._resume_timer.stop()
         self.finish()
         session = ReviewSession(
             self.viewer, review, recipe, partial(batched, self.viewer), is_of_objects=is_of_objects
@@ -199,8 +204,8 @@ class ReviewWidget(DockWidget):
         self.session = session
         self._follow(session)
         self._fill_in(session.bookmark)
-        self.exporting.propose_folder(review)
-        self.teaching.begin()
+        self.export_panel.propose_folder(review)
+        self.training_panel.begin()
         self.table.clear()
         with self.order.changed.blocked():
             self.order.reset_choices()
@@ -215,33 +220,33 @@ class ReviewWidget(DockWidget):
             self._keys.bind(key, self._binding(key))
         if self.native.parentWidget() is not None:
             open_below(self, "annotate")
-        self._polling.start()
+        self._poll_timer.start()
         session.begin(at)
         if session.bookmark.order == "suspect":
             self.survey()
 
     def finish(self, *, clear: bool = True) -> None:
-        """Save and end the review, if one is open. With `clear`, its saved layers go."""
+        """Save and close the open review, if any. With `clear`, also remove its saved layers."""
         session = self.session
         self.session = None
         if session is None:
             return
-        self.teaching.finish()
+        self.training_panel.finish()
         self._keys.unbind()
         self._image_key.close()
         session.close(clear=clear)
-        self._polling.stop()
+        self._poll_timer.stop()
         self.surveying.worker.cancel()
         for part in (*self._session_parts, self.saving, self.use_button):
             part.hide()
 
     def step(self, step: int) -> None:
-        """Go to the next input, or with -1 to the one before, without a verdict."""
-        self._need_session().step(step)
+        """Go to the next image (1) or the previous one (-1), without giving a verdict."""
+        self._require_session().step(step)
 
     def judge(self, status: Status) -> None:
-        """Give the verdict on the input in view, and go to the next that has none."""
-        session = self._need_session()
+        """Give the current image a verdict, and go to the next image that has none."""
+        session = self._require_session()
         editor = session.editor
         if self._is_saving_slide:
             raise SegscopeError("A slide's labels are still being saved; wait, or press Cancel.")
@@ -251,64 +256,64 @@ class ReviewWidget(DockWidget):
                 wait_for_save(partial(editor.case.save_for_verdict, status))
             finally:
                 self._is_saving_slide = False
-        # The window goes on working during that save, and may show another input by now.
+        # Events are handled during that save, so another image may be open by now.
         if self.session is session and session.editor is editor:
             session.judge(status)
 
     def use_other_layer(self) -> None:
-        """Make the other layer that is on screen the labels of this image."""
-        editor = self._need_session().editor
+        """Use the other visible layer of labels as this image's labels."""
+        editor = self._require_session().editor
         if editor is not None and editor.screen.others:
             editor.use(editor.screen.others[-1])
             self.note.say("")
 
     def start_again(self) -> None:
-        """Put the labels as first made into the layer, as an edit that can be undone."""
-        editor = self._need_session().editor
+        """Restore the image's original labels, as an edit that can be undone."""
+        editor = self._require_session().editor
         if editor is not None:
             editor.start_again()
 
     def survey(self) -> None:
         """Measure every input in the background, write the tables, and sort the list."""
-        self.surveying.start(self._saved_review().survey, self._need_session().rank)
+        self.surveying.start(self._saved_review().survey, self._require_session().rank)
 
     def show_table(self) -> None:
         """Measure every input, and show a row for each until the next edit or verdict."""
 
         def show(summary: Summary) -> None:
-            self._need_session().rank(summary)
+            self._require_session().rank(summary)
             frame = summary.subjects.replace("", None).dropna(axis=1, how="all")
-            self.table.show_frame(frame[sorted(frame, key=lambda name: _PLACES.get(name, 0))])
+            self.table.show_frame(frame[sorted(frame, key=lambda name: _COLUMN_RANKS.get(name, 0))])
             self.table.caption.say(f"Saved as {summary.subjects_path}")
             self.scroll_to(self.table)
 
         self.surveying.start(self._saved_review().survey, show)
 
     def show_export(self) -> None:
-        """Bring the export's fields into view."""
-        # The table's caption would seem to tell of an export.
+        """Scroll to the fields for exporting."""
+        # The table is cleared, because its "Saved as" caption could be mistaken for the export's.
         self.table.clear()
         self.more.set_open(True)
         self.scroll_to(self.more)
 
-    def _need_session(self) -> ReviewSession:
+    def _require_session(self) -> ReviewSession:
         if self.session is None:
             raise SegscopeError("Open a folder first.")
         return self.session
 
     def _saved_review(self) -> Review:
-        session = self._need_session()
+        session = self._require_session()
         session.save()
         return session.review
 
     def _use_model(self, path: Path) -> None:
         self.recipe.paths = [path]
-        self._need_session().choose_recipe(path)
+        self._require_session().choose_recipe(path)
 
     def _connect(self) -> None:
-        self._polling.timeout.connect(self._poll)
+        self._poll_timer.timeout.connect(self._poll)
         self.listen(self.viewer.layers.selection.events.active, self._take_key_from_image)
-        self.listing.chosen.connect(self._go_to)
+        self.case_list.chosen.connect(self._go_to)
         self.order.changed.connect(self._on_order)
         self.remark.textChanged.connect(self._on_remark)
         self.remark.editingFinished.connect(self._save_remark)
@@ -316,7 +321,7 @@ class ReviewWidget(DockWidget):
         self.reviewer.textEdited.connect(self._on_reviewer)
         self.reviewer.returnPressed.connect(self.reviewer.clearFocus)
         self.on_close(partial(self.finish, clear=False))
-        for end in (self._resuming.stop, self.run_bar.worker.cancel):
+        for end in (self._resume_timer.stop, self.run_bar.worker.cancel):
             self.on_close(end)
 
     def _follow(self, session: ReviewSession) -> None:
@@ -326,19 +331,21 @@ class ReviewWidget(DockWidget):
             (session.item_changed, self._on_item_changed),
             (session.reordered, self._on_reordered),
             (session.saved, self.table.clear),
-            (session.screen_changed, self._tell_what_is_on_screen),
+            (session.screen_changed, self._warn_about_other_layers),
             (session.said, self._say),
         ):
             signal.connect(partial(self._show_if_open, session, show))
         session.failed.connect(self._on_failed)
 
-    def _show_if_open(self, session: ReviewSession, show: Callable[..., None], *news: Any) -> None:
-        # The last save may come as Qt deletes the window.
+    def _show_if_open(
+        self, session: ReviewSession, show: Callable[..., None], *arguments: Any
+    ) -> None:
+        # A closed session may still report its last save, while Qt is deleting the window.
         if session is self.session:
-            show(*news)
+            show(*arguments)
 
     def _guarded(self, action: Callable[[], object]) -> Callable[..., None]:
-        """`action` as a callback that tells its errors, and cuts no stroke short."""
+        """Wrap `action` in a callback that shows its errors, and does nothing during a drag."""
 
         def run(*_: Any) -> None:
             if is_mouse_up():
@@ -352,12 +359,13 @@ class ReviewWidget(DockWidget):
         return once_per_press(action) if key in _VERDICT_KEYS else action
 
     def _button(self, text: str, action: Callable[[], object], tooltip: str) -> QPushButton:
-        made = button(text, self._guarded(action), tooltip)
-        made.setFocusPolicy(Qt.FocusPolicy.NoFocus)
-        made.setMinimumWidth(30)
-        return made
+        new_button = button(text, self._guarded(action), tooltip)
+        new_button.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        new_button.setMinimumWidth(30)
+        return new_button
 
     def _resume(self) -> None:
+        """Reopen the review that the user last worked on, if its folders still exist."""
         bookmark = bookmark_of()
         if bookmark is not None and not (self.images.paths or self.folder.paths):
             self._fill_in(bookmark)
@@ -375,15 +383,15 @@ class ReviewWidget(DockWidget):
                 self.session.poll()
 
     def _take_key_from_image(self) -> None:
-        """On a selected Image layer, napari would turn a plane at Y instead."""
+        """Bind Y on a selected Image layer too, where napari's own shortcut would take it."""
         self._image_key.close()
         layer = self.viewer.layers.selection.active
         if self.session is not None and isinstance(layer, Image):
             self._image_key.enter_context(bound_key(layer, "Y", self._binding("Y")))
 
     def _on_verdict(self, status: Status) -> None:
-        # A second press may have waited while the next image was put up, and is not meant for it.
-        session = self._need_session()
+        session = self._require_session()
+        # A second key press that was queued while the next image loaded is not meant for it.
         if not session.has_been_drawn:
             return
         name = session.at
@@ -391,17 +399,17 @@ class ReviewWidget(DockWidget):
         with reporting(self.note):
             self.judge(status)
             outcome = f"{name} is {session.review.items[name].status}." if name else ""
-        self._tell_what_is_on_screen()
-        # The keys also work while another step is shown in this one's place.
+        self._warn_about_other_layers()
+        # The keys also work while the dock is hidden, and the outcome is then a notification.
         if not self.native.isVisible() and self.native.window().isVisible():
-            tell = show_warning if self.note.is_warning else show_info
-            tell(f"{outcome} {self.note.text()}".strip())
+            notify = show_warning if self.note.is_warning else show_info
+            notify(f"{outcome} {self.note.text()}".strip())
 
     def _go_to(self, name: str) -> None:
-        session = self._need_session()
+        session = self._require_session()
         with reporting(self.note):
             session.go_to(name)
-        self.listing.point_at(session.at)
+        self.case_list.point_at(session.at)
 
     def _orders(self, _: Any) -> list[tuple[str, str]]:
         orders = [("By name", "name"), ("Most suspect first", "suspect")]
@@ -415,7 +423,7 @@ class ReviewWidget(DockWidget):
 
     def _on_order(self) -> None:
         with reporting(self.note):
-            self._need_session().choose_order(self.order.value)
+            self._require_session().choose_order(self.order.value)
             if self.order.value == "suspect":
                 self.survey()
 
@@ -429,45 +437,51 @@ class ReviewWidget(DockWidget):
                 self.session.editor.save_note()
 
     def _prepare_for(self, case: Case) -> None:
+        """Open the Orientation dock before a scan is shown."""
         if case.image.kind == "scan":
             show_orientation(self.viewer)
 
     def _on_moved(self) -> None:
-        session = self._need_session()
+        session = self._require_session()
         editor = session.editor
         self.remark.setText(editor.note if editor else "")
         self.remark.setEnabled(editor is not None)
         for key in _VERDICT_KEYS:
             self.buttons[self.shortcuts[key][0]].setEnabled(editor is not None)
-        self.listing.point_at(session.at)
-        self.teaching.follow_case()
-        self._tell_what_is_on_screen()
+        self.case_list.point_at(session.at)
+        self.training_panel.follow_case()
+        self._warn_about_other_layers()
 
     def _on_item_changed(self, name: str) -> None:
-        session = self._need_session()
-        self.listing.mark(session, name)
+        session = self._require_session()
+        self.case_list.mark(session, name)
         self.progress.show(session.review)
 
     def _on_reordered(self) -> None:
-        session = self._need_session()
-        self.listing.fill(session)
+        session = self._require_session()
+        self.case_list.fill(session)
         self.progress.show(session.review)
 
     def _say(self, text: str, is_warning: bool) -> None:
         if text != self.note.text() or is_warning != self.note.is_warning:
-            (self.note.warn if is_warning else self.note.say)(text)
+            if is_warning:
+                self.note.warn(text)
+            else:
+                self.note.say(text)
 
     def _on_failed(self, error: Exception) -> None:
-        # The dock may be out of view, or closing.
+        # The error is also shown as a notification, because the dock may be hidden. Qt raises
+        # RuntimeError if the dock is already deleted.
         with suppress(RuntimeError):
             show_warning(error_message(error))
             self.note.explain(error)
 
-    def _tell_what_is_on_screen(self) -> None:
-        editor = self._need_session().editor
+    def _warn_about_other_layers(self) -> None:
+        """Warn if other labels are visible, and say which layer Accept would save."""
+        editor = self._require_session().editor
         screen = editor.screen if editor else None
         obstacle = editor.obstacle(screen) if editor and screen else ""
-        # A refusal goes with its reason, and while it stands that reason is not said twice.
+        # A refusal to accept is cleared once its reason no longer holds.
         if self._obstacle not in ("", obstacle) and self._obstacle in self.note.text():
             self.note.say("")
         self._obstacle = obstacle
@@ -477,6 +491,7 @@ class ReviewWidget(DockWidget):
             return
         other = screen.others[-1]
         warning = obstacle or f"Accept saves {other.name!r} as {editor.case.path.name}."
+        # The warning is left out if the note above already says the same.
         self.saving.warn("" if warning in self.note.text() else warning)
         self.use_button.show()
 

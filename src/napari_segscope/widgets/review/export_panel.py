@@ -1,4 +1,4 @@
-"""The part of Review that writes a data set."""
+"""The part of Review that exports the images and labels as a data set."""
 
 from collections.abc import Callable
 from functools import partial
@@ -17,8 +17,11 @@ from napari_segscope.widgets.base.parts import allow_shrinking, column
 from napari_segscope.widgets.base.paths import PathField
 
 
-class Exporting:
-    """`saved_review` gives the review once all its edits are on disk."""
+class ExportPanel:
+    """The fields and the button for an export.
+
+    `saved_review` saves any pending edits and then returns the review.
+    """
 
     def __init__(self, dock: DockWidget, saved_review: Callable[[], Review]) -> None:
         self._saved_review = saved_review
@@ -42,13 +45,16 @@ class Exporting:
         self.run_bar.note.changed.connect(self._show_message)
 
     def propose_folder(self, review: Review) -> None:
-        """Propose a folder beside this review's, and not named after it: that may be a patient."""
+        """Propose an unused folder beside the review's folder.
+
+        The name is neutral, because the name of the review's folder may identify a patient.
+        """
         beside = folder_beside(review.folder, "export")
         self.folder.paths = [_unused(beside.with_name("segscope_export"))]
         self.run_bar.note.say("")
 
     def run(self) -> None:
-        """Write the data set that is chosen, in the background."""
+        """Write the data set in the chosen layout, in the background."""
         if not self.folder.paths:
             raise SegscopeError("Choose a folder to export to first.")
         out = self.folder.paths[0]
@@ -58,11 +64,12 @@ class Exporting:
         self.run_bar.start(work, lambda done: say(f"{done.sentence} See {out}"))
 
     def _show_message(self) -> None:
-        """The button is often the last thing in view, and its message lies under it."""
+        """Scroll to the message, which may be just below the visible part of the dock."""
         if self.run_bar.note.text():
             self._dock.scroll_to(self.run_bar)
 
 
 def _unused(path: Path) -> Path:
+    """Return `path`, or if that exists, the first of path_2, path_3 and so on that does not."""
     numbered = (path.with_name(f"{path.name}_{number}") for number in count(2))
     return next(each for each in chain([path], numbered) if not each.exists())

@@ -1,4 +1,4 @@
-"""The list of a review's inputs, in the order in which they come, and how far it has got."""
+"""The list of a review's images, and the bar that shows the review's progress."""
 
 import html
 
@@ -26,8 +26,8 @@ _COLOURS = {
 }
 
 
-class Progress:
-    """The count of each verdict, over a thin bar."""
+class ReviewProgress:
+    """The number of images with each verdict, above a thin progress bar."""
 
     def __init__(self) -> None:
         self.note = Note()
@@ -37,14 +37,14 @@ class Progress:
         self.native = column(self.note, self._bar)
 
     def show(self, review: Review) -> None:
-        """Tell how a review stands now."""
+        """Show the current progress of a review."""
         self.note.say(review.progress)
         self._bar.setRange(0, len(review.items))
         self._bar.setValue(sum(item.status in JUDGED for item in review.items.values()))
 
 
-class Listing(QTreeWidget):
-    """Each input with its status, and with its note, its warnings or why it is suspect."""
+class CaseList(QTreeWidget):
+    """A row for each image, with its status, its note and any warnings."""
 
     chosen = Signal(str)
 
@@ -71,11 +71,11 @@ class Listing(QTreeWidget):
         self.itemClicked.connect(self._on_click)
 
     def sizeHint(self) -> QSize:
-        """Its least size, so that it takes only spare room and never squeezes the table."""
+        """Return the minimum size, so that the list takes only the room that the table leaves."""
         return self.minimumSize()
 
     def fill(self, session: ReviewSession) -> None:
-        """List a session's inputs in its order."""
+        """List a session's images in the session's order."""
         self.clear()
         self.setColumnHidden(_REVIEWER, True)
         self._rows = {name: QTreeWidgetItem([name]) for name in session.names}
@@ -85,25 +85,26 @@ class Listing(QTreeWidget):
         self.point_at(session.at)
 
     def mark(self, session: ReviewSession, name: str) -> None:
-        """Show how an input stands now."""
+        """Update the row of one image."""
         row = self._rows.get(name)
         item = session.review.items.get(name)
         if row is None or item is None:
             return
         row.setText(_STATUS, "" if item.status == "open" else item.status)
         row.setForeground(_STATUS, QBrush(QColor(_COLOURS.get(item.status, "gray"))))
-        row.setText(_NOTE, "; ".join(filter(None, [*_remarks(item), session.suspicions.get(name)])))
+        remarks = [*_remarks(item), session.suspicions.get(name)]
+        row.setText(_NOTE, "; ".join(remark for remark in remarks if remark))
         reviewer = item.verdict.reviewer
         row.setText(_REVIEWER, reviewer)
         if reviewer:
-            # A single long word is cut short.
+            # The column cuts a long name short, so the tooltip shows all of it.
             row.setToolTip(_REVIEWER, f"<p>{html.escape(reviewer)}</p>")
         if reviewer and self.isColumnHidden(_REVIEWER):
             self.setColumnHidden(_REVIEWER, False)
             self.setColumnWidth(_REVIEWER, _SHORT_COLUMN_WIDTH)
 
     def point_at(self, name: str | None) -> None:
-        """Highlight an input."""
+        """Scroll to an image's row and highlight it."""
         if name in self._rows:
             # Without scrolling first, Qt would measure every row on the way to a distant one.
             self.scrollToItem(self._rows[name])

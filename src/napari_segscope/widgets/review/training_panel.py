@@ -1,4 +1,4 @@
-"""The part of Review that trains the network on the corrections."""
+"""The part of Review that trains the network on the corrected labels."""
 
 from collections.abc import Callable
 from functools import partial
@@ -25,8 +25,11 @@ _HOW_TO_BEGIN = (
 )
 
 
-class Teaching:
-    """`session` gives the open review, and `on_model` gets the file of each new model."""
+class TrainingPanel:
+    """The buttons that train the network and apply the new model.
+
+    `session` returns the open review session. `on_model` is called with the file of each new model.
+    """
 
     def __init__(
         self,
@@ -37,7 +40,7 @@ class Teaching:
         self._session = session
         self._on_model = on_model
         self._new_models: list[Path] = []
-        self._is_teaching = False
+        self._is_training = False
         self._has_model = False
         self.run_bar = dock.add_run_bar("Teach the network", self.run)
         self.run_bar.button.setToolTip(
@@ -62,50 +65,54 @@ class Teaching:
         self.native = column(self.run_bar, self.anew_button)
 
     def begin(self) -> None:
-        """Take up a review that has just been opened."""
+        """Set the panel up for a review that has just been opened."""
         session = self._session()
         review = session.review
         self._has_model = latest_model(review.folder) is not None
-        is_blank = review.recipe is None and not any(e.has_labels for e in review.items.values())
+        is_blank = review.recipe is None and not any(
+            item.has_labels for item in review.items.values()
+        )
         self.run_bar.note.say(_HOW_TO_BEGIN if is_blank and session.bookmark.is_of_objects else "")
 
     def finish(self) -> None:
-        """Stop any work, since its review is being closed."""
-        self._is_teaching = False
+        """Stop any training, because the review is being closed."""
+        self._is_training = False
         self.run_bar.worker.cancel()
         self.native.hide()
 
     def follow_case(self) -> None:
-        """Show what suits the case in hand."""
+        """Show only the buttons that apply to the current image."""
         editor = self._session().editor
         self.draw_button.setEnabled(editor is not None)
         if editor is None:
             return
-        suits = can_train_on(editor.case, record_of(editor.labels).batch_steps)
-        self.native.setVisible(suits or self.run_bar.worker.busy)
-        is_open = editor.case.verdict.status != "accepted"
+        can_train = can_train_on(editor.case, record_of(editor.labels).batch_steps)
+        self.native.setVisible(can_train or self.run_bar.worker.busy)
+        is_not_accepted = editor.case.verdict.status != "accepted"
         is_idle = not self.run_bar.worker.busy
-        self.anew_button.setVisible(self._has_model and is_open and is_idle)
+        self.anew_button.setVisible(self._has_model and is_not_accepted and is_idle)
 
     def run(self) -> None:
         """Train and label in the background, while the review goes on."""
         require_pytorch()
         session = self._session()
         session.save()
-        # The list is filled on the worker's thread, and read on this one once that has stopped.
+        # The worker thread fills this list, and it is read only after the worker has stopped.
         self._new_models = []
-        self.run_bar.start(partial(train, session.review, self._new_models.append), self._tell)
-        self._is_teaching = True
+        self.run_bar.start(
+            partial(train, session.review, self._new_models.append), self._show_summary
+        )
+        self._is_training = True
         self.follow_case()
 
     def draw(self) -> None:
-        """Let the next drag mark a part of the image in hand as fully labelled."""
+        """Let the next drag mark a part of the current image as fully labelled."""
         self._editor().parts.draw()
         if not self.run_bar.worker.busy:
             self.run_bar.note.say("Drag around a part in which every object is labelled rightly.")
 
     def label_anew(self) -> None:
-        """Run the latest model on the image in hand, which teaching leaves as it is."""
+        """Run the latest model on the current image, which training does not relabel."""
         editor = self._editor()
         review = self._session().review
         path = latest_model(review.folder)
@@ -117,8 +124,8 @@ class Teaching:
             recipe = recipe_with(storage.load(path), review.recipe_of(case))
             return recipe, recipe.run(case.image, mask=case.mask())
 
-        def show(made: tuple[io.Recipe, Result]) -> None:
-            recipe, result = made
+        def show(outcome: tuple[io.Recipe, Result]) -> None:
+            recipe, result = outcome
             if self._session().editor is editor:
                 editor.apply_found_objects(result.labels, recipe.steps)
                 self.run_bar.note.say(result.summary)
@@ -135,14 +142,14 @@ class Teaching:
         with reporting(self.run_bar.note):
             action()
 
-    def _tell(self, sentences: str) -> None:
+    def _show_summary(self, sentences: str) -> None:
         self.run_bar.note.say(sentences)
 
     def _on_stopped(self) -> None:
-        """Even a run that was cancelled may have saved a model and labelled some images."""
-        if not self._is_teaching:
+        """Load what training produced. Even a cancelled run may have saved a model and labels."""
+        if not self._is_training:
             return
-        self._is_teaching = False
+        self._is_training = False
         if self._new_models:
             self._has_model = True
             self._on_model(self._new_models[-1])

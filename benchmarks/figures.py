@@ -13,6 +13,7 @@ PAGES = {
     "annotation": "annotation",
     "blockwise": "large-images",
     "classifier": "annotation",
+    "commands": "speed",
     "diameters": "volumes",
     "doubts": "objects",
     "files": "speed",

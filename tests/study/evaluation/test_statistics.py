@@ -54,3 +54,9 @@ def test_intervals_cover_the_true_mean_about_as_often_as_they_claim():
 def test_one_value_has_no_interval_and_equal_values_a_point():
     intervals = bootstrap_intervals([np.array([0.5]), np.ones(5)])
     np.testing.assert_allclose(intervals, [[np.nan, np.nan], [1, 1]])
+
+
+@pytest.mark.parametrize("n_cases", [1, 2, 30, 50, 51])
+def test_wilcoxon_equals_scipy_without_ties(n_cases):
+    differences = np.random.default_rng(n_cases).normal(0.3, 1, n_cases)
+    assert wilcoxon_p(differences) == pytest.approx(stats.wilcoxon(differences).pvalue)

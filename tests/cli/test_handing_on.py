@@ -1,5 +1,7 @@
 """DICOM SEG, STL and endings that cannot be written, on the command line."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import trimesh
@@ -7,6 +9,7 @@ import trimesh
 from napari_segscope import io
 from napari_segscope.cli import main
 from napari_segscope.study.annotators.running import compare_annotators
+from napari_segscope.study.evaluation.study import evaluate_folders
 from napari_segscope.study.review import Review
 from support import made
 
@@ -67,3 +70,11 @@ def test_annotators_segs_pair_by_their_series_and_their_consensus_finds_it(tmp_p
     assert sorted(study.cases["case"]) == sorted(names)
     disputes = Review("exams", "agreed").disputes()
     assert {name: each.score for name, each in disputes.items()} == dict.fromkeys(names, 1)
+
+    # A method's SEGs pair in the same way, and the images link them to the consensus.
+    for truth, images in (("ben", None), ("agreed", Path("exams"))):
+        results = evaluate_folders("anna", truth, images=images, metrics=["dice"]).results
+        assert results.case_table()["dice"].tolist() == [1, 1]
+    Path("anna/1.dcm").unlink()
+    results = evaluate_folders("anna", "ben", metrics=["dice"]).results
+    assert sorted(results.case_table()["dice"]) == [0, 1]

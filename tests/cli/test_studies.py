@@ -9,11 +9,14 @@ import pandas as pd
 import pytest
 import tifffile
 from medpy.metric import binary
+from PIL import Image
 from scipy import ndimage, stats
 
 from napari_segscope import io, metrics, samples
 from napari_segscope.cli import main
+from napari_segscope.study.cases import labels_in
 from napari_segscope.study.evaluation.study import evaluate_folders
+from napari_segscope.study.review import Review
 
 SPACING = (1.0, 1.0, 3.0)
 SHAPE = (16, 18, 10)
@@ -270,3 +273,62 @@ def test_measure_gives_one_table_for_a_folder(segscope):
 
     assert "p0: No image" in segscope("measure truth --image images --out sizes.csv", status=1)
     assert pd.read_csv("sizes.csv")["mean"].tolist() == list(range(1, N_CASES))
+
+
+@pytest.mark.parametrize("whites", [(1, 1, 1, 255), (255, 255, 255, 1), (1, 255, 1, 255)])
+def test_masks_of_1_and_masks_of_255_hold_the_same_class(whites):
+    for case, white in enumerate(whites):
+        save(f"masks/p{case}.tif", box(case) * white)
+        save(f"ones/p{case}.tif", box(case, 1))
+        save(f"whites/p{case}.tif", box(case, 1) * 255)
+    results = scored("ones", "whites", truth="masks", metrics=["dice"])
+    expected = [binary.dc(box(case, 1), box(case)) for case in range(len(whites))]
+    assert values(results, "ones", "dice") == pytest.approx(expected)
+    assert values(results, "whites", "dice") == pytest.approx(expected)
+
+
+def test_the_soft_edge_of_a_mask_is_cut_at_half():
+    soft = np.zeros((30, 30), np.uint8)
+    soft[5:20, 5:20] = 255
+    soft[20, 5:20] = np.linspace(10, 240, 15)
+    save("soft/a.tif", soft)
+    save("hard/a.tif", (soft > 127).astype(np.uint8))
+    results = scored("hard", truth="soft")
+    assert values(results, "hard", "dice") == [1]
+    assert "soft edges" in " ".join(results.sentences)
+
+
+def test_a_case_without_an_image_is_left_out_only_if_a_score_needs_it():
+    for case in range(1, N_CASES):
+        save(f"images/p{case}.nii.gz", box(case) * 90 + 7)
+    kept = scored("good", images=Path("images"), metrics=["dice"])
+    assert len(kept.cases) == N_CASES
+    fewer = scored("good", images=Path("images"), metrics=["dice", "nonuniformity"])
+    assert len(fewer.cases) == N_CASES - 1
+
+
+def test_the_figures_and_maps_of_a_consensus_are_no_cases():
+    for name in ("p0_labels", "p0_disagreement", "p1_disagreement"):
+        save(f"agreed/{name}.nii.gz", box(0))
+    Image.new("RGB", (8, 8), "red").save("agreed/bland_altman_label_1.png")
+    Path("agreed/bland_altman_label_1.svg").touch()
+    Path("agreed/agreement_report.html").touch()
+    assert [each.name for each in labels_in(Path("agreed"))] == ["p0_labels"]
+
+
+def test_labels_that_were_corrected_or_rejected_in_review_are_named(segscope):
+    for case in range(3):
+        save(f"images/p{case}.nii.gz", box(case) * 90 + 7)
+    segscope("segment threshold images --out batch")
+    review = Review([Path("images")], Path("batch"))
+    review.judge("p0", "rejected")
+    case = review.read("p1")
+    case.save(case.image.with_labels(box(3)))
+    for line in (
+        "evaluate batch --truth truth --metrics dice",
+        "evaluate good --truth batch --metrics dice",
+        "measure batch --out sizes.csv",
+    ):
+        said = " ".join(segscope(line).split())
+        assert "rejected in Review: p0." in said
+        assert "corrected after they were made: p1." in said

@@ -1,19 +1,26 @@
 """Folders of labels as the cases of a study, paired by name as a batch pairs its files."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from napari_segscope import io
 from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.masks import is_soft_mask
 from napari_segscope.core.notes import note
 from napari_segscope.io import formats
 from napari_segscope.io.dicom.series import Series
+from napari_segscope.io.digests import digest_of_files
 from napari_segscope.io.errors import require_present
 from napari_segscope.io.file_source import OutlineSource
 from napari_segscope.io.inference import COMPANION_ROLES, words_for
+from napari_segscope.metrics.foreground import WHITE
 from napari_segscope.study.batch.inputs import (
+    is_segmentation,
     records_above,
     without,
     without_outputs,
@@ -22,11 +29,18 @@ from napari_segscope.study.batch.inputs import (
 from napari_segscope.study.batch.naming import as_text, distinct_names
 from napari_segscope.study.batch.pairing import RESULT, AmbiguousCompanionError, marked_as, pair
 from napari_segscope.study.batch.partners import origins_of
+from napari_segscope.study.batch.state import content_in_place, state_or_broken
 from napari_segscope.study.folder import holds_labels, images_among
+
+Partner = io.Source | AmbiguousCompanionError | None
+"""A case's file of labels, the reason why none could be chosen, or None if it has none."""
 
 # A sentence lists this many names, and counts the rest.
 _NAMES_LISTED = 5
-_LABEL_ENDING = re.compile(rf"[_\-. ](?:{words_for(*COMPANION_ROLES)})$", re.IGNORECASE)
+_LABEL_WORDS = words_for(*COMPANION_ROLES)
+_LABEL_AFFIX = re.compile(rf"^(?:{_LABEL_WORDS})[_\-. ]|[_\-. ](?:{_LABEL_WORDS})$", re.IGNORECASE)
+# A consensus has a map of the disagreement beside each file of labels.
+_DISAGREEMENT = re.compile(r"(.*_)?disagreement")
 
 
 def is_folder_of_cases(path: Path) -> bool:
@@ -54,7 +68,7 @@ def folder_names(folders: Sequence[Path]) -> list[str]:
 def labels_in(folder: Path, role: str = "truth") -> list[io.Source]:
     """List the label files of a folder, which may also hold images or be the output of a batch."""
     require_present(folder)
-    found = io.find_scans(folder, outlines=True)
+    found = [each for each in io.find_scans(folder, outlines=True) if not _is_illustration(each)]
     found = _without_exported_outlines(_without_further_results(found))
     marked = marked_as(role, found)
     if marked:
@@ -68,6 +82,14 @@ def labels_in(folder: Path, role: str = "truth") -> list[io.Source]:
     if not found:
         raise SegscopeError(f"There are no labels in {folder.name}; choose another folder.")
     return found
+
+
+def _is_illustration(source: io.Source) -> bool:
+    """Return whether a file is a figure or a map of disagreement, as a study's results hold."""
+    path = source.path
+    if path.suffix == ".png" and path.with_suffix(".svg").exists():
+        return any(any(folder.glob("*report.html")) for folder in path.parents[:2])
+    return bool(_DISAGREEMENT.fullmatch(source.name))
 
 
 def _without_further_results(sources: list[io.Source]) -> list[io.Source]:
@@ -109,7 +131,7 @@ def images_of(labels: Sequence[io.Source], images: Sequence[io.Source]) -> list[
     by_name: dict[Path, io.Source] = {}
     for role in ("truth", RESULT):
         for image, found in zip(images, pair(images, labels, role), strict=True):
-            if isinstance(found, io.Source):
+            if isinstance(found, io.Source) and not _are_of_other_series(image, found):
                 by_name.setdefault(found.anchor, image)
     return [
         by_anchor.get(origin.anchor) or by_name.get(each.anchor)
@@ -117,15 +139,46 @@ def images_of(labels: Sequence[io.Source], images: Sequence[io.Source]) -> list[
     ]
 
 
-def pair_labels(
-    cases: Sequence[io.Source], labels: Sequence[io.Source]
-) -> list[io.Source | AmbiguousCompanionError | None]:
+def pair_labels(cases: Sequence[io.Source], labels: Sequence[io.Source]) -> list[Partner]:
     """Find the one file among `labels` that belongs to each case, or None if there is none.
 
     A case is a reference or an image. Either name may be the longer one: the reference `a_label`
-    pairs with `a_FLAIR_labels`, and the image `a_FLAIR` with `a_label`.
+    pairs with `a_FLAIR_labels`, and the image `a_FLAIR` with `a_label`. A DICOM SEG goes by the
+    series that it labels, whatever its name.
     """
-    paired: list[io.Source | AmbiguousCompanionError | None] = []
+    paired = _pair_by_name(cases, labels)
+    labels_of_series = defaultdict(list)
+    for each in labels:
+        labels_of_series[_series_of(each)].append(each)
+    n_cases_of_series = Counter(map(_series_of, cases))
+    for index, case in enumerate(cases):
+        series = _series_of(case)
+        found = paired[index]
+        if series and len(labels_of_series[series]) == n_cases_of_series[series] == 1:
+            paired[index] = labels_of_series[series][0]
+        elif isinstance(found, io.Source) and _are_of_other_series(case, found):
+            paired[index] = None
+    return _without_shared(paired)
+
+
+def _series_of(source: io.Source) -> frozenset[str]:
+    """Return the UID of a DICOM series or, for a SEG, those of the series that it labels."""
+    if not isinstance(source, Series):
+        return frozenset()
+    return frozenset([source.uid] if source.segmented_uids is None else source.segmented_uids)
+
+
+def _are_of_other_series(first: io.Source, second: io.Source) -> bool:
+    """Return whether the DICOM headers of two files show that they belong to different scans."""
+    if not (is_segmentation(first) or is_segmentation(second)):
+        return False
+    own = _series_of(first)
+    other = _series_of(second)
+    return bool(own and other and own.isdisjoint(other))
+
+
+def _pair_by_name(cases: Sequence[io.Source], labels: Sequence[io.Source]) -> list[Partner]:
+    paired: list[Partner] = []
     for found in pair(cases, labels, RESULT):
         if isinstance(found, AmbiguousCompanionError):
             paired.append(AmbiguousCompanionError("Several files fit its name."))
@@ -138,6 +191,11 @@ def pair_labels(
             paired[index] = (
                 claimants[0] if is_clear else AmbiguousCompanionError("Several files fit its name.")
             )
+    return paired
+
+
+def _without_shared(paired: list[Partner]) -> list[Partner]:
+    """Refuse a file that was paired with several cases."""
     uses = Counter(each.anchor for each in paired if isinstance(each, io.Source))
     for index, each in enumerate(paired):
         if isinstance(each, io.Source) and uses[each.anchor] > 1:
@@ -172,10 +230,49 @@ def note_unpaired(
         note(f"Not used, since no {lacking} has a name that fits: {names} in {title}.")
 
 
+def remarks_on_history(title: str, files: Sequence[io.Source]) -> list[str]:
+    """Name the labels that Review has faulted, and those that are not as a method made them."""
+    paths = {each.path.resolve() for each in files}
+    names = defaultdict(list)
+    for records in records_above(files):
+        for name, record in records.without_thumbnails().items():
+            path = records.out / record.output
+            if path not in paths:
+                continue
+            state = state_or_broken(records, name, record, content_in_place(records, record))
+            if state.problem in ("failed", "changed"):
+                names["their image has changed or their last run has failed"].append(name)
+            if state.verdict.status in ("rejected", "flagged"):
+                names[f"they were {state.verdict.status} in Review"].append(name)
+            is_of_method = bool(record.method and record.written)
+            if state.verdict.is_edited or (
+                is_of_method and record.written != digest_of_files([path])
+            ):
+                names["they were corrected after they were made"].append(name)
+    return [
+        f"In {title}, these labels count as they are, although {reason}: {listed(each)}."
+        for reason, each in names.items()
+    ]
+
+
+def read_labels(source: io.Source) -> io.Scan:
+    """Read a case's labels. The greys at the soft edge of a black and white mask are no classes."""
+    scan = source.read()
+    pixels = scan.data
+    could_be_soft = isinstance(pixels, np.ndarray) and pixels.dtype == np.uint8
+    if not could_be_soft or scan.classes or pixels.max(initial=0) < WHITE:
+        return scan
+    if not is_soft_mask(*np.unique(pixels, return_counts=True)):
+        return scan
+    note("A mask with soft edges was cut at half of white.")
+    mask = (pixels > WHITE // 2) * np.uint8(WHITE)
+    return replace(scan, data=mask, label_kind=None)
+
+
 def case_names(cases: Sequence[io.Source]) -> list[str]:
-    """Name each case after its file, without an ending such as `_label`."""
+    """Name each case after its file, without a word such as `label` at either end."""
     names = distinct_names(cases)
-    stems = [_LABEL_ENDING.sub("", name) for name in names]
+    stems = [_LABEL_AFFIX.sub("", name) for name in names]
     return stems if all(stems) and len(set(stems)) == len(stems) else names
 
 

@@ -16,7 +16,15 @@ from napari_segscope.measure import regions
 from napari_segscope.measure.columns import with_micrometres
 from napari_segscope.metrics.wording import length_unit
 from napari_segscope.study.batch.inputs import without_folders
-from napari_segscope.study.cases import case_names, images_for, images_of, labels_in, listed
+from napari_segscope.study.cases import (
+    case_names,
+    images_for,
+    images_of,
+    labels_in,
+    listed,
+    read_labels,
+    remarks_on_history,
+)
 
 
 @dataclass(frozen=True)
@@ -64,7 +72,7 @@ def measure_folder(folder: Path, image_folders: Sequence[Path], **options: Any) 
                     raise SegscopeError("No image has a name that fits.")
                 with progress.one_of(name, index, len(files)):
                     scans = [image.read() for image in found]
-                    labels, table = measure_labels(files[index].read(), scans, **options)
+                    labels, table = measure_labels(read_labels(files[index]), scans, **options)
             except SegscopeError as error:
                 faults.append(f"{name}: {without_folders(str(error), [files[index], *found])}")
                 continue
@@ -77,5 +85,6 @@ def measure_folder(folder: Path, image_folders: Sequence[Path], **options: Any) 
             note(f"These hold no labels, and so have no row: {listed(empty)}.")
     if not tables:
         raise SegscopeError(f"Nothing in {folder.name} could be measured. {faults[0]}")
+    notes += remarks_on_history(folder.resolve().name, files)
     filled = [table for table in tables if not table.empty]
     return MeasuredFolder(pd.concat(filled or tables, ignore_index=True), notes, faults)

@@ -14,10 +14,11 @@ from napari_segscope.io.errors import require_present
 from napari_segscope.io.inference import COMPANION_ROLES, CONTRAST_WORDS, word_pattern, words_for
 from napari_segscope.study.batch.inputs import without
 from napari_segscope.study.batch.naming import as_text
-from napari_segscope.study.batch.pairing import given_name, pair
+from napari_segscope.study.batch.pairing import given_name
 from napari_segscope.study.cases import (
     folder_names,
     images_for,
+    images_of,
     is_folder_of_cases,
     labels_in,
     pair_labels,
@@ -110,7 +111,7 @@ def _cases_of_folders(folders: dict[str, Path]) -> list[AnnotatedCase]:
         others = [each for name in folders if name != annotator for each in files[name]]
         left = _without_own_ending(files[annotator], annotator, others)
         for earlier_cases, leads in groups:
-            paired = _partners(leads, left)
+            paired = pair_labels(leads, left)
             for case, found in zip(earlier_cases, paired, strict=True):
                 if isinstance(found, io.Source):
                     case.files[annotator] = found
@@ -126,29 +127,6 @@ def _cases_of_folders(folders: dict[str, Path]) -> list[AnnotatedCase]:
             "No two annotators have files whose names fit; name each case alike in every folder."
         )
     return cases
-
-
-def _partners(
-    leads: list[io.Source], files: list[io.Source]
-) -> Sequence[io.Source | SegscopeError | None]:
-    """Find each lead's file. A DICOM SEG goes by the series that it labels, whatever its name."""
-    if not files:
-        return [None] * len(leads)
-    paired: list[io.Source | SegscopeError | None] = list(pair_labels(leads, files))
-    for index, lead in enumerate(leads):
-        series = _labelled_series(lead)
-        twins = [each for each in files if series and _labelled_series(each) == series]
-        n_leads = sum(_labelled_series(each) == series for each in leads) if series else 0
-        found = paired[index]
-        if len(twins) == n_leads == 1:
-            paired[index] = twins[0]
-        elif series and isinstance(found, Series) and found not in twins:
-            paired[index] = None
-    return paired
-
-
-def _labelled_series(source: io.Source) -> set[str]:
-    return set(source.segmented_uids or ()) if isinstance(source, Series) else set()
 
 
 def _without_own_ending(
@@ -214,10 +192,7 @@ def _pair_images(cases: list[AnnotatedCase], path: Path) -> None:
         cases[0].image = images[0]
         return
     leads = [next(iter(case.files.values())) for case in cases]
-    case_of = {lead.anchor: case for lead, case in zip(leads, cases, strict=True)}
-    for image, lead in zip(images, pair(images, leads, "truth"), strict=True):
-        if isinstance(lead, io.Source) and case_of[lead.anchor].image is None:
-            case_of[lead.anchor].image = image
-    for case in cases:
-        if case.image is None:
+    for case, image in zip(cases, images_of(leads, images), strict=True):
+        case.image = image
+        if image is None:
             case.warnings.append("No image has a name that fits it.")

@@ -27,7 +27,7 @@ from napari_segscope.study.annotators.report import write_results
 from napari_segscope.study.annotators.tables import CaseResult, StudyAgreement
 from napari_segscope.study.batch.inputs import listed_paths, require_writable, without_folders
 from napari_segscope.study.batch.records import InUseError, Records
-from napari_segscope.study.cases import listed, require_outside
+from napari_segscope.study.cases import listed, read_labels, remarks_on_history, require_outside
 
 # The kind of a study's labels is judged from this many cases that show one, among the first few.
 _TELLING_CASES = 3
@@ -73,7 +73,12 @@ def compare_annotators(
         with progress.one_of(case.name, index, len(cases)):
             results.append(run.result_of(case))
     progress.report("Writing the report", 1)
-    study = StudyAgreement(names, rule, results, run.classes)
+    remarks = []
+    for name in names:
+        remarks += remarks_on_history(
+            name, [each.files[name] for each in cases if name in each.files]
+        )
+    study = StudyAgreement(names, rule, results, run.classes, remarks)
     write_results(study, out)
     return study
 
@@ -181,7 +186,7 @@ def _read(case: AnnotatedCase) -> Annotations:
     scans: dict[str, io.Scan] = {}
     for annotator, source in case.files.items():
         try:
-            scans[annotator] = source.read()
+            scans[annotator] = read_labels(source)
         except SegscopeError as error:
             raise SegscopeError(f"From {annotator}: {error}") from error
     if case.image is not None:

@@ -83,6 +83,8 @@ class StudyAgreement:
     rule: Rule
     results: list[CaseResult]
     classes: Mapping[int, LabelClass]
+    remarks: list[str]
+    """What Review or a batch has recorded against the annotators' files."""
 
     @cached_property
     def scored(self) -> list[CaseResult]:
@@ -201,7 +203,7 @@ class StudyAgreement:
         n_warned = sum(bool(each.warnings) for each in self.results)
         if n_warned:
             parts.append(f"There are warnings for {n_warned}.")
-        return " ".join(parts)
+        return " ".join([*parts, *self.remarks])
 
     def _table(self, rows: list[tuple[Any, ...]], columns: list[str]) -> pd.DataFrame:
         table = pd.DataFrame(rows, columns=columns).astype({"label": "Int64"})

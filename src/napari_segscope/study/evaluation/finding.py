@@ -8,10 +8,10 @@ from napari_segscope import catalog, io
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.kinds import Kind
 from napari_segscope.core.notes import note
-from napari_segscope.study.batch.inputs import records_above
+from napari_segscope.study.batch.inputs import is_segmentation, records_above, without
 from napari_segscope.study.batch.pairing import pair
-from napari_segscope.study.batch.state import content_in_place, state_or_broken
 from napari_segscope.study.cases import (
+    Partner,
     case_names,
     folder_names,
     images_for,
@@ -20,6 +20,7 @@ from napari_segscope.study.cases import (
     listed,
     note_unpaired,
     pair_labels,
+    remarks_on_history,
 )
 
 _CLUSTERING_METHODS = {each.name for each in catalog.METHODS if each.gives is Kind.CLASSES}
@@ -44,9 +45,17 @@ class Case:
 
 
 def find_cases(
-    methods: Sequence[Path], truths: Sequence[Path], images: Path | None, masks: Path | None
+    methods: Sequence[Path],
+    truths: Sequence[Path],
+    images: Path | None,
+    masks: Path | None,
+    *,
+    needs_images: bool,
 ) -> list[Case]:
-    """Make a case of each file of the first reference or, without one, of each image."""
+    """Make a case of each file of the first reference or, without one, of each image.
+
+    A case that lacks its image is left out only if a score `needs_images`.
+    """
     if not methods:
         raise SegscopeError("Choose at least one folder of labels to score.")
     if not truths and images is None:
@@ -58,16 +67,21 @@ def find_cases(
     anchors = references[0] if references else found_images
     what = "reference" if references else "image"
 
-    labels = {}
-    for method, files in results.items():
-        labels[method] = pair_labels(anchors, files)
-        _require_some(labels[method], method, files, anchors)
-        note_unpaired(method, files, labels[method], what)
+    own_images = images_of(anchors, found_images) if references else list(found_images)
+
+    def pair_folder(title: str, files: list[io.Source]) -> list[Partner]:
+        paired = _pair_with_cases(anchors, own_images, files)
+        _require_some(paired, title, files, anchors)
+        note_unpaired(title, files, paired, what)
+        _note_history(title, [each for each in paired if isinstance(each, io.Source)])
+        return paired
+
+    labels = {method: pair_folder(method, files) for method, files in results.items()}
     further = []
     for folder, files in zip(truths[1:], references[1:], strict=True):
-        further.append(pair_labels(anchors, files))
-        _require_some(further[-1], folder.name, files, anchors)
-    own_images = images_of(anchors, found_images) if references else list(found_images)
+        further.append(pair_folder(folder.name, files))
+    if references:
+        _note_history(truths[0].name, anchors)
     own_masks = _masks_of(anchors, own_images, masks)
 
     cases = []
@@ -84,20 +98,48 @@ def find_cases(
     short = [case.name for case in cases if len(case.references) < len(truths)]
     if short:
         note(f"Scored against fewer than {len(truths)} references: {listed(short)}.")
-    if images is not None:
+    if needs_images:
         cases = _only_those_with(cases, "image")
+    elif images is not None:
+        imageless = [case.name for case in cases if case.image is None]
+        if imageless:
+            note(f"Scored without an image, since none has a name that fits: {listed(imageless)}.")
     if masks is not None:
         cases = _only_those_with(cases, "mask")
     return cases
+
+
+def _pair_with_cases(
+    anchors: list[io.Source], images: Sequence[io.Source | None], files: list[io.Source]
+) -> list[Partner]:
+    """Pair files with the cases or, failing that, with the cases' images.
+
+    Only the image links a DICOM SEG to labels that are named after their series.
+    """
+    paired = pair_labels(anchors, files)
+    unused = without(files, [each for each in paired if isinstance(each, io.Source)])
+    known = {index: image for index, image in enumerate(images) if image is not None}
+    if unused and known:
+        for index, found in zip(known, pair_labels(list(known.values()), unused), strict=True):
+            if paired[index] is None:
+                paired[index] = found
+    return paired
+
+
+def _note_history(title: str, files: list[io.Source]) -> None:
+    for remark in remarks_on_history(title, files):
+        note(remark)
 
 
 def _require_some(
     paired: Sequence[object], title: str, files: list[io.Source], anchors: list[io.Source]
 ) -> None:
     if not any(isinstance(each, io.Source) for each in paired):
+        has_segmentations = any(map(is_segmentation, [*files, *anchors]))
+        advice = " Give the images too, if you have not." if has_segmentations else ""
         raise SegscopeError(
             f"No file in {title} pairs with a case by its name: it has {files[0].name}, and the "
-            f"cases are named like {anchors[0].name}."
+            f"cases are named like {anchors[0].name}.{advice}"
         )
 
 
@@ -133,27 +175,6 @@ def methods_with_arbitrary_ids(cases: Sequence[Case]) -> set[str]:
             if any(each.method in _CLUSTERING_METHODS and not each.is_by_hand for each in stored):
                 methods.add(method)
     return methods
-
-
-def note_outdated(cases: Sequence[Case]) -> None:
-    """Tell the user of a batch's labels that are no longer simply what the method made."""
-    for method in cases[0].labels:
-        files = _files_of(method, cases)
-        paths = {each.path.resolve() for each in files}
-        doubtful = []
-        for records in records_above(files):
-            for name, record in records.without_thumbnails().items():
-                if records.out / record.output not in paths:
-                    continue
-                content = content_in_place(records, record)
-                state = state_or_broken(records, name, record, content)
-                if state.status in ("failed", "changed"):
-                    doubtful.append(name)
-        if doubtful:
-            note(
-                f"In {method}, the image has changed or the last run has failed since these labels "
-                f"were made: {listed(doubtful)}."
-            )
 
 
 def _files_of(method: str, cases: Sequence[Case]) -> list[io.Source]:

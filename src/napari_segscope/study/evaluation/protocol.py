@@ -15,11 +15,15 @@ from napari_segscope.core.kinds import Kind
 from napari_segscope.core.signature import parameters_of
 from napari_segscope.geometry.scan import kind_of
 from napari_segscope.metrics.evaluation import MANY_OBJECTS, SCORES, holds_objects, needs_image
+from napari_segscope.metrics.foreground import WHITE
 from napari_segscope.metrics.object_matching import OBJECT_SCORES
 from napari_segscope.metrics.scoring import Scoring
 
 StudyKind = Literal["classes", "objects", "regions"]
 """Regions divide the whole image under arbitrary ids, as superpixels do."""
+
+MASK_IDS = frozenset((1, WHITE))
+"""A binary mask marks its one class with either of these, as its program prefers."""
 
 
 @dataclass(frozen=True)
@@ -125,10 +129,12 @@ def _gives_classes(method: str, samples: Sequence[Sample]) -> bool:
 
 
 def _reference_ids(samples: Sequence[Sample]) -> list[int]:
-    ids: set[int] = set()
-    for each in samples:
-        ids.update(each.scoring.comparisons[0].table.column_ids.tolist())
-    return sorted(ids - {0})
+    """List the classes of the references. Masks of 1 and masks of 255 have the same one."""
+    held = [set(each.scoring.comparisons[0].table.column_ids.tolist()) - {0} for each in samples]
+    ids = set().union(*held)
+    if ids == MASK_IDS and MASK_IDS not in held:
+        return [1]
+    return sorted(ids)
 
 
 def _is_all_foreground(sample: Sample) -> bool:

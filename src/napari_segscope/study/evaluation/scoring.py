@@ -17,8 +17,9 @@ from napari_segscope.metrics.foreground import connected_pieces
 from napari_segscope.metrics.object_matching import OBJECT_COUNTS
 from napari_segscope.metrics.scoring import Scoring
 from napari_segscope.study.batch.inputs import without_folders
+from napari_segscope.study.cases import read_labels
 from napari_segscope.study.evaluation.finding import Case
-from napari_segscope.study.evaluation.protocol import Protocol, Sample, compares_ids
+from napari_segscope.study.evaluation.protocol import MASK_IDS, Protocol, Sample, compares_ids
 from napari_segscope.study.evaluation.reading import ScoringGrid
 
 Status = Literal["scored", "empty", "missing", "failed"]
@@ -61,11 +62,12 @@ class LoadedCase:
     """Why a method's file is not among the labels, although it has one."""
 
     @classmethod
-    def read(cls, case: Case) -> "LoadedCase":
+    def read(cls, case: Case, protocol: Protocol | None = None) -> "LoadedCase":
         """Read all files. Only a fault in a reference, the image or the mask is an error."""
-        references = [each.read() for each in case.references]
+        foreground_id = protocol.foreground_id if protocol else None
+        references = [_marked_with(read_labels(each), foreground_id) for each in case.references]
         image = case.image.read() if case.image else None
-        mask = case.mask.read() if case.mask else None
+        mask = read_labels(case.mask) if case.mask else None
         labels = {}
         faults = {}
         for method, source in case.labels.items():
@@ -73,7 +75,7 @@ class LoadedCase:
                 faults[method] = str(source)
             elif source is not None:
                 try:
-                    labels[method] = source.read()
+                    labels[method] = read_labels(source)
                 except SegscopeError as error:
                     faults[method] = str(error)
         # The reference comes first, so that no method decides on which grid the others are scored.
@@ -111,6 +113,17 @@ class LoadedCase:
         return scoring
 
 
+def _marked_with(reference: io.Scan, foreground_id: int | None) -> io.Scan:
+    """Give a mask the study's id, where some masks are stored as 1 and others as 255."""
+    if foreground_id not in MASK_IDS or not isinstance(reference.data, np.ndarray):
+        return reference
+    (other_id,) = MASK_IDS - {foreground_id}
+    pixels = reference.data
+    if pixels.max(initial=0) != other_id or not np.isin(pixels, (0, other_id)).all():
+        return reference
+    return replace(reference, data=(pixels != 0) * np.uint8(foreground_id), classes={})
+
+
 def _pairing(scoring: Scoring, method: str, protocol: Protocol) -> bool | dict[int, int]:
     match = protocol.matches[method]
     if isinstance(match, dict):
@@ -118,7 +131,8 @@ def _pairing(scoring: Scoring, method: str, protocol: Protocol) -> bool | dict[i
     table = scoring.comparisons[0].table
     found = [label for label in table.row_ids.tolist() if label != 0]
     is_binary = set(table.column_ids.tolist()) <= {0, protocol.foreground_id}
-    if method in protocol.foreground_methods and is_binary and protocol.foreground_id:
+    is_mask = len(found) == 1 and {*found, protocol.foreground_id} <= MASK_IDS and not match
+    if (method in protocol.foreground_methods or is_mask) and is_binary and protocol.foreground_id:
         return dict.fromkeys(found, protocol.foreground_id)
     # Against an empty reference, best overlap would give a false find an id that nothing scores.
     if match and protocol.foreground_id and not table.column_ids.any():
@@ -147,7 +161,7 @@ def _foreground_objects(scoring: Scoring) -> Array:
 def score_case(case: Case, protocol: Protocol) -> CaseScores:
     """Score every method's labels of a case."""
     with noting() as notes:
-        loaded = LoadedCase.read(case)
+        loaded = LoadedCase.read(case, protocol)
     blank = loaded.grid.scoring(loaded.blank_labels())
     metrics = tuple(name for name in protocol.metrics if _applies(name, blank))
     own_protocol = replace(protocol, metrics=metrics)

@@ -15,7 +15,7 @@ from napari_segscope.core.kinds import Kind
 from napari_segscope.core.notes import noting
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import run_each
-from napari_segscope.metrics.evaluation import require_metrics
+from napari_segscope.metrics.evaluation import SCORES, needs_image, require_metrics
 from napari_segscope.study.batch.inputs import Paths, listed_paths, without_folders
 from napari_segscope.study.cases import require_outside
 from napari_segscope.study.evaluation import files, statistics
@@ -24,7 +24,6 @@ from napari_segscope.study.evaluation.finding import (
     Case,
     find_cases,
     methods_with_arbitrary_ids,
-    note_outdated,
 )
 from napari_segscope.study.evaluation.missing import score_table
 from napari_segscope.study.evaluation.protocol import (
@@ -75,7 +74,7 @@ class Study:
         has_labels = scores.status in ("scored", "empty")
         own = {method: case.labels[method] if has_labels else None}
         with noting():
-            loaded = LoadedCase.read(replace(case, labels=own))
+            loaded = LoadedCase.read(replace(case, labels=own), self.protocol)
             scoring = loaded.scoring(method, self.protocol)
         grid = loaded.grid
 
@@ -133,9 +132,11 @@ def evaluate_folders(
     truth_folders = listed_paths(truth)
     require_metrics(metrics or (), has_truth=bool(truth_folders), has_image=images is not None)
     progress.report("Listing the files")
+    needs_images = not truth_folders or any(
+        name in SCORES and needs_image(name) for name in metrics or ()
+    )
     with noting() as notes:
-        cases = find_cases(method_folders, truth_folders, images, masks)
-        note_outdated(cases)
+        cases = find_cases(method_folders, truth_folders, images, masks, needs_images=needs_images)
     arbitrary = methods_with_arbitrary_ids(cases)
     matches = {name: name in arbitrary if match is None else match for name in cases[0].labels}
     # What reading the samples has to tell is told again when their cases are scored.

@@ -84,7 +84,8 @@ def test_a_checkerboard_stays_between_the_scans_and_the_labels(
     settle()
     assert [each.name for each in viewer.layers][:3] == ["black", "white", "black (checkerboard)"]
     viewer.dims.ndisplay = 3
-    qtbot.waitUntil(lambda: len(viewer.layers) == 3)
+    # The first drawing in 3D takes several seconds without a graphics card.
+    qtbot.waitUntil(lambda: len(viewer.layers) == 3, timeout=60_000)
 
 
 def test_deleting_the_overlay_ends_the_comparison(viewer, pair, orientation, settle):

@@ -8,8 +8,8 @@ from napari_segscope import io, samples
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.kinds import LabelClass
 from napari_segscope.study.batch import Batch
-from napari_segscope.study.batch.job import Job
 from napari_segscope.study.batch.ranking import OUTLIER_Z_SCORE, ranking
+from napari_segscope.study.batch.segmenting import segment_input
 from napari_segscope.study.quality import class_quality, entropy_focus, image_quality
 from support import damage
 from tests.study.folders import discs, pictures
@@ -74,14 +74,13 @@ def test_a_scan_too_damaged_to_label_is_still_ranked(tmp_path, monkeypatch):
     images = pictures(tmp_path / "images", 6)
     noisy = np.random.default_rng(0).normal(discs(5)[0], 25).clip(0, 255)
     tifffile.imwrite(images / "cell5.tif", noisy.astype(np.uint8))
-    segment = Job._segment
 
     def refusing(job):
         if job.name == "cell5":
             raise SegscopeError("It is too noisy.")
-        return segment(job)
+        return segment_input(job)
 
-    monkeypatch.setattr(Job, "_segment", refusing)
+    monkeypatch.setattr("napari_segscope.study.batch.job.segment_input", refusing)
     summary = Batch(io.Recipe("threshold"), images, tmp_path / "out").run()
     assert summary.ranking()["input"][0] == "cell5"
     row = summary.subjects.set_index("input").loc["cell5"]

@@ -16,7 +16,7 @@ from napari_segscope.io.sites import Site
 from napari_segscope.segment.brain.volumes import TOTALS
 from napari_segscope.study.batch import Batch, place_of
 from napari_segscope.study.batch.heads import LESION_COLUMNS
-from napari_segscope.study.batch.job import Outcome
+from napari_segscope.study.batch.outcomes import Outcome
 from napari_segscope.study.batch.summary import STATUS_COLUMNS
 
 Files = Annotated[list[Path], Parameter(help="Images, folders or a CSV list of them.")]

@@ -1,1 +1,1 @@
-"""Work across methods and across files: comparing, and batches. It knows nothing of Qt."""
+"""Work across methods and files: comparisons, batches, review and export. It does not use Qt."""

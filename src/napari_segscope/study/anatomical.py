@@ -15,42 +15,43 @@ from napari_segscope.io.inference import Role, contrast_named, is_named_as
 # These folders of a data set hold none of its raw scans.
 _SIDE_FOLDERS = {"derivatives", "sourcedata", "code", "stimuli", "docs"}
 _OTHER_DATATYPES = {"func", "dwi", "fmap", "perf", "pet", "mrs", "micr", "meg", "eeg", "ieeg"}
-# The suffixes of BIDS for what is no plain anatomy: series, field maps, parametric maps and the
-# collections that those are computed from.
+# These BIDS suffixes mark files that are not plain anatomical scans: time series, field maps,
+# parametric maps, and the collections from which those maps are computed.
 _OTHER_SUFFIXES = re.compile(
     r"bold|boldref|sbref|cbv|dwi|adc|fa|trace|asl|m0scan|epi|pet|ct|angio|swi|probseg|xfm"
     r"|phase(diff|[12])?|magnitude[12]?|\w+map|mtsat|t1rho|t2starw?|inplanet[12]|pdt2"
     r"|mp2rage|megre|mese|vfa|irt1|mpm|mts|mtr|[tr]b1\w+",
     re.IGNORECASE,
 )
-_ONLY_CONTRAST = {"lesions": "FLAIR"}
+# These methods work on only one contrast.
+_REQUIRED_CONTRAST = {"lesions": "FLAIR"}
 # A note names no more than this many kinds of file.
-_MOST_KINDS = 6
+_MAX_KINDS = 6
 
 
 def anatomical_scans(
     sources: Sequence[io.Source], given: Sequence[Path], method: str = ""
 ) -> list[io.Source]:
-    """The sources, less those that BIDS marks as no input for the method, with a note of these.
+    """Drop the sources that BIDS marks as unsuited to the method, and make a note of them.
 
-    `given` are the files and folders that were searched. A file that was named is always taken, and
-    so are the other scans of a folder that has no anatomical one.
+    `given` are the files and folders that were searched. A file that the user named is always kept.
+    If there is no anatomical scan at all, the other scans are kept too.
     """
-    judge = _Judge(given)
-    reasons = [judge.why_not_anatomical(source) for source in sources]
+    skip = _SkipReasons(given)
+    reasons = [skip.why_not_anatomical(source) for source in sources]
     if all(reasons):
-        reasons = [judge.side_folder(source) for source in sources]
+        reasons = [skip.side_folder(source) for source in sources]
     if all(reasons):
         return list(sources)
-    wanted = _ONLY_CONTRAST.get(method)
+    wanted = _REQUIRED_CONTRAST.get(method)
     if wanted:
         reasons = [
-            reason or judge.other_contrast(source, wanted)
+            reason or skip.other_contrast(source, wanted)
             for source, reason in zip(sources, reasons, strict=True)
         ]
     counts = Counter(filter(None, reasons))
-    kinds = [f"{count} {kind}" for kind, count in counts.most_common(_MOST_KINDS)]
-    listed = ", ".join([*kinds, "and more"] if len(counts) > _MOST_KINDS else kinds)
+    kinds = [f"{count} {kind}" for kind, count in counts.most_common(_MAX_KINDS)]
+    listed = ", ".join([*kinds, "and more"] if len(counts) > _MAX_KINDS else kinds)
     if all(reasons):
         raise SegscopeError(f"{method} needs a {wanted}, and these BIDS files have none: {listed}.")
     if counts:
@@ -58,8 +59,8 @@ def anatomical_scans(
     return [source for source, reason in zip(sources, reasons, strict=True) if not reason]
 
 
-class _Judge:
-    """Says in a word or two why a source is passed over, and nothing if it is taken."""
+class _SkipReasons:
+    """Gives a short reason why a source is skipped, or an empty string if the source is kept."""
 
     def __init__(self, given: Sequence[Path]) -> None:
         self._given = set(given)
@@ -69,6 +70,7 @@ class _Judge:
         self._folders_up_from = cache(self._folders_up_to_given)
 
     def side_folder(self, source: io.Source) -> str:
+        """Return a reason if the source lies in a folder such as `derivatives`."""
         for folder in self._folders_searched(source):
             if folder.name in _SIDE_FOLDERS and self._is_dataset(folder.parent):
                 return f"in {folder.name}"
@@ -80,7 +82,7 @@ class _Judge:
         name = bids.name_of(source)
         reason = self.side_folder(source)
         if reason or not name.subject:
-            return reason or self._stray(source)
+            return reason or self._without_subject(source)
         for folder in self._folders_searched(source):
             if folder.name in _OTHER_DATATYPES and bids.subject_folder(folder):
                 return f"in {folder.name}"
@@ -91,18 +93,21 @@ class _Judge:
         return name.suffix if _OTHER_SUFFIXES.fullmatch(name.suffix) else ""
 
     def other_contrast(self, source: io.Source, wanted: str) -> str:
+        """Return the source's suffix if that names another contrast than the wanted one."""
         name = bids.name_of(source)
         if source.path in self._given or not name.subject:
             return ""
         return "" if contrast_named(name.suffix) in ("", wanted) else name.suffix
 
-    def _stray(self, source: io.Source) -> str:
+    def _without_subject(self, source: io.Source) -> str:
+        """Return a reason if a source without a subject lies inside a BIDS data set."""
         searched = self._folders_searched(source)
-        folders = [*searched, (searched or [source.path])[-1].parent]
+        outermost = searched[-1] if searched else source.path
+        folders = [*searched, outermost.parent]
         return "of no subject" if any(map(self._is_described, folders)) else ""
 
     def _folders_searched(self, source: io.Source) -> list[Path]:
-        """The folders between a source and the nearest that was given, from the inside out."""
+        """Return the folders between a source and the nearest given folder, innermost first."""
         return [] if source.path in self._given else self._folders_up_from(source.path.parent)
 
     def _folders_up_to_given(self, start: Path) -> list[Path]:

@@ -43,7 +43,7 @@ class Trial:
 
 
 def each_method(names: Iterable[str], **shared: Any) -> dict[str, io.Recipe]:
-    """A recipe for each of some methods.
+    """Return a recipe for each of some methods.
 
     Parameters
     ----------
@@ -57,22 +57,23 @@ def each_method(names: Iterable[str], **shared: Any) -> dict[str, io.Recipe]:
     dict
         The recipes, by their methods' titles.
     """
-    methods = [catalog.method(name) for name in names]
-    return {
-        each.title: io.Recipe(each.name, {k: v for k, v in shared.items() if k in each.parameters})
-        for each in methods
-    }
+    recipes = {}
+    for name in names:
+        method = catalog.method(name)
+        settings = {key: value for key, value in shared.items() if key in method.parameters}
+        recipes[method.title] = io.Recipe(method.name, settings)
+    return recipes
 
 
 def sweep(recipe: io.Recipe, parameter: str, values: Iterable[Any]) -> dict[str, io.Recipe]:
-    """A recipe for each value of one setting.
+    """Return a recipe for each value of one setting.
 
     Parameters
     ----------
     recipe
-        What all have in common.
+        The recipe to vary.
     parameter
-        A setting of its method.
+        The name of a setting of the recipe's method.
     values
         The values to try.
 
@@ -104,7 +105,7 @@ def compare(
     image
         An array or a `Scan`.
     recipes
-        By title.
+        The recipes, by title.
     truth
         Reference labels. Classes are paired with its ids and ranked by mean Dice; where it numbers
         objects, all are scored against its foreground. Superpixels go by achievable accuracy.
@@ -121,7 +122,10 @@ def compare(
     if isinstance(image, io.Scan):
         if image.stack_axis is not None:
             raise SegscopeError(f"{image.name} is a time series; compare on one of its frames.")
-        truth, mask = (labels_on(e, image) if isinstance(e, io.Scan) else e for e in (truth, mask))
+        if isinstance(truth, io.Scan):
+            truth = labels_on(truth, image)
+        if isinstance(mask, io.Scan):
+            mask = labels_on(mask, image)
         spacing = spacing or image.layout["spacing"]
         channel_axis = image.channel_axis
     if not recipes:
@@ -140,17 +144,19 @@ def compare(
             require_shape(name, np.shape(array), shape)
     arguments = {"mask": mask, "spacing": spacing, "channel_axis": channel_axis}
     require_room(np.shape(pixels), len(recipes))
-    most = max(each.main.settings.get("n_classes", 0) for each in recipes.values()) or None
+    max_classes = max(each.main.settings.get("n_classes", 0) for each in recipes.values()) or None
     trials = []
     for index, (title, recipe) in enumerate(recipes.items()):
         with progress.one_of(title, index, len(recipes)):
             try:
-                trials.append(_try(title, recipe, image, truth, arguments, rank_by, most))
+                trials.append(
+                    _run_trial(title, recipe, image, truth, arguments, rank_by, max_classes)
+                )
             except progress.Cancelled:
                 raise
             except Exception as error:
                 trials.append(Trial(title, recipe, error=error_message(error)))
-    return sorted(trials, key=_standing)
+    return sorted(trials, key=_rank_key)
 
 
 def require_room(shape: tuple[int, ...], n_recipes: int) -> None:
@@ -158,7 +164,7 @@ def require_room(shape: tuple[int, ...], n_recipes: int) -> None:
     require_memory(math.prod(shape) * (16 + n_recipes), "compare on a slice or a region")
 
 
-def _try(
+def _run_trial(
     title: str,
     recipe: io.Recipe,
     image: Any,
@@ -167,6 +173,7 @@ def _try(
     rank_by: str | None,
     n_classes: int | None,
 ) -> Trial:
+    """Run, time and score one recipe."""
     channels, colour = channels_first(np.asarray(image), arguments["channel_axis"])
     wait_until_warm(catalog.method(recipe.method), channels.ndim - 1, colour)
     start = time.perf_counter()
@@ -186,7 +193,8 @@ def _try(
     )
 
 
-def _standing(trial: Trial) -> tuple[bool, float]:
+def _rank_key(trial: Trial) -> tuple[bool, float]:
+    """Return a sort key that puts the best trial first and failed trials last."""
     if not trial.scores:
         return True, 0.0
     name, value = next(iter(trial.scores.items()))
@@ -194,21 +202,24 @@ def _standing(trial: Trial) -> tuple[bool, float]:
 
 
 def ranking_table(trials: Sequence[Trial]) -> pd.DataFrame:
-    """The trials as a table.
+    """Return the trials as a table.
 
     Parameters
     ----------
     trials
-        What `compare` returned.
+        The result of `compare`.
 
     Returns
     -------
     DataFrame
-        A row a trial, in their order: rank, method, the score ranked by, time, other scores.
+        A row for each trial, in order: rank, method, the ranking score, time and other scores.
     """
     rows = []
     for rank, trial in enumerate(trials, 1):
         scores = list(trial.scores.items())
         row = {"rank": rank, "method": trial.title, **dict(scores[:1]), "seconds": trial.seconds}
-        rows.append(row | dict(scores[1:]) | ({"error": trial.error} if trial.error else {}))
+        row |= dict(scores[1:])
+        if trial.error:
+            row["error"] = trial.error
+        rows.append(row)
     return pd.DataFrame(rows)

@@ -1,4 +1,4 @@
-"""One picture of evenly spaced slices with the outlines of their labels."""
+"""One image of evenly spaced slices with the outlines of their labels."""
 
 import math
 
@@ -18,12 +18,14 @@ def contact_sheet(
     size: int = 320,
     classes: Classes = None,
 ) -> Array:
-    """An RGB grid of up to `count` numbered slices along the first axis, over the labelled part.
+    """Return an RGB grid of up to `count` numbered slices that span the labelled part.
 
-    `spacing` is the step down and across a slice. Colours, if any, are the image's last axis.
+    The slices are taken along the first axis. `spacing` is the pixel size down and across a slice.
+    A colour image has its colours on the last axis.
     """
     used = np.flatnonzero(labels.any(axis=(1, 2)))
-    first, last = (used[0], used[-1]) if used.size else (0, len(labels) - 1)
+    first = used[0] if used.size else 0
+    last = used[-1] if used.size else len(labels) - 1
     count = min(count, last - first + 1)
     indices = (first + (np.arange(count) + 0.5) * (last - first + 1) / count).astype(int)
     planes = image[indices][..., :3] if image.ndim > labels.ndim else image[indices]
@@ -33,8 +35,8 @@ def contact_sheet(
     tiles: list[Image.Image] = []
     for plane, index in zip(planes, indices, strict=True):
         progress.report("Drawing the slices", len(tiles) / count)
-        picture = outlined(plane, labels[index], spacing, size, (low, high), classes)
-        tiles.append(Image.fromarray(picture))
+        rgb = outlined(plane, labels[index], spacing, size, (low, high), classes)
+        tiles.append(Image.fromarray(rgb))
     width, height = tiles[0].size
     columns = math.ceil(math.sqrt(count))
     sheet = Image.new("RGB", (columns * width, math.ceil(count / columns) * height))
@@ -42,5 +44,6 @@ def contact_sheet(
         ImageDraw.Draw(tile).text(
             (4, 2), str(index), "white", stroke_width=2, stroke_fill="black", font_size=16
         )
-        sheet.paste(tile, (place % columns * width, place // columns * height))
+        row, column = divmod(place, columns)
+        sheet.paste(tile, (column * width, row * height))
     return np.asarray(sheet)

@@ -1,4 +1,4 @@
-"""The images of a folder that also holds their labels, and a place for what is made of them."""
+"""Finding the images in a folder that also holds labels, and choosing a folder for results."""
 
 import re
 from collections import defaultdict
@@ -20,25 +20,31 @@ from napari_segscope.study.anatomical import anatomical_scans
 def without_labels(
     sources: Sequence[io.Source], beside: Sequence[io.Source] = ()
 ) -> list[io.Source]:
-    """Less the files that are named after another and hold labels, as `a_seg` beside `a`.
+    """Drop the files that hold labels and are named after an image, like `a_seg` beside `a`.
 
-    The other may be among the images `beside` them, and its name may end in a contrast, as
-    `a_FLAIR`. Of the files whose names end alike, one is read.
+    The image may also be one of the sources in `beside`, and its name may end in a contrast, like
+    `a_FLAIR`. Only one file is read for each ending, such as `_seg`.
     """
     names = {(each.path.parent, each.name) for each in (*sources, *beside)}
-    with_heads = names | {(folder, _without_contrast(name)) for folder, name in names}
+    names_and_stems = names | {(folder, _without_contrast(name)) for folder, name in names}
     endings = defaultdict(list)
     for each in sources:
-        cuts = (found.start() for found in re.finditer(r"[_\-. ](?=[^\W\d_])", each.name))
-        images = with_heads if _without_contrast(each.name) == each.name else names
-        if own := [cut for cut in cuts if (each.path.parent, each.name[:cut]) in images]:
-            endings[each.name[own[-1] :]].append(each)
-    labels = {id(each) for group in endings.values() if holds_labels(group[0]) for each in group}
+        # A name can be cut at each separator that is followed by a letter.
+        cuts = [found.start() for found in re.finditer(r"[_\-. ](?=[^\W\d_])", each.name)]
+        images = names_and_stems if _without_contrast(each.name) == each.name else names
+        fitting_cuts = [cut for cut in cuts if (each.path.parent, each.name[:cut]) in images]
+        if fitting_cuts:
+            ending = each.name[fitting_cuts[-1] :]
+            endings[ending].append(each)
+    labels: set[int] = set()
+    for group in endings.values():
+        if holds_labels(group[0]):
+            labels.update(id(each) for each in group)
     return [each for each in sources if id(each) not in labels]
 
 
 def _without_contrast(name: str) -> str:
-    """`a` for `a_FLAIR`."""
+    """Remove a contrast from the end of a name, so that `a_FLAIR` becomes `a`."""
     return re.sub(rf"[_\-. ]{CONTRAST_WORDS.pattern}$", "", name, flags=re.IGNORECASE)
 
 
@@ -50,14 +56,14 @@ def holds_labels(source: io.Source) -> bool:
 
 
 def images_in(folder: Path, *, at_any_depth: bool) -> list[io.Source]:
-    """A source for each file or site of a folder that is an image, in the order of their names."""
+    """Return a source for each image file or site in a folder, sorted by name."""
     files = (each for each in folder.iterdir() if each.is_file() and each.name[0] != ".")
     found = io.find_scans(folder if at_any_depth else [each for each in files if is_readable(each)])
     return images_among(found, folder)
 
 
 def images_among(found: list[io.Source], folder: Path) -> list[io.Source]:
-    """As `images_in`, of the sources that were found in the folder."""
+    """Like `images_in`, but for sources that were already found in the folder."""
     with noting():
         found = joined_sites(without_labels(anatomical_scans(found, [folder.absolute()])))
     by_path = {each.path: each for each in reversed(found)}
@@ -65,7 +71,7 @@ def images_among(found: list[io.Source], folder: Path) -> list[io.Source]:
 
 
 def folder_beside(folder: Path, ending: str) -> Path:
-    """A folder named after another: next to it or, where nothing can be written, at home."""
+    """Return a path named after a folder: beside it or, if that is read-only, in the home."""
     folder = folder.absolute()
     parent = folder.parent if folder.name and can_write_in(folder.parent) else Path.home()
     return parent / f"{folder.name}_{ending}"

@@ -1,4 +1,4 @@
-"""How good a scan and its labels look: histogram, noise, contrast, field, and slice by slice."""
+"""Measurements for inspecting a scan with its labels: histograms, noise, field and slices."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,16 +18,19 @@ from napari_segscope.segment.brain.locating import stripped_scan_mask
 from napari_segscope.segment.brain.tissue import tissue
 
 MOST_CLASSES = 12
-"""Any more labels are objects or superpixels, and are taken together as one class."""
+"""More labels than this are objects or superpixels, and are pooled into one class."""
+# A histogram has at most this many bins.
 _BINS = 96
-_SLIVER = 0.1
-"""Slices with less than this share of the fullest slice's labels are never called the worst."""
+# A slice with less than this fraction of the fullest slice's labelled pixels is never ranked among
+# the worst. Chosen by hand.
+_MIN_RELATIVE_EXTENT = 0.1
 
 
 def as_classes(labels: Array) -> tuple[Array, bool]:
-    """The labels, or if there are too many to be classes, 1 wherever there is one; and which."""
-    pooled = np.count_nonzero(distinct_ids(labels)) > MOST_CLASSES
-    return ((labels != 0).astype(np.uint8) if pooled else labels), bool(pooled)
+    """Pool the labels into one class if there are too many. Also return whether they were."""
+    if np.count_nonzero(distinct_ids(labels)) > MOST_CLASSES:
+        return (labels != 0).astype(np.uint8), True
+    return labels, False
 
 
 @dataclass(frozen=True)
@@ -35,17 +38,17 @@ class Quality:
     """The image's brightness within each class, and how noisy and uneven it is."""
 
     classes: tuple[int, ...]
-    """By rising mean."""
+    """The labels, sorted by their mean intensity."""
     edges: Array
     """The edges of the histogram's bins, in the image's units like all values here."""
     counts: Array
-    """(classes, bins)."""
+    """The histogram of each class, with the shape (classes, bins)."""
     means: Array
     deviations: Array
     noise: float
     """The standard deviation of the noise."""
     field_percent: float | None
-    """The range of the bias field that `tissue` finds; None where it cannot fit one."""
+    """The range of the bias field that `tissue` finds, or None if it cannot fit a field."""
 
     @classmethod
     def of(
@@ -57,22 +60,26 @@ class Quality:
         *,
         background_is_class: bool = False,
     ) -> Self:
-        """Measure the labelled pixels. Label 0 is a class if asked for, or beside only one."""
+        """Measure the labelled pixels. Label 0 is a class on request, or if there is one other."""
         n_labels = np.count_nonzero(distinct_ids(labels))
         if not n_labels:
             raise SegscopeError("The labels are empty; segment the image first.")
         mask = None if background_is_class or n_labels == 1 else labels != 0
-        picture = PreparedImage(image, mask, spacing, channel_axis, unscanned=None)
-        [block] = picture.blocks
-        ids = picture.grid.fold(labels)[block.frame][block.box][block.inside]
-        values = block.grey[block.inside] * picture.span[0] + picture.low[0]
+        prepared = PreparedImage(image, mask, spacing, channel_axis, unscanned=None)
+        [block] = prepared.blocks
+        ids = prepared.grid.fold(labels)[block.frame][block.box][block.inside]
+        values = block.grey[block.inside] * prepared.span[0] + prepared.low[0]
         found = distinct_ids(ids)
-        members = sorted(((values[ids == label], int(label)) for label in found), key=_mean)
-        edges = _edges(picture, whole=np.asarray(image).dtype.kind in "biu" and not picture.colour)
+        members = [(values[ids == label], int(label)) for label in found]
+        members.sort(key=_mean)
+        has_integers = np.asarray(image).dtype.kind in "biu" and not prepared.colour
+        edges = _bin_edges(prepared, integers=has_integers)
         field = None
-        signal = picture
-        with suppress(SegscopeError):  # nothing but surround, or fewer values than classes
-            # An empty surround has neither noise nor field, even where it has a label.
+        signal = prepared
+        # The fit fails if the image is all background, or has fewer distinct values than classes.
+        with suppress(SegscopeError):
+            # The blank background of a skull-stripped scan has no noise and no field, even if it is
+            # labelled.
             filled = stripped_scan_mask(image, channel_axis)
             if filled is not None and (mask is None or not filled[mask].all()):
                 mask = filled if mask is None else filled & mask
@@ -94,31 +101,32 @@ class Quality:
 
     @property
     def contrast_to_noise(self) -> dict[tuple[int, int], float]:
-        """For classes next in brightness, the difference of their means over the noise."""
+        """For classes that are neighbours in brightness, the difference of means over the noise."""
         with np.errstate(divide="ignore", invalid="ignore"):
             ratios = np.nan_to_num(np.diff(self.means) / self.noise, posinf=np.inf)
         return dict(zip(pairwise(self.classes), ratios.tolist(), strict=True))
 
     def normal_curves(self, values: Array) -> Array:
-        """(classes, len(values)): each class's normal distribution, in pixels per bin."""
+        """Return a row for each class: its normal distribution at `values`, in pixels per bin."""
         width = self.edges[1] - self.edges[0]
+        # The minimum deviation keeps a curve from rising above its class's number of pixels.
         deviations = np.maximum(self.deviations, width / np.sqrt(2 * np.pi))[:, None]
         heights = self.counts.sum(axis=1)[:, None] * width / (deviations * np.sqrt(2 * np.pi))
-        return np.asarray(
-            heights * np.exp(-(((values - self.means[:, None]) / deviations) ** 2) / 2)
-        )
+        z_scores = (values - self.means[:, None]) / deviations
+        return np.asarray(heights * np.exp(-(z_scores**2) / 2))
 
 
 def _mean(member: tuple[Array, int]) -> float:
     return float(member[0].mean())
 
 
-def _edges(picture: PreparedImage, *, whole: bool) -> Array:
-    low = float(picture.low[0])
-    span = float(picture.span[0])
-    if not whole:
+def _bin_edges(prepared: PreparedImage, *, integers: bool) -> Array:
+    low = float(prepared.low[0])
+    span = float(prepared.span[0])
+    if not integers:
         return np.linspace(low, low + span, _BINS + 1)
-    width = np.ceil((span + 1) / _BINS)  # bins of unequal numbers of levels would show as a comb
+    # Each bin must hold the same number of integer levels, or the histogram would look like a comb.
+    width = np.ceil((span + 1) / _BINS)
     return np.asarray(low - 0.5 + width * np.arange(np.ceil((span + 1) / width) + 1))
 
 
@@ -127,39 +135,41 @@ class Profile:
     """The classes in each slice along one axis."""
 
     areas: dict[int, Array]
-    """Each label's pixels in each slice."""
+    """The number of pixels of each label in each slice."""
     dice: dict[int, Array]
-    """Each reference class's Dice in each slice; NaN where neither side has it."""
+    """The Dice of each class in each slice. It is NaN where neither side has the class."""
     extent: Array
-    """The pixels in each slice that either side labels."""
+    """The number of pixels in each slice that are labelled in the labels or in the reference."""
 
     @property
     def mean_dice(self) -> Array:
-        """Over the classes in each slice; NaN where there are none."""
+        """The mean Dice of the classes in each slice. It is NaN where there are no classes."""
         return np.asarray(
             np.ma.masked_invalid(list(self.dice.values())).mean(axis=0).filled(np.nan)
         )
 
     def worst_first(self) -> list[int]:
-        """Slices by rising Dice or, with no reference, by how far they stand out from the next."""
+        """Sort the slices by Dice or, without a reference, by how they differ from neighbours."""
         if self.dice:
-            merit = self.mean_dice
+            score = self.mean_dice
         else:
             areas = np.pad(
                 list(self.areas.values()), ((0, 0), (1, 1)), "reflect", reflect_type="odd"
             )
-            merit = -np.abs(np.diff(areas, 2)).sum(axis=0)
-        # A slice that has lost its labels lies between full ones, and must not pass for a sliver.
+            score = -np.abs(np.diff(areas, 2)).sum(axis=0)
+        # A slice that has lost its labels lies between full slices, so it takes their extent.
         around = np.pad(self.extent, 1)
         extent = np.maximum(self.extent, np.minimum(around[:-2], around[2:]))
-        order = np.argsort(merit, kind="stable")
-        return [int(index) for index in order if extent[index] >= _SLIVER * extent.max()]
+        order = np.argsort(score, kind="stable")
+        return [
+            int(index) for index in order if extent[index] >= _MIN_RELATIVE_EXTENT * extent.max()
+        ]
 
 
 def profiles(
     labels: Array, truth: Array | None = None, pairs: dict[int, int] | None = None
 ) -> list[Profile]:
-    """The profile along each axis of a volume. `pairs` gives labels their ids in the reference."""
+    """Return the profile along each axis of a volume. `pairs` maps labels to reference ids."""
     ids = distinct_ids(labels)
     areas = {int(label): _per_slice(labels == label) for label in ids if label}
     dice = {}
@@ -184,6 +194,7 @@ def profiles(
 
 
 def _per_slice(members: Array) -> tuple[Array, Array, Array]:
+    """Count the true voxels in each slice along each of the three axes."""
     progress.report("Measuring the slices")
     rows = members.sum(axis=2, dtype=np.int32)
     return rows.sum(axis=1), rows.sum(axis=0), members.sum(axis=0, dtype=np.int32).sum(axis=0)

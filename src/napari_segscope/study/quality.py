@@ -1,4 +1,8 @@
-"""Figures of a scan's quality: those of the image alone, and those that need its tissues."""
+"""Measures of a scan's quality. Some need only the image, and others also need its tissues.
+
+The entropy focus criterion (EFC) is from Atkinson et al. (1997). CJV is the coefficient of joint
+variation of grey and white matter.
+"""
 
 from contextlib import suppress
 
@@ -19,6 +23,7 @@ from napari_segscope.ndimage.label_kinds import middle_box
 from napari_segscope.segment.brain.tissue import tissue
 
 Figures = dict[str, float]
+"""Quality measures, by their names in `TITLES`."""
 
 TITLES = {
     "noise": "Noise, SD",
@@ -30,49 +35,62 @@ TITLES = {
     "cjv": "CJV",
     "field_percent": "Bias field, %",
 }
-"""Every figure, by its column in a study's table."""
+"""The title of each measure, by its column in a study's table."""
 
-_MOST_PIXELS = 2**24
-"""Of a larger image, the middle is judged."""
-# A plane shows its noise and contrast in fewer pixels, and its labelling leaves little memory.
-_MOST_PIXELS_OF_SLIDES = 2**22
+# In an image with more pixels than this, only a box in the middle is measured.
+_MAX_PIXELS = 2**24
+# A slide gets a smaller box. That is enough in 2D, and labelling a slide leaves little memory.
+_MAX_PIXELS_OF_SLIDES = 2**22
+# Intensities are clipped at this percentile, so that a few bright pixels do not set the
+# foreground's threshold.
 _BRIGHTEST_PERCENTILE = 99.0
-_FLATTEST_SHARE = 0.3
-_CLIPPED_SHARE = 0.05
+# Noise is measured in this fraction of the foreground, where the gradient is lowest. Chosen by
+# hand.
+_FLATTEST_FRACTION = 0.3
+# This fraction of the wavelet coefficients, the largest, is clipped because it may hold edges.
+_CLIPPED_FRACTION = 0.05
+# Clipping the largest 5% of normal noise leaves this fraction of its variance.
 _CLIPPED_VARIANCE = 0.913
-"""Of normal noise, clipping the largest 5% leaves this much of the variance."""
-_NEAREST_GHOST = 0.1
-"""As a share of the field of view. Any nearer copy is the anatomy's own likeness to itself."""
+# A ghost is shifted by at least this fraction of the field of view. At smaller shifts the anatomy
+# resembles itself. Chosen by hand.
+_MIN_GHOST_SHIFT = 0.1
+# Divisors are at least this large.
 _TINY = np.finfo(np.float32).tiny ** 0.5
-_PARTS = 5
-_LEAST_SHOWING = 0.85
-"""A slice is cut into so many parts each way, of which this share must show a quarter of
-its dip."""
-_FULL_SLICE = 0.3
-"""The share of the fullest slice's foreground that a slice needs in order to be judged."""
+# To see whether a dip covers a whole slice, the slice is cut into this many parts along each side.
+_PARTS_PER_SIDE = 5
+# This fraction of the parts must show at least a quarter of the dip. Chosen by hand.
+_MIN_FRACTION_OF_PARTS = 0.85
+# A slice is checked only if it has this fraction of the fullest slice's foreground. Chosen by hand.
+_MIN_RELATIVE_FOREGROUND = 0.3
 
 
-def volume_of(scan: Scan, pixels: Array | None = None) -> Array:
-    """The brightness of a scan, or labels on its grid, in the first frame and at a bounded size."""
-    channels, is_colour = (
-        channels_first(scan.data, scan.channel_axis) if pixels is None else (pixels[None], False)
-    )
-    channels = channels[:, 0] if scan.stack_axis is not None else channels
-    most = _MOST_PIXELS_OF_SLIDES if lazy.is_slide(scan.shape) else _MOST_PIXELS
-    middle = middle_box(channels.shape[1:], most)
-    return brightness(np.asarray(channels[: 3 if is_colour else 1, *middle]), is_colour).squeeze()
+def _first_frame(scan: Scan, labels: Array | None = None) -> Array:
+    """Return the brightness of a scan's first frame, cropped if large, or that part of `labels`."""
+    if labels is None:
+        channels, is_colour = channels_first(scan.data, scan.channel_axis)
+    else:
+        channels = labels[None]
+        is_colour = False
+    if scan.stack_axis is not None:
+        channels = channels[:, 0]
+    max_pixels = _MAX_PIXELS_OF_SLIDES if lazy.is_slide(scan.shape) else _MAX_PIXELS
+    middle = middle_box(channels.shape[1:], max_pixels)
+    n_channels = 3 if is_colour else 1
+    return brightness(np.asarray(channels[:n_channels, *middle]), is_colour).squeeze()
 
 
 def image_quality(scan: Scan) -> Figures:
-    """The figures that need no labels. A blank image has none."""
+    """Return the measures that need no labels. A blank image has none."""
     progress.report("Judging the image")
-    image = np.nan_to_num(volume_of(scan).astype(np.float32, order="C"), posinf=0, neginf=0)
+    image = np.nan_to_num(_first_frame(scan).astype(np.float32, order="C"), posinf=0, neginf=0)
     if image.ndim < 2 or min(image.shape) < 4 or np.ptp(image) == 0:
         return {}
-    # An image with negative values has lost its zero; its darkest value stands in.
+    # In an image with negative values, the darkest value is taken as zero.
     image -= min(image.min(), 0)
     smooth = gaussian_blur(image.copy(), (1,) * image.ndim, 1)
-    sample = smooth.ravel()[:: smooth.size // 100_000 | 1]
+    # About 100,000 pixels are sampled. The step is odd, so that it does not follow a column.
+    step = (smooth.size // 100_000) | 1
+    sample = smooth.ravel()[::step]
     sample = sample.clip(max=np.percentile(sample, _BRIGHTEST_PERCENTILE))
     foreground = smooth >= threshold_otsu(sample)
     noise = _noise(image, smooth, foreground)
@@ -89,21 +107,20 @@ def image_quality(scan: Scan) -> Figures:
 
 
 def class_quality(image: Scan, labels: Scan, noise: float) -> Figures:
-    """The contrast to noise and the CJV of grey and white matter, if the labels name them.
+    """Return the contrast-to-noise ratio and the CJV of grey and white matter, if both are named.
 
-    Objects and masks have only a contrast to noise, which is to their ground.
+    Objects and masks get only a contrast-to-noise ratio, against their background.
     """
     ids = {each.name.casefold(): label for label, each in labels.classes.items()}
     is_brain = {"grey matter", "white matter"} <= ids.keys()
     if not is_brain and labels.label_kind not in (Kind.OBJECTS, Kind.MASK):
         return {}
-    pixels = volume_of(image)
-    found = volume_of(image, labels.data)
-    classes = (
-        (found == ids["grey matter"], found == ids["white matter"])
-        if is_brain
-        else (found == 0, found != 0)
-    )
+    pixels = _first_frame(image)
+    found = _first_frame(image, labels.data)
+    if is_brain:
+        classes = (found == ids["grey matter"], found == ids["white matter"])
+    else:
+        classes = (found == 0, found != 0)
     one, other = (pixels[each & np.isfinite(pixels)] for each in classes)
     if not (one.size and other.size):
         return {}
@@ -115,16 +132,17 @@ def class_quality(image: Scan, labels: Scan, noise: float) -> Figures:
 
 
 def field_quality(result: Result) -> Figures:
-    """The bias field that a method found in the first frame, if it looks for one."""
+    """Return the range of the bias field in the first frame, if the method estimated a field."""
     fields = np.ravel(result.report.get("field_percent", ()))
     return {"field_percent": float(fields[0])} if fields.size else {}
 
 
 def scan_quality(scan: Scan) -> Figures:
-    """Every figure of an image that has no labels. `tissue` stands in for them where it can."""
+    """Return every measure of an unlabelled image, using labels from `tissue` where possible."""
     figures = image_quality(scan)
     if figures and not lazy.is_large(scan.data):
-        with suppress(SegscopeError):  # such as fewer values than classes
+        # `tissue` fails, for example, if there are fewer distinct values than classes.
+        with suppress(SegscopeError):
             result = tissue(scan, 3 if scan.kind == "scan" else 2)
             labels = as_scan(result)
             if scan.kind == "picture":
@@ -134,14 +152,14 @@ def scan_quality(scan: Scan) -> Figures:
 
 
 def entropy_focus(image: Array) -> float:
-    """Atkinson's entropy focus criterion, scaled as MRIQC has it. Blur and ghosts raise it."""
-    shares = image[image > 0] / np.sqrt(np.square(image).sum(dtype=float))
-    most = np.sqrt(image.size) * np.log(np.sqrt(image.size))
-    return float(-(shares * np.log(shares)).sum() / most)
+    """Return the entropy focus criterion, scaled as in MRIQC. Blur and ghosts raise it."""
+    normalised = image[image > 0] / np.sqrt(np.square(image).sum(dtype=float))
+    max_entropy = np.sqrt(image.size) * np.log(np.sqrt(image.size))
+    return float(-(normalised * np.log(normalised)).sum() / max_entropy)
 
 
 def _noise(image: Array, smooth: Array, foreground: Array) -> float:
-    """The spread of the finest Haar wavelet, where the foreground is flattest."""
+    """Estimate the noise's standard deviation from the finest Haar wavelet in flat foreground."""
     detail = image
     inside = foreground
     slope = np.zeros((), np.float32)
@@ -150,17 +168,20 @@ def _noise(image: Array, smooth: Array, foreground: Array) -> float:
         detail = np.diff(detail, axis=axis) / np.float32(np.sqrt(2))
         inside = np.delete(inside, 0, axis) & np.delete(inside, -1, axis)
         step = np.diff(smooth, axis=axis)
-        slope = slope + step[(*corner[:axis], slice(None), *corner[axis + 1 :])] ** 2
+        # `diff` has shortened this axis by one, so the other axes are cropped to match.
+        crop = (*corner[:axis], slice(None), *corner[axis + 1 :])
+        slope = slope + step[crop] ** 2
     if not inside.any():
         return 0.0
-    flat = slope[inside] <= np.quantile(slope[inside], _FLATTEST_SHARE)
-    squares = np.square(detail[inside][flat])  # their median would move in steps on 8 bits
-    clipped = squares.clip(max=np.quantile(squares, 1 - _CLIPPED_SHARE))
+    flat = slope[inside] <= np.quantile(slope[inside], _FLATTEST_FRACTION)
+    # A clipped mean is used, because the median would move in coarse steps in an 8-bit image.
+    squares = np.square(detail[inside][flat])
+    clipped = squares.clip(max=np.quantile(squares, 1 - _CLIPPED_FRACTION))
     return float(np.sqrt(clipped.mean(dtype=float) / _CLIPPED_VARIANCE))
 
 
 def _ghosting(detail: Array) -> float:
-    """The strongest far peak in the autocorrelation of the fine detail, along any axis.
+    """Return the strongest distant peak in the autocorrelation of fine detail, along any axis.
 
     A ghost is a faint, shifted copy of the image. This finds it also where the air around the head
     has been blanked, or the ghost falls on the head.
@@ -169,47 +190,59 @@ def _ghosting(detail: Array) -> float:
     for axis, length in enumerate(detail.shape):
         progress.checkpoint()
         power = np.abs(fft.rfft(detail, axis=axis)) ** 2
-        likeness = fft.irfft(
-            np.moveaxis(power, axis, 0).reshape(power.shape[axis], -1).sum(axis=1), length
-        )
-        lags = np.arange(max(round(_NEAREST_GHOST * length), 6), length // 2 + 1)
+        total_power = np.moveaxis(power, axis, 0).reshape(power.shape[axis], -1).sum(axis=1)
+        autocorrelation = fft.irfft(total_power, length)
+        lags = np.arange(max(round(_MIN_GHOST_SHIFT * length), 6), length // 2 + 1)
         if lags.size:
-            around = likeness[lags - 3], likeness[(lags + 3) % length]
-            # A copy is as likely taken away as added.
+            around = autocorrelation[lags - 3], autocorrelation[(lags + 3) % length]
+            # A ghost may be subtracted as well as added, so a trough counts like a peak.
             rise = np.maximum(
-                likeness[lags] - np.maximum(*around), np.minimum(*around) - likeness[lags]
+                autocorrelation[lags] - np.maximum(*around),
+                np.minimum(*around) - autocorrelation[lags],
             )
-            peaks.append(float(rise.max() / likeness[0]))
+            peaks.append(float(rise.max() / autocorrelation[0]))
     return max(peaks)
 
 
 def _slice_dip(image: Array, foreground: Array) -> float:
-    """How much darker or brighter than both its neighbours the worst slice is, along any axis."""
+    """Return the largest fraction by which a slice is darker or brighter than both neighbours."""
     worst = 0.0
     for axis in range(3):
         planes = np.moveaxis(image, axis, 0)
         inside = np.moveaxis(foreground, axis, 0)
         progress.checkpoint()
         fullest = inside.sum(axis=(1, 2)).max()
-        for reach in (1, 2):  # a dim slice may have a dim neighbour
-            for at in range(reach, len(planes) - reach):
-                both = inside[at - reach] & inside[at + reach]
-                if both.sum() >= _FULL_SLICE * fullest:
-                    before, own, after = (planes[at + n][both] for n in (-reach, 0, reach))
-                    darker = np.median(own / np.minimum(before, after).clip(min=_TINY))
-                    brighter = np.median(own / np.maximum(before, after).clip(min=_TINY))
+        # A dim slice may have a dim neighbour, so the slices two steps away are compared too.
+        for distance in (1, 2):
+            for index in range(distance, len(planes) - distance):
+                both = inside[index - distance] & inside[index + distance]
+                if both.sum() >= _MIN_RELATIVE_FOREGROUND * fullest:
+                    before, plane, after = (
+                        planes[index + n][both] for n in (-distance, 0, distance)
+                    )
+                    darker = np.median(plane / np.minimum(before, after).clip(min=_TINY))
+                    brighter = np.median(plane / np.maximum(before, after).clip(min=_TINY))
                     dip = float(max(1 - darker, brighter - 1))
-                    if dip > worst and _is_throughout(own, (before + after) / 2, both):
+                    if dip > worst and _covers_whole_slice(plane, (before + after) / 2, both):
                         worst = dip
     return worst
 
 
-def _is_throughout(own: Array, expected: Array, inside: Array) -> bool:
-    """A scanner's fault shows in every part of a slice. A fissure ends where the halves join."""
-    rows, columns = (_PARTS * (at - at.min()) // (np.ptp(at) + 1) for at in np.nonzero(inside))
-    parts = rows * _PARTS + columns
-    changes = own / expected.clip(min=_TINY) - 1
-    filled = np.flatnonzero(np.bincount(parts) >= len(own) / _PARTS**2 / 2)
-    usual = np.median(changes)
+def _covers_whole_slice(plane: Array, expected: Array, inside: Array) -> bool:
+    """Return whether all parts of a slice show its dip.
+
+    A scanner's fault affects the whole slice. The fissure between the hemispheres is dark too, but
+    ends where they join.
+    """
+    rows, columns = (
+        _PARTS_PER_SIDE * (indices - indices.min()) // (np.ptp(indices) + 1)
+        for indices in np.nonzero(inside)
+    )
+    parts = rows * _PARTS_PER_SIDE + columns
+    changes = plane / expected.clip(min=_TINY) - 1
+    # Parts with less than half the average number of pixels are ignored.
+    filled = np.flatnonzero(np.bincount(parts) >= len(plane) / _PARTS_PER_SIDE**2 / 2)
+    median_change = np.median(changes)
     local = [np.median(changes[parts == each]) for each in filled]
-    return bool(np.mean(np.multiply(local, usual) > usual**2 / 4) >= _LEAST_SHOWING)
+    shows_dip = np.multiply(local, median_change) > median_change**2 / 4
+    return bool(np.mean(shows_dip) >= _MIN_FRACTION_OF_PARTS)

@@ -19,17 +19,17 @@ from napari_segscope.ndimage.contingency import Contingency
 
 Row = dict[str, Any]
 
+# This is added to scores for which all the ids of the reference counted as one class.
 _FOREGROUND = {"reference": "foreground"}
-"""Added to scores for which all the ids of the reference counted as one class."""
 
 
 def whole_image_scores(
     kind: Kind, labels: Any, truth: Any, mask: Any, n_classes: int | None = None
 ) -> Row:
-    """Scores of one segmentation. The first is the one to rank it by; higher is better.
+    """Return the scores of one segmentation. Rank by the first, for which higher is better.
 
-    Results that are scored with the same `n_classes`, the most that any of them has, are held
-    against the same reference and so can be ranked.
+    To rank several results, pass the largest number of classes among them as `n_classes`. All of
+    them are then scored against the same form of the reference.
     """
     scoring = Scoring(labels, truth, mask=mask)
     if kind is Kind.SUPERPIXELS:
@@ -48,23 +48,24 @@ def whole_image_scores(
         found_ids = np.where(found_ids == 0, 0, true_ids.max() or 1)
     paired = Scoring.of_table(_with_ids(table, found_ids, true_ids), match)
     dice = metrics.dice(paired, [])
-    scores = {
-        "dice": dice[true_ids.max()]
-        if one_class and true_ids.max()
-        else fmean(dice.values() or [1]),
-        "accuracy": metrics.accuracy(paired, []),
-    }
+    if one_class and true_ids.max():
+        main_dice = dice[true_ids.max()]
+    else:
+        main_dice = fmean(dice.values() or [1])
+    scores = {"dice": main_dice, "accuracy": metrics.accuracy(paired, [])}
     if not has_classes:
         scores["object_f1"] = metrics.object_f1(labels, _objects(truth, table), mask=mask)
-    return scores | (_FOREGROUND if merged and len(table.column_ids) > 2 else {})
+    if merged and len(table.column_ids) > 2:
+        return scores | _FOREGROUND
+    return scores
 
 
 def class_scores(
     rows: list[Row], labels: Any, truth: Any, mask: Any, grid: Grid, *, match: bool
 ) -> list[Row]:
-    """A result's table rows with their scores, and a row for each true class that it lacks.
+    """Add scores to the rows of a result's table, and a row for each true class that it lacks.
 
-    The frames of a series are scored one by one, under one pairing.
+    The frames of a series are scored one by one, all with the same pairing of classes.
     """
     whole = whole_box(grid.shape)
     frames: dict[int | None, list[Row]] = {}
@@ -105,20 +106,20 @@ def _with_scores(
 
     partners = [pairs.get(row["label"], None if match else row["label"]) for row in rows]
     lacking = [each for each in scores["dice"] if each not in partners]
-    nothing = {name: rows[0][name] for name in rows[0].keys() & {"frame"}} | {"count": 0}
+    empty_row = {name: rows[0][name] for name in rows[0].keys() & {"frame"}} | {"count": 0}
     found = [row | scored(each) for row, each in zip(rows, partners, strict=True)]
-    return found + [nothing | scored(each) for each in lacking]
+    return found + [empty_row | scored(each) for each in lacking]
 
 
 def _overlaps(labels: Any, truth: Any, mask: Any, box: Box) -> Contingency:
-    """The table of one box, counted tile by tile if the labels are larger than memory."""
-    count = partial(_count, labels, truth, mask)
+    """Return the contingency table of one box. Lazy labels are counted tile by tile."""
+    count = partial(_count_overlaps, labels, truth, mask)
     if not lazy.is_lazy(labels):
         return count(box)
     return _summed(run_tasks("Scoring", count, lazy.tiles_of(box, lazy.chunk_shape(labels))))
 
 
-def _count(labels: Any, truth: Any, mask: Any, box: Box) -> Contingency:
+def _count_overlaps(labels: Any, truth: Any, mask: Any, box: Box) -> Contingency:
     inside = None if mask is None else np.abs(lazy.read_box(mask, box)) > 0
     if inside is not None and not inside.any():
         return Contingency.from_cells(*np.empty((3, 0), np.int64))
@@ -131,17 +132,20 @@ def _summed(tables: list[Contingency]) -> Contingency:
 
 
 def _with_ids(table: Contingency, found: Array, true: Array) -> Contingency:
+    """Return a contingency table with new ids. Rows or columns with the same id are merged."""
     return Contingency.from_cells(found[table.rows], true[table.columns], table.counts)
 
 
 def _foreground(table: Contingency) -> Array:
-    """For each id of the reference, 1 if it is foreground and else 0."""
+    """Return 1 for each id of the reference that is foreground, and 0 for the others."""
     ids = table.column_ids
-    return (ids > 127 if is_soft_mask(ids, table.column_sizes) else ids != 0).astype(np.int64)
+    # A soft mask has grey edges on a scale of 0 to 255, and is cut halfway.
+    is_foreground = ids > 127 if is_soft_mask(ids, table.column_sizes) else ids != 0
+    return is_foreground.astype(np.int64)
 
 
 def _objects(truth: Any, table: Contingency) -> Array:
-    """The reference with an id for each object; a mask's are its connected pieces."""
+    """Return the reference with an id for each object. A mask is split into connected pieces."""
     truth = np.asarray(truth)
     ids = table.column_ids
     if np.count_nonzero(ids) > 1 and not is_soft_mask(ids, table.column_sizes):

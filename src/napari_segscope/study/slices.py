@@ -1,4 +1,4 @@
-"""A call on a whole image, cut down to one slice of it."""
+"""Cutting the arguments of a method down to one slice of the image, for a preview."""
 
 import math
 from collections.abc import Mapping
@@ -11,28 +11,33 @@ from napari_segscope.core.grid import Box, Grid, box_shape
 
 
 def cut_to(entry: catalog.Operation, arguments: Mapping[str, Any], region: Box) -> dict[str, Any]:
-    """The arguments for `region` alone, with a count of superpixels that keeps their size."""
+    """Return the arguments for `region` alone. Superpixels keep their size, not their number."""
     cut = dict(arguments)
     for name, value in arguments.items():
         if entry.parameters[name].pixels and value is not None:
             channels_lead = name == "image" and arguments.get("channel_axis") == 0
             box = (slice(None), *region) if channels_lead else region[-value.ndim :]
             cut[name] = np.asarray(value[box])
-    if count := arguments.get("n_segments"):
-        shape = arguments["image"].shape[arguments.get("channel_axis") == 0 :][: len(region)]
-        whole, part = (_share_inside(each.get("mask")) for each in (arguments, cut))
-        layout = arguments.get("spacing"), arguments.get("stack_axis")
-        unmasked = scaled_count(count / (whole or 1), shape, region, *layout)
-        cut["n_segments"] = max(1, round(min(unmasked, math.prod(box_shape(region))) * part))
+    count = arguments.get("n_segments")
+    if count:
+        first_axis = 1 if arguments.get("channel_axis") == 0 else 0
+        shape = arguments["image"].shape[first_axis:][: len(region)]
+        whole_fraction = _fraction_inside(arguments.get("mask")) or 1
+        region_fraction = _fraction_inside(cut.get("mask"))
+        spacing = arguments.get("spacing")
+        stack_axis = arguments.get("stack_axis")
+        unmasked = scaled_count(count / whole_fraction, shape, region, spacing, stack_axis)
+        unmasked = min(unmasked, math.prod(box_shape(region)))
+        cut["n_segments"] = max(1, round(unmasked * region_fraction))
     return cut
 
 
-def _share_inside(mask: Any) -> float:
+def _fraction_inside(mask: Any) -> float:
     return 1.0 if mask is None else float(np.count_nonzero(mask) / mask.size)
 
 
 def is_blank(cut: Mapping[str, Any]) -> bool:
-    """Whether the arguments of `cut_to` leave no pixel to label, which a method would refuse."""
+    """Return whether the arguments from `cut_to` leave no pixel to label, which methods refuse."""
     masked_out = cut.get("mask") is not None and not np.any(cut["mask"])
     return masked_out or not np.isfinite(cut["image"]).any()
 
@@ -44,12 +49,11 @@ def scaled_count(
     spacing: tuple[float, ...] | None,
     stack_axis: int | None = None,
 ) -> int:
-    """How many superpixels a frame of `region` holds, if as wide as `count` in a whole frame."""
+    """Return how many superpixels fit in a frame of `region`, if `count` fill a whole frame."""
     grid = Grid.of(shape, spacing, stack_axis)
     axes = [axis for axis in grid.axes[1:] if axis is not None]
-    whole, part = (
-        [lengths[axis] * grid.steps[axis] for axis in axes if lengths[axis] > 1]
-        for lengths in (grid.shape, box_shape(region))
-    )
+    region_shape = box_shape(region)
+    whole = [grid.shape[axis] * grid.steps[axis] for axis in axes if grid.shape[axis] > 1]
+    part = [region_shape[axis] * grid.steps[axis] for axis in axes if region_shape[axis] > 1]
     side = (math.prod(whole) / count) ** (1 / len(whole))
     return max(1, round(math.prod(part) / side ** len(part)))

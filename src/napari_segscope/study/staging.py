@@ -1,4 +1,4 @@
-"""Where a data set is put together, so that a killed export leaves no hidden copy to be shared."""
+"""Assembling an export in a draft folder, so that a crash leaves no hidden copy to be shared."""
 
 import shutil
 from collections.abc import Iterator
@@ -15,10 +15,10 @@ from napari_segscope.study.batch.records import FOLDER
 
 @contextmanager
 def staged(target: Path, study: Path) -> Iterator[Path]:
-    """Yield an empty folder, whose content is at `target` afterwards if all goes well.
+    """Yield an empty folder. If the block succeeds, its content ends up at `target`.
 
-    The slow work is done in the study's own folder. Beside the target there is only ever
-    `NAME.incomplete`, in plain sight, and only while the files are copied.
+    The slow work is done in the study's own folder. The only thing that ever lies beside the target
+    is the visible folder `NAME.incomplete`, while the files are copied.
     """
     incomplete = target.with_name(f"{target.name}.incomplete")
     try:
@@ -28,7 +28,8 @@ def staged(target: Path, study: Path) -> Iterator[Path]:
             if can_write_in(study):
                 draft = cleanup.enter_context(_draft_in(study))
                 yield draft
-                # Unlike moved files, copies get the permissions of the place that is shared.
+                # Unlike moved files, copies get the permissions of the destination, which may be
+                # shared.
                 for file in filter(Path.is_file, draft.rglob("*")):
                     copy = incomplete / file.relative_to(draft)
                     copy.parent.mkdir(parents=True, exist_ok=True)
@@ -74,5 +75,5 @@ def _drafts_folder(study: Path) -> Path:
 
 
 def _lock_of(draft: Path) -> FileLock:
-    """The system frees it however the process ends, so a draft with a free lock was left behind."""
+    """Return a draft's lock. It is freed when its process ends, so a free lock marks a leftover."""
     return FileLock(draft.with_suffix(".lock"), timeout=0)

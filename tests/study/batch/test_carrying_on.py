@@ -12,7 +12,7 @@ from napari_segscope import io, samples, watching
 from napari_segscope.io import nifti
 from napari_segscope.io.classes import read_colours
 from napari_segscope.study.batch import Batch, job
-from napari_segscope.study.batch.records import Record
+from napari_segscope.study.batch.record_fields import Record
 from napari_segscope.study.batch.replacing import with_users_classes
 from tests.study.batch.test_batch import IMAGE, KMEANS, TRUTH, save, statuses
 

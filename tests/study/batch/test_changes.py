@@ -8,7 +8,7 @@ from napari_segscope.io.bids import parse_name
 from napari_segscope.study.batch.changes import Changes
 from napari_segscope.study.batch.heads import Head
 from napari_segscope.study.batch.ranking import OUTLIER_Z_SCORE, ranking
-from napari_segscope.study.batch.records import HeadFacts, Record
+from napari_segscope.study.batch.record_fields import HeadFacts, Record
 from napari_segscope.study.batch.sessions import order_sessions
 from napari_segscope.study.batch.state import InputState
 from napari_segscope.study.batch.verdicts import Verdict
@@ -69,7 +69,7 @@ def test_times_outrank_names(tmp_path, table):
     assert order_sessions(files) == (["b", "a"], "time", "")
     untimed = order_sessions(files | {"c": None})
     assert untimed.sessions == ["a", "b", "c"]
-    assert "go by their names" in untimed.doubt
+    assert "go by their names" in untimed.warning
 
 
 def test_each_later_session_is_compared_with_the_first():

@@ -13,6 +13,7 @@ from napari_segscope.segment.brain.volumes import TOTALS
 from napari_segscope.study.batch.heads import LESION_COLUMNS, Head
 from napari_segscope.study.batch.sessions import SessionOrder, order_sessions
 
+# These are the columns of the table of changes, in order.
 COLUMNS = (
     "subject",
     "contrast",
@@ -31,16 +32,19 @@ COLUMNS = (
 
 K = TypeVar("K", bound=Hashable)
 
-# Scans may differ in these entities of their names and still be of one protocol.
-_OF_THE_VISIT = ("sub", "ses", "run")
-_USABLE = ("open", "accepted", "flagged")
-# The table with a row an input has the changes of these.
-_HEADLINES = ("brain_ml", "ventricles_ml", "lesion_ml")
-# Two voxel sizes are the same if no side differs by more than this share.
-_SAME_VOXEL = 0.01
-# An adult's skull does not grow, so a larger share than this of change is the scans' doing.
-_SAME_SKULL = 0.03
-_JOINER = " + "
+# Two scans have the same protocol even if these BIDS entities differ.
+_VISIT_ENTITIES = ("sub", "ses", "run")
+# Only scans with one of these statuses are compared.
+_USABLE_STATUSES = ("open", "accepted", "flagged")
+# The changes in these totals are also added to the table that has one row for each input.
+_MAIN_TOTALS = ("brain_ml", "ventricles_ml", "lesion_ml")
+# Two voxel sizes are the same if no side differs by more than this fraction. Chosen by hand.
+_VOXEL_SIZE_TOLERANCE = 0.01
+# An adult's skull does not grow, so an intracranial volume that changes by more than this fraction
+# points to a difference between the scans. Chosen by hand.
+_INTRACRANIAL_TOLERANCE = 0.03
+# This separates the names of a session's runs in one cell of the table.
+_RUN_SEPARATOR = " + "
 _DECIMALS = 3
 
 
@@ -49,37 +53,42 @@ class Changes:
 
     def __init__(self, heads: Iterable[Head]) -> None:
         self.heads: list[Head] = []
-        """By subject and session, and then those without a subject."""
+        """The heads, sorted by subject and session. Heads without a subject come last."""
         self.remarks: dict[str, str] = {}
-        """For an input, what a reader must know of its comparison, or why it has none."""
+        """The warnings about each input's comparison, by the name of the input."""
         self._rows: list[dict[str, Any]] = []
-        by_subject = _grouped(heads, lambda head: head.bids.subject)
+        by_subject = _group_by(heads, lambda head: head.bids.subject)
         for subject in sorted(by_subject, key=lambda label: (not label, natural_key(label))):
             self._add_subject(by_subject[subject])
         table = pd.DataFrame(self._rows, columns=COLUMNS)
         self.table = table.round(_DECIMALS)
-        """A row for each volume of each comparison, and one for each scan that is in none."""
+        """The table has a row for each volume of each comparison, and for each uncompared scan."""
 
     def by_input(self) -> pd.DataFrame:
-        """The changes in the main totals, by the inputs of each later session."""
+        """Return the changes in the main totals, with a row for each input of a later session."""
         wide: dict[str, dict[str, Any]] = defaultdict(dict)
         for row in self._rows:
-            if row.get("measure") in _HEADLINES:
-                for name in row["later_inputs"]:
-                    wide[name]["compared_with_session"] = row["session_from"]
-                    for column in ("change_ml", "change_percent"):
-                        wide[name][row["measure"].removesuffix("ml") + column] = row[column]
+            if row.get("measure") not in _MAIN_TOTALS:
+                continue
+            prefix = row["measure"].removesuffix("ml")
+            for name in row["later_inputs"]:
+                wide[name]["compared_with_session"] = row["session_from"]
+                for column in ("change_ml", "change_percent"):
+                    wide[name][prefix + column] = row[column]
         return pd.DataFrame(list(wide.values()), index=list(wide))
 
     def _add_subject(self, heads: list[Head]) -> None:
-        by_session = _grouped(heads, lambda head: head.bids.session)
-        files = {
-            session: next((head.path for head in own if head.path), None)
-            for session, own in by_session.items()
-        }
+        """Compare each later session of one subject with the first that has the same protocol."""
+        by_session = _group_by(heads, lambda head: head.bids.session)
+        files = {}
+        for session, scans in by_session.items():
+            paths = (head.path for head in scans if head.path)
+            files[session] = next(paths, None)
         order = order_sessions(files)
         sessions = order.sessions
-        heads = sorted(heads, key=lambda e: (sessions.index(e.bids.session), natural_key(e.name)))
+        heads = sorted(
+            heads, key=lambda head: (sessions.index(head.bids.session), natural_key(head.name))
+        )
         self.heads += heads
         if len(sessions) < 2:
             return
@@ -87,10 +96,11 @@ class Changes:
         for head in left_out:
             self._add_uncompared(head, f"Not compared: {_why_left_out(head)}.")
         usable = [head for head in heads if not _why_left_out(head)]
-        for alike in _grouped(usable, _protocol).values():
-            first, *later = _grouped(alike, lambda head: head.bids.session).values()
-            for head in () if later else first:
-                self._add_uncompared(head, "Not compared: no other session has a scan like it.")
+        for same_protocol in _group_by(usable, _protocol).values():
+            first, *later = _group_by(same_protocol, lambda head: head.bids.session).values()
+            if not later:
+                for head in first:
+                    self._add_uncompared(head, "Not compared: no other session has a scan like it.")
             for runs in later:
                 self._add_comparison(first, runs, order, left_out)
 
@@ -101,30 +111,33 @@ class Changes:
     def _add_comparison(
         self, first: list[Head], later: list[Head], order: SessionOrder, left_out: list[Head]
     ) -> None:
+        """Add a row for each volume that the runs of both sessions have."""
         before = _mean_volumes(first)
         after = _mean_volumes(later)
         remarks = list(_differences(first, later, left_out))
-        if order.doubt:
-            remarks.append(order.doubt)
+        if order.warning:
+            remarks.append(order.warning)
         growth = after.get("intracranial_ml", np.nan) / before.get("intracranial_ml", np.nan) - 1
-        if abs(growth) > _SAME_SKULL:
+        if abs(growth) > _INTRACRANIAL_TOLERANCE:
             remarks.append(f"The intracranial volumes differ by {abs(growth):.0%}.")
         if remarks:
             opening = f"Against session {first[0].bids.session}:"
             self.remarks |= {head.name: " ".join([opening, *remarks]) for head in later}
-        remarks += [f"{e.name} has warnings." for e in (*first, *later) if e.state.warnings]
+        for head in (*first, *later):
+            if head.state.warnings:
+                remarks.append(f"{head.name} has warnings.")
         comparison = {
             "subject": first[0].bids.subject,
             "contrast": first[0].contrast,
             "session_from": first[0].bids.session,
             "session_to": later[0].bids.session,
             "ordered_by": order.basis,
-            "input_from": _JOINER.join(head.name for head in first),
-            "input_to": _JOINER.join(head.name for head in later),
+            "input_from": _RUN_SEPARATOR.join(head.name for head in first),
+            "input_to": _RUN_SEPARATOR.join(head.name for head in later),
             "later_inputs": [head.name for head in later],
             "warnings": " ".join(remarks),
         }
-        for measure in (each for each in before if each in after):
+        for measure in [name for name in before if name in after]:
             change = after[measure] - before[measure]
             figures = {
                 "measure": measure,
@@ -136,7 +149,7 @@ class Changes:
             self._rows.append(comparison | figures)
 
 
-def _grouped(heads: Iterable[Head], key: Callable[[Head], K]) -> dict[K, list[Head]]:
+def _group_by(heads: Iterable[Head], key: Callable[[Head], K]) -> dict[K, list[Head]]:
     groups = defaultdict(list)
     for head in heads:
         groups[key(head)].append(head)
@@ -144,7 +157,8 @@ def _grouped(heads: Iterable[Head], key: Callable[[Head], K]) -> dict[K, list[He
 
 
 def _why_left_out(head: Head) -> str:
-    if head.state.status not in _USABLE or head.state.problem:
+    """Return the reason why a head cannot be compared, or an empty string if it can be."""
+    if head.state.status not in _USABLE_STATUSES or head.state.problem:
         status = "rejected" if head.state.status == "rejected" else head.state.problem
         return f"its status is {status}"
     if not head.bids.session:
@@ -153,20 +167,22 @@ def _why_left_out(head: Head) -> str:
 
 
 def _protocol(head: Head) -> Hashable:
-    """What two scans must share to be compared."""
-    entities = {k: v for k, v in head.bids.entities.items() if k not in _OF_THE_VISIT}
+    """Return the properties that two scans must share to be compared."""
+    entities = {
+        key: value for key, value in head.bids.entities.items() if key not in _VISIT_ENTITIES
+    }
     return head.method, head.contrast, head.bids.suffix.casefold(), frozenset(entities.items())
 
 
 def _mean_volumes(runs: Sequence[Head]) -> dict[str, float]:
-    """The millilitres that all the runs of a session have, by the name of the measure."""
+    """Return the mean, in millilitres, of each volume that all the runs of a session have."""
     volumes = [_volumes(head) for head in runs]
     shared = [name for name in volumes[0] if all(name in each for each in volumes)]
     return {name: float(np.mean([each[name] for each in volumes])) for name in shared}
 
 
 def _volumes(head: Head) -> dict[str, float]:
-    """A head's volumes, by their columns in the table with a row an input."""
+    """Return a head's volumes, under their column names in the table of subjects."""
     totals = head.totals()
     names = (name for name in (*TOTALS, *LESION_COLUMNS) if name.endswith("_ml"))
     volumes = {name: totals[name] for name in names if name in totals}
@@ -177,10 +193,10 @@ def _volumes(head: Head) -> dict[str, float]:
 
 
 def _differences(first: list[Head], later: list[Head], left_out: list[Head]) -> Iterator[str]:
-    """A sentence for each thing besides the brain itself that may have changed the volumes."""
+    """Yield a sentence for each cause, other than the brain, that may have changed the volumes."""
     heads = [*first, *later]
     sizes = [sorted(head.facts.voxel_mm) for head in heads if head.facts.voxel_mm]
-    if not all(np.allclose(size, sizes[0], rtol=_SAME_VOXEL) for size in sizes):
+    if not all(np.allclose(size, sizes[0], rtol=_VOXEL_SIZE_TOLERANCE) for size in sizes):
         shown = " and ".join(dict.fromkeys(head.voxel_size for head in heads))
         yield f"The voxel sizes differ: {shown} mm."
     if len({head.has_merged_tissues for head in heads}) > 1:
@@ -194,7 +210,7 @@ def _differences(first: list[Head], later: list[Head], left_out: list[Head]) -> 
     for head in heads:
         if head.state.status == "flagged":
             yield f"{head.name} is flagged."
-    named = contrast_named(first[0].bids.suffix)
+    contrast = contrast_named(first[0].bids.suffix)
     for head in left_out:
-        if contrast_named(head.bids.suffix) == named:
+        if contrast_named(head.bids.suffix) == contrast:
             yield f"{head.name} is left out: {_why_left_out(head)}."

@@ -1,4 +1,4 @@
-"""A batch's jobs on a dask.distributed cluster, whose workers must see the same files."""
+"""Running a batch's jobs on a dask.distributed cluster, whose workers must see the same files."""
 
 from collections.abc import Iterator, Sequence
 from itertools import compress
@@ -7,13 +7,15 @@ from typing import Any
 
 from napari_segscope.core import progress
 from napari_segscope.core.errors import SegscopeError
-from napari_segscope.study.batch.job import Job, Outcome
+from napari_segscope.study.batch.job import Job
+from napari_segscope.study.batch.outcomes import Outcome, failed_outcome
 
+# A scheduler that has not answered after this many seconds counts as absent.
 _CONNECT_SECONDS = 5
 
 
 def run_on_cluster(jobs: Sequence[Job], address: str) -> Iterator[Outcome]:
-    """Send each ordinary file to a worker whole, and spread the blocks of a large one over all."""
+    """Run each ordinary file on one worker, and spread the tiles of a large file over all."""
     from distributed import Client
 
     try:
@@ -22,10 +24,10 @@ def run_on_cluster(jobs: Sequence[Job], address: str) -> Iterator[Outcome]:
         raise SegscopeError(
             f"No dask scheduler answers at {address}; check the address."
         ) from error
-    is_spread = [job.is_spread for job in jobs]
-    whole = [job for job, spread in zip(jobs, is_spread, strict=True) if not spread]
+    is_tiled = [job.is_tiled for job in jobs]
+    whole_jobs = [job for job, spread in zip(jobs, is_tiled, strict=True) if not spread]
     with client:
-        pending = {client.submit(job.run, pure=False): job for job in whole}
+        pending = {client.submit(job.run, pure=False): job for job in whole_jobs}
         n_whole = len(pending)
         finished = SimpleQueue[Any]()
         for future in pending:
@@ -39,10 +41,12 @@ def run_on_cluster(jobs: Sequence[Job], address: str) -> Iterator[Outcome]:
             job = pending.pop(future)
             try:
                 outcome = future.result()
-            except Exception:  # a job tells of its own faults, so this one is the cluster's
-                outcome = job.failure("The cluster could not finish it; see the workers' logs.")
+            except Exception:
+                # A job reports its own errors in its outcome, so this error comes from the cluster.
+                message = "The cluster could not finish it; see the workers' logs."
+                outcome = failed_outcome(job, message)
             yield outcome
-        for index, job in enumerate(compress(jobs, is_spread), n_whole):
+        for index, job in enumerate(compress(jobs, is_tiled), n_whole):
             with progress.one_of(job.name, index, len(jobs)):
                 outcome = job.run()
             yield outcome

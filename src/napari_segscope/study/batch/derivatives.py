@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from itertools import count
+from itertools import chain, count
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -20,7 +20,8 @@ from napari_segscope.io import bids, formats, label_store
 from napari_segscope.io.classes import normalize_classes, read_classes
 from napari_segscope.io.digests import digest_of_files
 from napari_segscope.io.tables import table_text
-from napari_segscope.study.batch.records import Record, Records
+from napari_segscope.study.batch.record_fields import Record
+from napari_segscope.study.batch.records import Records
 from napari_segscope.study.batch.rows import objects_table
 from napari_segscope.study.batch.state import InputState
 from napari_segscope.study.folder import folder_beside
@@ -42,12 +43,13 @@ _ENTITIES = (
     "space",
     "res",
 )
+# These patterns go into `.bidsignore`, so that a validator skips the files that are not BIDS.
 _IGNORED = ("segscope_*", "*.label", "*.corrections", label_store.KEPT)
 _SUFFIX = ".nii.gz"
 
 
 def method_of(out: Path) -> str:
-    """The method whose derivatives a folder holds; empty for any other folder."""
+    """Return the method whose derivatives a folder holds, or an empty string for other folders."""
     with suppress(OSError, ValueError, LookupError, TypeError):
         program = json.loads((out / bids.DESCRIPTION).read_bytes())["GeneratedBy"][0]
         return str(program["Description"]) if program["Name"] == _PROGRAM else ""
@@ -55,7 +57,7 @@ def method_of(out: Path) -> str:
 
 
 def default_folder(inputs: Path, method: str) -> Path:
-    """The usual place for a method's derivatives of a data set, or of a folder of one subject."""
+    """Return the usual folder for a method's derivatives of a data set, or of one subject."""
     root = bids.root_of(inputs.absolute() / "scan")
     if not can_write_in(root):
         return folder_beside(root, method)
@@ -63,7 +65,7 @@ def default_folder(inputs: Path, method: str) -> Path:
 
 
 def require_own_folder(out: Path, method: str, sources: list[io.Source]) -> None:
-    """Refuse a folder that is a data set already, unless it is one of this method's labels."""
+    """Refuse a folder that is already a data set, unless it holds this method's derivatives."""
     earlier = method_of(out)
     is_foreign = not earlier and (out / bids.DESCRIPTION).exists()
     holds_inputs = any(each.path.parent.resolve().is_relative_to(out) for each in sources)
@@ -76,26 +78,30 @@ def require_own_folder(out: Path, method: str, sources: list[io.Source]) -> None
 
 
 def outputs_for(source: io.Source, recipe: io.Recipe) -> Iterator[str]:
-    """Where in the folder an input's labels may go, best first. It needs to have a subject."""
+    """Return the possible paths of an input's labels, best first. The input needs a subject."""
     name = bids.name_of(source)
     if not name.subject:
         raise SegscopeError(
             "BIDS derivatives need its subject; name it like sub-01_T1w.nii.gz, or write a plain "
             "folder."
         )
-    # The labels lie on their scan's grid, which also tells those of a T1 from those of a T2.
-    entities = {"space": _as_label(name.suffix)} | dict(name.entities)
+    # The labels lie on their scan's grid. Naming that space also keeps the labels of a T1 apart
+    # from the labels of a T2.
+    entities = {"space": _bids_label(name.suffix)} | dict(name.entities)
     parts = [f"{key}-{entities[key]}" for key in _ENTITIES if entities.get(key)]
-    folder = PurePosixPath(*parts[: 2 if name.session else 1], "anat")
+    # The subject and the session, if there is one, each have a folder.
+    n_folders = 2 if name.session else 1
+    folder = PurePosixPath(*parts[:n_folders], "anat")
     kinds = [step.entry.gives for step in recipe.steps if step.entry.gives]
     suffix = "mask" if kinds[-1:] == [Kind.MASK] else "dseg"
-    description = _as_label(recipe.method.removesuffix("_mask"))
+    description = _bids_label(recipe.method.removesuffix("_mask"))
     stem = f"{folder}/{'_'.join(parts)}_desc-{description}"
-    return (f"{stem}{number if number > 1 else ''}_{suffix}{_SUFFIX}" for number in count(1))
+    numbers = chain([""], map(str, count(2)))
+    return (f"{stem}{number}_{suffix}{_SUFFIX}" for number in numbers)
 
 
 def move_output(records: Records, name: str, record: Record, output: str) -> None:
-    """Give an input's labels another place. They stay the same, and so does their verdict."""
+    """Move an input's labels to another path. The labels and their verdict do not change."""
     earlier = records.out / record.output
     path = records.out / output
     first_labels = records.first_labels_path(earlier)
@@ -107,11 +113,11 @@ def move_output(records: Records, name: str, record: Record, output: str) -> Non
         label_store.delete(first_labels)
     if earlier.parent != records.out:
         for extension in (".json", ".tsv"):
-            _sidecar(earlier, extension).unlink(missing_ok=True)
+            _sidecar_path(earlier, extension).unlink(missing_ok=True)
 
 
 def describe_dataset(out: Path, method: str, sources: list[io.Source]) -> None:
-    """Make a folder a data set. What a person has added to its description stays."""
+    """Write the files that make a folder a BIDS data set, unless it has them already."""
     if method_of(out):
         return
     description: dict[str, Any] = {
@@ -121,12 +127,12 @@ def describe_dataset(out: Path, method: str, sources: list[io.Source]) -> None:
         "GeneratedBy": [{"Name": _PROGRAM, "Version": __version__, "Description": method}],
     }
     roots = {bids.root_of(each.path).resolve() for each in sources if not each.is_private}
-    # There is no relative path to another drive.
+    # The link is left out if the inputs come from several data sets, or from another drive.
     with suppress(ValueError):
         [root] = roots
         description["DatasetLinks"] = {"raw": Path(os.path.relpath(root, out)).as_posix()}
-    _write(out / ".bidsignore", "\n".join(_IGNORED) + "\n")
-    _write(out / bids.DESCRIPTION, _json_text(description))
+    _write_if_changed(out / ".bidsignore", "\n".join(_IGNORED) + "\n")
+    _write_if_changed(out / bids.DESCRIPTION, _json_text(description))
 
 
 def describe_labels(
@@ -135,7 +141,7 @@ def describe_labels(
     states: Mapping[str, InputState],
     sources: Mapping[str, io.Source],
 ) -> None:
-    """Bring the sidecar and the table of names beside each labels file up to date."""
+    """Update the JSON sidecar and the lookup table beside each labels file."""
     description = json.loads((out / bids.DESCRIPTION).read_bytes())
     link = description.get("DatasetLinks", {}).get("raw")
     root = (out / link).resolve() if link else None
@@ -143,26 +149,30 @@ def describe_labels(
         path = out / record.output
         if path.parent == out or not path.exists():
             continue
-        sidecar = _read_sidecar(path) | _origin(sources.get(name), root)
-        sidecar |= _facts(path, record, states[name], method_of(out))
-        _write(_sidecar(path, ".json"), _json_text(sidecar))
+        sidecar = _read_sidecar(path) | _source_fields(sources.get(name), root)
+        sidecar |= _review_fields(path, record, states[name], method_of(out))
+        _write_if_changed(_sidecar_path(path, ".json"), _json_text(sidecar))
         if not _is_mask(path):
-            # The table tells of classes that cannot be read, by the status "broken".
+            # Classes that cannot be read are reported in the study's table, by the status "broken".
             with suppress(SegscopeError):
-                _write(_sidecar(path, ".tsv"), table_text(_lookup_table(path, record), "\t"))
+                _write_if_changed(
+                    _sidecar_path(path, ".tsv"), table_text(_lookup_table(path, record), "\t")
+                )
 
 
-def _facts(path: Path, record: Record, state: InputState, method: str) -> dict[str, Any]:
-    facts: dict[str, Any] = {
+def _review_fields(path: Path, record: Record, state: InputState, method: str) -> dict[str, Any]:
+    fields: dict[str, Any] = {
         "Description": f"Labels by {method} of {_PROGRAM}, on the grid of their scan.",
         "Manual": record.is_by_hand or record.written != digest_of_files([path]),
         "ReviewStatus": state.status,
     }
-    return facts | {"Type": "Brain"} if _is_mask(path) else facts
+    if _is_mask(path):
+        fields["Type"] = "Brain"
+    return fields
 
 
-def _origin(source: io.Source | None, root: Path | None) -> dict[str, Any]:
-    """The scan of some labels, if it lies in the data set that the description links to."""
+def _source_fields(source: io.Source | None, root: Path | None) -> dict[str, Any]:
+    """Return the sidecar fields that name the source scan, if it is in the linked data set."""
     if source is None or source.is_private or bids.root_of(source.path).resolve() != root:
         return {}
     address = f"bids:raw:{source.path.relative_to(bids.root_of(source.path)).as_posix()}"
@@ -170,14 +180,14 @@ def _origin(source: io.Source | None, root: Path | None) -> dict[str, Any]:
 
 
 def _read_sidecar(path: Path) -> dict[str, Any]:
-    """What it holds so far, such as the source of labels whose scan is not at hand now."""
+    """Return the existing sidecar, which may name a source scan that is no longer available."""
     with suppress(OSError, ValueError, TypeError):
-        return dict(json.loads(_sidecar(path, ".json").read_bytes()))
+        return dict(json.loads(_sidecar_path(path, ".json").read_bytes()))
     return {"SpatialReference": "orig"}
 
 
 def _lookup_table(path: Path, record: Record) -> pd.DataFrame:
-    """BIDS's `index`, `name` and `color` of each class, or the same for numbered objects."""
+    """Return the BIDS lookup table of a labels file, with a row for each class or object."""
     if record.objects:
         objects = objects_table(record.objects)
         noun = "lesion" if record.method == "lesions" else "object"
@@ -185,10 +195,10 @@ def _lookup_table(path: Path, record: Record) -> pd.DataFrame:
         table = pd.DataFrame({"index": objects["label"], "name": names})
         return table.join(objects.filter(["location"])).fillna("n/a")
     unnamed = {row["label"]: f"class {row['label']}" for row in record.rows if "label" in row}
-    rows = [
-        (label, name, "#" + bytes(colour or ()).hex())
-        for label, (name, colour) in normalize_classes({**unnamed, **read_classes(path)}).items()
-    ]
+    classes = normalize_classes({**unnamed, **read_classes(path)})
+    rows = []
+    for label, (name, colour) in classes.items():
+        rows.append((label, name, "#" + bytes(colour or ()).hex()))
     return pd.DataFrame(rows, columns=["index", "name", "color"])
 
 
@@ -196,11 +206,12 @@ def _is_mask(path: Path) -> bool:
     return formats.stem_of(path).endswith("_mask")
 
 
-def _sidecar(path: Path, extension: str) -> Path:
+def _sidecar_path(path: Path, extension: str) -> Path:
     return path.with_name(formats.stem_of(path) + extension)
 
 
-def _as_label(text: str) -> str:
+def _bids_label(text: str) -> str:
+    """Return the text without the characters that BIDS forbids in a label."""
     return re.sub("[^A-Za-z0-9]", "", text)
 
 
@@ -208,8 +219,8 @@ def _json_text(content: Mapping[str, Any]) -> str:
     return json.dumps(content, indent=2) + "\n"
 
 
-def _write(path: Path, text: str) -> None:
-    """Review writes the tables often, so a file that would stay the same is left alone."""
+def _write_if_changed(path: Path, text: str) -> None:
+    """Write a file only if its content changes, because Review updates these files often."""
     content = text.encode()
     if not path.exists() or path.read_bytes() != content:
         with io.atomic_path(path) as draft:

@@ -1,6 +1,6 @@
-"""The results that a recipe keeps beside its labels, and the table with a row a cell.
+"""The extra results that a recipe keeps beside its labels, and the table of cells.
 
-The table is always that of the files as they are now, whoever has corrected them.
+The table always describes the files as they are now, including any corrections.
 """
 
 import json
@@ -20,13 +20,15 @@ from napari_segscope.io import label_store
 from napari_segscope.io.digests import digest_of_files, digest_of_text
 from napari_segscope.measure.cells import named_cells
 from napari_segscope.metrics.wording import length_unit
-from napari_segscope.study.batch.records import FOLDER, KeptResult, Record, Records
+from napari_segscope.study.batch.record_fields import KeptResult, Record
+from napari_segscope.study.batch.records import FOLDER, Records
 from napari_segscope.study.batch.rows import Segmented
 
-_ROLES = {"cells", "nuclei", "spots"}
+# The table of cells is measured from the results with these names.
+_CELL_RESULTS = {"cells", "nuclei", "spots"}
 
 
-def write_kept(
+def write_extra_results(
     records: Records,
     name: str,
     record: Record,
@@ -36,34 +38,35 @@ def write_kept(
     *,
     only_missing: bool = False,
 ) -> list[str]:
-    """Write a run's other results, and note them in `record`, whose labels are written already.
+    """Write a run's extra results, and list them in `record`. The labels must be saved first.
 
-    Returns a sentence for each file that a person may have edited, and that was set aside.
+    An earlier file that a user may have edited is moved to `kept/`. The function returns a message
+    for each such file.
     """
     names = recipe.names
     outputs = {
         title: f"{title}/{name}_{title}{made.scan.labels_suffix}" for title in made.result.kept
     }
     written = {each.output: each.written for each in earlier.values()}
-    staying = {
-        title: each
-        for title, each in earlier.items()
-        if only_missing and (records.out / each.output).exists()
-    }
-    said = []
+    unchanged = {}
+    if only_missing:
+        for title, each in earlier.items():
+            if (records.out / each.output).exists():
+                unchanged[title] = each
+    messages = []
     for output in dict.fromkeys([*written, *outputs.values()]):
         path = records.out / output
-        if path.parent.name in staying:
+        if path.parent.name in unchanged:
             continue
         if path.exists() and digest_of_files([path]) != written.get(output):
             title = path.parent.name
             copy = label_store.keep(path, records.out, f"{name}_{title}")
-            said.append(f"Its earlier {title} are now {label_store.KEPT}/{copy.name}.")
+            messages.append(f"Its earlier {title} are now {label_store.KEPT}/{copy.name}.")
         if output not in outputs.values():
             label_store.delete(path)
-    record.kept = dict(staying)
+    record.kept = dict(unchanged)
     for title, result in made.result.kept.items():
-        if title in staying:
+        if title in unchanged:
             continue
         path = records.out / outputs[title]
         label_store.save(
@@ -79,36 +82,38 @@ def write_kept(
     record.made_from = sorted(names.sources[names.current])
     record.stack_axis = recipe.main.parameters.get("stack_axis")
     if _has_cells(record):
-        _measure(records, name, record, made.image)
-    return said
+        _measure_cells(records, name, record, made.image)
+    return messages
 
 
-def lacks_kept(records: Records, record: Record, recipe: io.Recipe) -> bool:
-    """Whether a result that the recipe keeps has no file, as in a folder of an earlier release."""
+def lacks_extra_results(records: Records, record: Record, recipe: io.Recipe) -> bool:
+    """Return whether an extra result has no file, as in the folder of an earlier release."""
     present = (title for title, each in record.kept.items() if (records.out / each.output).exists())
     return not set(recipe.names.kept).issubset(present)
 
 
 def read_extra_results(records: Records, name: str, image: io.Scan) -> dict[str, io.Scan]:
-    """An input's other results on its image, by name. One that cannot be read gets a note."""
+    """Return an input's extra results by name. An unreadable result is skipped with a note."""
     record = records.read(name)
-    files = _usable(records, record) if record else {}
+    if record is None:
+        return {}
     results = {}
-    for title, path in files.items():
-        if record is not None and title != record.result_name:
-            try:
-                results[title] = image.with_labels(labels_on(io.read(path), image))
-            except SegscopeError as error:
-                note(str(error))
+    for title, path in _usable_files(records, record).items():
+        if title == record.result_name:
+            continue
+        try:
+            results[title] = image.with_labels(labels_on(io.read(path), image))
+        except SegscopeError as error:
+            note(str(error))
     return results
 
 
-def kept_warnings(records: Records, record: Record) -> list[str]:
-    """A sentence for each result that has gone, or was made from what has changed since."""
+def extra_result_warnings(records: Records, record: Record) -> list[str]:
+    """Return a warning for each result that is missing, or whose source result was edited."""
     if not record.kept:
         return []
-    usable = _usable(records, record)
-    said = [
+    usable = _usable_files(records, record)
+    messages = [
         f"Its {title} are missing or of an earlier image; run the batch again."
         for title in record.kept
         if title not in usable
@@ -120,16 +125,16 @@ def kept_warnings(records: Records, record: Record) -> list[str]:
     edited = {title for title, path in usable.items() if digest_of_files([path]) != written[title]}
     for title in usable:
         for source in edited.intersection(made_from[title]):
-            said.append(
+            messages.append(
                 f"Its {title or 'labels'} were made from its {source} before those were corrected."
             )
-    return said
+    return messages
 
 
 def cells_table(
     records: Records, labelled: Mapping[str, Record], sources: Mapping[str, io.Source]
 ) -> pd.DataFrame:
-    """A row for each cell of these inputs. It is empty if none has named results."""
+    """Return a row for each cell of these inputs. Inputs without named results add no rows."""
     tables = {}
     for name, record in labelled.items():
         if _has_cells(record):
@@ -145,11 +150,12 @@ def cells_table(
 
 
 def _has_cells(record: Record) -> bool:
-    return len(_ROLES & {*record.kept, record.result_name}) > 1
+    """Return whether an input has at least two of cells, nuclei and spots."""
+    return len(_CELL_RESULTS & {*record.kept, record.result_name}) > 1
 
 
-def _usable(records: Records, record: Record) -> dict[str, Path]:
-    """The files of an input's results that exist and lie on its present image, by name."""
+def _usable_files(records: Records, record: Record) -> dict[str, Path]:
+    """Return the files of the results that exist and belong to the current image, by name."""
     outputs = {
         title: each.output for title, each in record.kept.items() if each.content == record.content
     }
@@ -162,9 +168,9 @@ def _cache_path(records: Records, name: str) -> Path:
     return records.out / FOLDER / "cells" / f"{name}.json"
 
 
-def _digest(records: Records, record: Record) -> str:
-    """Of all that an input's table depends on."""
-    files = _usable(records, record)
+def _table_digest(records: Records, record: Record) -> str:
+    """Return a digest of everything that an input's table of cells depends on."""
+    files = _usable_files(records, record)
     digests = (label_store.digest_with_classes(path) for path in files.values())
     return digest_of_text(record.content, *files, *digests)
 
@@ -172,17 +178,19 @@ def _digest(records: Records, record: Record) -> str:
 def _cells_of(
     records: Records, name: str, record: Record, source: io.Source | None
 ) -> pd.DataFrame:
-    warnings = kept_warnings(records, record)
+    """Return one input's table of cells, from the cache if the cache is up to date."""
+    warnings = extra_result_warnings(records, record)
     text = None
     with suppress(OSError, ValueError, KeyError, TypeError):
         cached = json.loads(_cache_path(records, name).read_bytes())
-        text = cached["table"] if cached["digest"] == _digest(records, record) else None
+        if cached["digest"] == _table_digest(records, record):
+            text = cached["table"]
     if text is None:
         image = _image_of(records, record, source)
         if image is None:
             warnings.append("Its image was not at hand, so the intensities are left out.")
         try:
-            text = _measure(records, name, record, image)
+            text = _measure_cells(records, name, record, image)
         except SegscopeError as error:
             return pd.DataFrame({"warnings": [str(error)]})
     table = pd.read_csv(StringIO(text))
@@ -190,7 +198,7 @@ def _cells_of(
 
 
 def _image_of(records: Records, record: Record, source: io.Source | None) -> io.Scan | None:
-    """The image with all its channels, unless it has changed or some were given apart."""
+    """Return the image, or None if it is unreadable, has changed or has channels elsewhere."""
     source = source or records.find_source(record)
     if source is None or "channel" in record.given or records.is_for_another_image(record, source):
         return None
@@ -199,22 +207,22 @@ def _image_of(records: Records, record: Record, source: io.Source | None) -> io.
     return None
 
 
-def _measure(records: Records, name: str, record: Record, image: io.Scan | None) -> str:
-    """An input's table as CSV, from its files. It is cached if it is complete."""
-    digest = _digest(records, record)
+def _measure_cells(records: Records, name: str, record: Record, image: io.Scan | None) -> str:
+    """Measure an input's cells, and return CSV text. Only a table with intensities is cached."""
+    digest = _table_digest(records, record)
     with noting():
-        files = _usable(records, record)
-        results = {title: io.read(path) for title, path in files.items() if title in _ROLES}
+        files = _usable_files(records, record)
+        results = {title: io.read(path) for title, path in files.items() if title in _CELL_RESULTS}
         outlines = "cells" if "cells" in (*record.kept, record.result_name) else "nuclei"
         if outlines not in results:
             raise SegscopeError(f"Its {outlines} are missing; run the batch again.")
-        like = image or results[outlines]
+        reference = image or results[outlines]
         placed = {
-            title: like.with_labels(labels_on(each, like), Kind.OBJECTS, each.classes)
+            title: reference.with_labels(labels_on(each, reference), Kind.OBJECTS, each.classes)
             for title, each in results.items()
         }
         table = named_cells(placed, image, stack_axis=record.stack_axis)
-    text = table.assign(unit=length_unit(like.spacing, like.unit)).to_csv(index=False)
+    text = table.assign(unit=length_unit(reference.spacing, reference.unit)).to_csv(index=False)
     if image is not None:
         with io.atomic_path(_cache_path(records, name)) as draft:
             draft.write_text(json.dumps({"digest": digest, "table": text}), encoding="utf-8")

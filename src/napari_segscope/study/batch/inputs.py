@@ -19,7 +19,7 @@ _OUTPUT_DEPTH = 4
 
 
 def listed_paths(given: Paths) -> list[Path]:
-    """One path or several, each made absolute."""
+    """Return one path or several as a list of absolute paths."""
     listed = [given] if isinstance(given, str | os.PathLike) else given
     return [Path(each).expanduser().absolute() for each in listed]
 
@@ -32,35 +32,33 @@ def require_writable(folder: Path) -> None:
 
 
 def without(sources: list[io.Source], others: list[io.Source]) -> list[io.Source]:
-    """The sources that are not among the others."""
+    """Return the sources that are not among the `others`."""
     unwanted = {each.anchor for each in others}
     return [each for each in sources if each.anchor not in unwanted]
 
 
 def records_above(sources: Sequence[io.Source]) -> list[Records]:
-    """The records of each batch that may have written some of these files."""
+    """Return the records of each batch folder that may hold some of these files."""
     paths = (each.path.resolve() for each in sources)
     folders = {folder for path in paths for folder in path.parents[:_OUTPUT_DEPTH]}
     return [Records(folder) for folder in folders if (folder / FOLDER).is_dir()]
 
 
 def without_outputs(sources: list[io.Source]) -> list[io.Source]:
-    """What any batch has written is no input, unless there is nothing else."""
-    paths = [each.path.resolve() for each in sources]
+    """Drop the files that a batch has written, unless there are no other files."""
     outputs = {output for records in records_above(sources) for output in records.outputs()}
-    return [
-        each for each, path in zip(sources, paths, strict=True) if path not in outputs
-    ] or sources
+    inputs = [each for each in sources if each.path.resolve() not in outputs]
+    return inputs or sources
 
 
 def place_of(source: io.Source) -> str:
-    """Where an input lies. It may name a patient, so it is for the screen alone."""
+    """Return the location of an input. It may name a patient, so never write it to a file."""
     is_part = source.number is not None and not formats.is_zarr(source.path)
     return f"{source.path}, series {source.number}" if is_part else str(source.path)
 
 
 def without_folders(message: str, sources: Sequence[io.Source]) -> str:
-    """A message about these files that names no folder, and none of those that are private."""
+    """Remove the folders of these files, and the names of private files, from a message."""
     for source in sources:
         message = source.without_names(message)
     for folder in sorted({f"{each.path.parent}{os.sep}" for each in sources}, reverse=True):
@@ -69,11 +67,11 @@ def without_folders(message: str, sources: Sequence[io.Source]) -> str:
 
 
 def is_segmentation(source: io.Source) -> bool:
-    """Whether it is a DICOM SEG or a file of outlines."""
+    """Return whether a source is a DICOM SEG or a file of outlines."""
     is_seg = isinstance(source, Series) and source.segmented_uids is not None
     return is_seg or isinstance(source, OutlineSource)
 
 
 def without_segmentations(sources: list[io.Source]) -> list[io.Source]:
-    """A DICOM SEG or a file of outlines is no input, unless there is nothing else."""
+    """Drop DICOM SEG files and files of outlines, unless there are no other files."""
     return [each for each in sources if not is_segmentation(each)] or sources

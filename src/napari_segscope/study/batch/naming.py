@@ -1,4 +1,4 @@
-"""The NAME in each input's `NAME_labels`: the one it had, or else one that is nobody else's."""
+"""Choosing the NAME in each input's `NAME_labels`: its earlier name, or else an unused one."""
 
 import itertools
 import re
@@ -10,11 +10,12 @@ from napari_segscope import io
 from napari_segscope.io import formats
 from napari_segscope.io.classes import classes_path
 from napari_segscope.io.dicom.series import Series
-from napari_segscope.study.batch.records import Record, Records
+from napari_segscope.study.batch.record_fields import Record
+from napari_segscope.study.batch.records import Records
 from napari_segscope.study.batch.state import has_lost_its_input
 
 Recogniser = Callable[[Record], bool]
-"""Tells whether a record was made from one input's content."""
+"""A function that returns whether a record was made from the content of one input."""
 
 
 def assign_names(
@@ -25,21 +26,21 @@ def assign_names(
     recogniser_of: Callable[[int], Recogniser],
     paired: Collection[Path] = (),
 ) -> list[str]:
-    """A NAME for each source, under which no `protected` file is written.
+    """Return a NAME for each source, such that no output overwrites a `protected` file.
 
-    Files that are `paired` with the sources as their labels stand in no name's way.
+    The `paired` files are the labels of these sources, so they do not block any name.
     """
     stems = distinct_names(sources)
     earlier_names = _earlier_names(records, stored, sources, stems, recogniser_of)
-    here = {path for path in map(Path.resolve, protected) if path.parent == records.out}
-    barred = {formats.stem_of(path).casefold() for path in here}
-    taken = barred | _taken(records, paired)
+    protected_here = {path for path in map(Path.resolve, protected) if path.parent == records.out}
+    protected_stems = {formats.stem_of(path).casefold() for path in protected_here}
+    taken = protected_stems | _used_stems(records, paired)
     wanted = {stem.casefold() for stem in stems}
     names = []
     for source, stem, name in zip(sources, stems, earlier_names, strict=True):
-        if name is None or _key(name) in barred:
-            name = _first_free(_options(source, stem, stored.keys(), wanted), taken)
-        taken.add(_key(name))
+        if name is None or _output_stem(name) in protected_stems:
+            name = _first_free(_candidate_names(source, stem, stored.keys(), wanted), taken)
+        taken.add(_output_stem(name))
         names.append(name)
     return names
 
@@ -51,7 +52,12 @@ def _earlier_names(
     stems: Sequence[str],
     recogniser_of: Callable[[int], Recogniser],
 ) -> list[str | None]:
-    """The name that each source had, if any. An image is known by its content before its place."""
+    """Return the name that each source had before, or None for a new source.
+
+    Records are matched in three passes: by location and content, then by content alone, and last by
+    location alone.
+    """
+    # First, match the images that are still in their place and have not changed.
     places = [records.identity(source) for source in sources]
     names_at = defaultdict(list)
     for name, record in stored.items():
@@ -59,7 +65,9 @@ def _earlier_names(
     names: list[str | None] = []
     for source, place in zip(sources, places, strict=True):
         unchanged = (
-            n for n in names_at[place] if not records.is_for_another_image(stored[n], source)
+            name
+            for name in names_at[place]
+            if not records.is_for_another_image(stored[name], source)
         )
         names.append(next(unchanged, None))
     unclaimed = {name: stored[name] for name in sorted(stored.keys() - set(names))}
@@ -68,84 +76,99 @@ def _earlier_names(
     def has_moved_to(name: str, place: str) -> bool:
         record = stored[name]
         is_renumbered = bool(names_at[place]) or record.source in occupied
-        # Where the labels' files were renumbered along with the images, the places are right.
+        # If the labels were renumbered together with the images, the locations are still right.
         if is_renumbered and not records.knows_labels(name, record):
             return False
         return has_lost_its_input(records, record, occupied)
 
+    # Second, match the images that were moved or renamed.
     for index, place in enumerate(places):
-        if names[index] is None and unclaimed:
-            fits = recogniser_of(index)
-            moved = [
-                n for n, record in unclaimed.items() if fits(record) and has_moved_to(n, place)
-            ]
-            if moved:
-                names[index] = found = stems[index] if stems[index] in moved else moved[0]
-                del unclaimed[found]
+        if names[index] is not None or not unclaimed:
+            continue
+        has_same_content = recogniser_of(index)
+        moved = [
+            name
+            for name, record in unclaimed.items()
+            if has_same_content(record) and has_moved_to(name, place)
+        ]
+        if moved:
+            found = stems[index] if stems[index] in moved else moved[0]
+            names[index] = found
+            del unclaimed[found]
+
+    # Last, match the images that were replaced, and the records that were rebuilt from a verdict.
     for index, (place, stem) in enumerate(zip(places, stems, strict=True)):
         is_rebuilt = stem in unclaimed and not unclaimed[stem].source
-        left = [name for name in names_at[place] if name in unclaimed]
+        remaining = [name for name in names_at[place] if name in unclaimed]
         if is_rebuilt:
-            left.append(stem)
-        if names[index] is None and left:
-            names[index] = left[0]
-            del unclaimed[left[0]]
+            remaining.append(stem)
+        if names[index] is None and remaining:
+            names[index] = remaining[0]
+            del unclaimed[remaining[0]]
     return names
 
 
 def free_name(records: Records, source: io.Source, stem: str) -> str:
-    """A NAME in place of one that another batch has taken meanwhile."""
-    return _first_free(_options(source, stem, [stem], ()), _taken(records))
+    """Return another NAME, because another batch has taken the planned name."""
+    return _first_free(_candidate_names(source, stem, [stem], ()), _used_stems(records))
 
 
-def _key(name: str) -> str:
+def _output_stem(name: str) -> str:
+    """Return the stem of a NAME's output, as a file system that ignores case compares it."""
     return f"{name}_labels".casefold()
 
 
-def _taken(records: Records, but: Collection[Path] = ()) -> set[str]:
-    free = {name for path in but for name in (path.name, classes_path(path).name)}
+def _used_stems(records: Records, ignored: Collection[Path] = ()) -> set[str]:
+    """Return the stems that files and records in the folder use, except the ignored files."""
+    free = {name for path in ignored for name in (path.name, classes_path(path).name)}
     files = (path for path in records.out.glob("*") if path.name not in free)
     present = {formats.stem_of(path).casefold() for path in files}
-    return present | set(map(_key, records.names()))
+    return present | set(map(_output_stem, records.names()))
 
 
 def _first_free(options: Iterable[str], taken: set[str]) -> str:
-    return next(each for each in options if _key(each) not in taken)
+    return next(each for each in options if _output_stem(each) not in taken)
 
 
-def _options(
-    source: io.Source, stem: str, of_others: Collection[str], wanted: Collection[str]
+def _candidate_names(
+    source: io.Source, stem: str, recorded_names: Collection[str], wanted: Collection[str]
 ) -> Iterator[str]:
+    """Yield the names to try: the stem, the stem with its folder, and the stem with a number."""
     yield stem
     further: Iterator[str] = (f"{stem}_{number}" for number in itertools.count(2))
-    if stem in of_others and not isinstance(source, Series):
+    if stem in recorded_names and not isinstance(source, Series):
         further = itertools.chain([as_text(f"{stem}_{source.path.parent.name}")], further)
     yield from (each for each in further if each.casefold() not in wanted)
 
 
 def distinct_names(sources: Sequence[io.Source]) -> list[str]:
-    """Each source's name, followed by its folder where that tells it from others of that name."""
+    """Return each source's name, followed by the folders that tell it from its namesakes."""
     folders = defaultdict(list)
     for source in sources:
         folders[source.name.casefold()].append(set(source.path.parent.parts))
     shared = {name: set.intersection(*parts) for name, parts in folders.items()}
 
-    def telling(source: io.Source) -> str:
+    def name_with_folders(source: io.Source) -> str:
         if isinstance(source, Series):
-            return source.name  # the folders above a DICOM series often name the patient
-        own = [p for p in source.path.parent.parts[1:] if p not in shared[source.name.casefold()]]
-        return "_".join([source.name, *own])
+            # The folders above a DICOM series often name the patient.
+            return source.name
+        own_folders = [
+            part
+            for part in source.path.parent.parts[1:]
+            if part not in shared[source.name.casefold()]
+        ]
+        return "_".join([source.name, *own_folders])
 
-    return [as_text(telling(source)) for source in sources]
+    return [as_text(name_with_folders(source)) for source in sources]
 
 
 def as_text(name: str) -> str:
-    """A name from an old archive may hold bytes that are no text."""
+    """Replace the undecodable bytes that a file name from an old archive may hold."""
     return re.sub(r"[\ud800-\udfff]", "_", name)
 
 
 def new_file_name(name: str, source: io.Source | None) -> str:
-    """What an input's file is called, if that is no longer what its NAME says; else nothing."""
+    """Return an input's file name if it no longer matches the NAME, or else an empty string."""
     if source is None or source.is_private or not source.path.is_file():
         return ""
     is_renamed = not f"{name}_".startswith(f"{as_text(source.name)}_")

@@ -14,14 +14,16 @@ from napari_segscope.io import label_store
 from napari_segscope.io.classes import described_classes, read_colours
 from napari_segscope.io.corrections import read_object_classes, replace_object_classes
 from napari_segscope.measure.positivity import score_dab, scored_classes
-from napari_segscope.study.batch.records import Record, Records
+from napari_segscope.study.batch.record_fields import Record
+from napari_segscope.study.batch.records import Records
 from napari_segscope.study.batch.verdicts import class_names_of
 
 
 def rescore(output: Path, image: io.Scan, threshold: float | None) -> dict[int, str]:
-    """Call saved objects at another threshold, or with None not at all.
+    """Classify saved objects as positive or negative at a new DAB threshold.
 
-    Returns the names that they would have without any class.
+    A threshold of None removes that classification. The function returns the names that the objects
+    would have if the user had given them no classes.
     """
     saved = io.read(output)
     classes = without_calls(saved.classes)
@@ -39,30 +41,31 @@ def rescore(output: Path, image: io.Scan, threshold: float | None) -> dict[int, 
     return {label: each.name for label, each in calls.items()}
 
 
-def rename_everywhere(records: Records, taught: ObjectClasses) -> list[str]:
-    """Have a study's labels follow the renamings of `taught`. Returns the inputs that changed.
+def rename_everywhere(records: Records, trained: ObjectClasses) -> list[str]:
+    """Apply the class renamings of `trained` to a study, and return the inputs that changed.
 
-    One that is open in Review or damaged is passed over; it follows when it is next classified.
+    An input that is damaged or open in Review is skipped. It is updated when its objects are next
+    classified.
     """
     changed = []
     for name, record in records.without_thumbnails().items():
-        with suppress(SegscopeError), ExitStack() as holding:
-            own = read_object_classes(records.out / record.output)
-            if own is not None and own.missed_renamings(taught):
-                holding.callback(records.hold(name).release)
-                _follow_renamings(records, name, record, taught)
+        with suppress(SegscopeError), ExitStack() as locks:
+            saved_classes = read_object_classes(records.out / record.output)
+            if saved_classes is not None and saved_classes.missed_renamings(trained):
+                locks.callback(records.hold(name).release)
+                _follow_renamings(records, name, record, trained)
                 changed.append(name)
     return changed
 
 
-def _follow_renamings(records: Records, name: str, record: Record, taught: ObjectClasses) -> None:
+def _follow_renamings(records: Records, name: str, record: Record, trained: ObjectClasses) -> None:
     output = records.out / record.output
-    own = read_object_classes(output)
-    if own is None:
+    saved_classes = read_object_classes(output)
+    if saved_classes is None:
         return
     classes = described_classes(output)
     # The objects of a class that was removed keep their name until they are classified again.
-    for renaming in own.missed_renamings(taught):
+    for renaming in saved_classes.missed_renamings(trained):
         for label, each in classes.items():
             if renaming.new is not None and class_of(each.name) == renaming.old:
                 classes[label] = each._replace(name=with_class(each.name, renaming.new))
@@ -72,4 +75,4 @@ def _follow_renamings(records: Records, name: str, record: Record, taught: Objec
     # Each object is in the class that the reviewer saw, so the verdict still holds.
     if was_seen:
         records.write_verdict(name, verdict.changed(class_names=class_names_of(output)))
-    replace_object_classes(output, own.renamed_like(taught))
+    replace_object_classes(output, saved_classes.renamed_like(trained))

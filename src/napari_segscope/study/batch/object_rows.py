@@ -1,10 +1,10 @@
-"""An input's objects with their classes and stain, as its labels' files have those now.
+"""The rows of an input's objects, with their current classes and stain scores.
 
-A record holds only what was measured. The names and the threshold are read from beside the labels,
-so that the tables are true of whatever a reviewer last saw.
+A record holds only measurements. The class names and the DAB threshold are read from the files
+beside the labels, so that the tables match what a reviewer last saw.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -20,24 +20,25 @@ from napari_segscope.io.corrections import read_object_classes
 from napari_segscope.measure.counts import counts_in_one_row
 from napari_segscope.measure.stains import STAIN_COLUMNS, with_positive
 from napari_segscope.pipeline.dab_scoring import dab_threshold_of
-from napari_segscope.study.batch.records import Record, Records
+from napari_segscope.study.batch.record_fields import Record
+from napari_segscope.study.batch.records import Records
 from napari_segscope.study.batch.rows import objects_table, pooled_rows
 from napari_segscope.study.batch.slide_objects import read_parts
 from napari_segscope.study.scores import Row
 
 # The totals need only these columns, and a slide has millions of rows.
-_COUNTED = ("frame", "name", "dab", "positive", "count", "area", "volume")
+_COLUMNS_FOR_TOTALS = ("frame", "name", "dab", "positive", "count", "area", "volume")
 
 
 class ObjectRows:
-    """The rows of a folder's objects. It remembers recipes, so make one for each piece of work."""
+    """Builds the rows of a folder's objects. It caches recipes, so make a new one for each task."""
 
     def __init__(self, records: Records) -> None:
         self._out = records.out
         self._read_recipe = cache(records.read_recipe)
 
     def dab_threshold(self, record: Record) -> float | None:
-        """That which was saved with the labels, or else that of the recipe which made them."""
+        """Return the threshold saved with the labels, or else the threshold of their recipe."""
         with suppress(SegscopeError):
             saved = read_object_classes(self._out / record.output)
             if saved is not None:
@@ -47,17 +48,18 @@ class ObjectRows:
         return None
 
     def objects(self, record: Record) -> pd.DataFrame:
-        """A row an object. It has the columns of the stains only if those are scored."""
+        """Return a row for each object. The stains have columns only if DAB is scored."""
         return pd.concat(self.parts(record), ignore_index=True)
 
     def parts(self, record: Record) -> Iterator[pd.DataFrame]:
-        """The rows of `objects`: at once, or for a slide some thousands at a time."""
+        """Yield the rows of `objects`: in one table, or for a slide some thousands at a time."""
         names = _class_names(self._out / record.output)
         threshold = self.dab_threshold(record)
-        is_slide = bool(record.objects and record.objects_file)
-        stored = (
-            read_parts(self._out, record) if is_slide else [objects_table(record.objects or "")]
-        )
+        stored: Iterable[pd.DataFrame]
+        if record.objects and record.objects_file:
+            stored = read_parts(self._out, record)
+        else:
+            stored = [objects_table(record.objects or "")]
         for part in stored:
             table = with_names(part, names)
             if threshold is None or "dab" not in table:
@@ -66,7 +68,7 @@ class ObjectRows:
                 yield with_positive(table, threshold)
 
     def totals(self, record: Record) -> list[Row]:
-        """The record's rows, with the count of each class and the scores of the stain."""
+        """Return the record's rows, with the count of each class and the scores of the stain."""
         if not record.objects or not record.rows:
             return record.rows
         headings = record.objects.partition("\n")[0].rstrip().split(",")
@@ -75,20 +77,20 @@ class ObjectRows:
         threshold = self.dab_threshold(record)
         if not is_summed and threshold is None and not _class_names(self._out / record.output):
             return record.rows
-        table = pd.concat(part.filter(_COUNTED) for part in self.parts(record))
+        table = pd.concat(part.filter(_COLUMNS_FOR_TOTALS) for part in self.parts(record))
         rows = record.rows
         if is_summed:
             rows = [row | {"unit": rows[0].get("unit")} for row in pooled_rows(table)]
         completed = []
         for row in rows:
-            own = table[table["frame"] == row["frame"]] if "frame" in table else table
+            objects = table[table["frame"] == row["frame"]] if "frame" in table else table
             scored = {} if threshold is None else {"dab_threshold": threshold}
-            completed.append(row | counts_in_one_row(own) | scored)
+            completed.append(row | counts_in_one_row(objects) | scored)
         return completed
 
 
 def batch_threshold_of(labels_path: Path) -> float | None:
-    """The threshold for DAB of the batch that wrote these labels, if one did and scored them."""
+    """Return the DAB threshold of the batch that wrote these labels, if it scored them."""
     name = formats.stem_of(labels_path).removesuffix("_labels")
     records = Records(labels_path.parent)
     record = records.read(name)
@@ -98,7 +100,7 @@ def batch_threshold_of(labels_path: Path) -> float | None:
 
 
 def with_absent_classes(table: pd.DataFrame) -> pd.DataFrame:
-    """A study's table in which an image with classes counts 0 of those that only others have."""
+    """Fill in a count of 0 where an image has classes, but lacks a class of another image."""
     counts = [name for name in table if str(name).endswith(" regions")]
     positives = [name for name in table if str(name).endswith(" positive")]
     has_classes = table[counts].notna().any(axis=1).groupby(table["input"]).transform("any")
@@ -108,7 +110,7 @@ def with_absent_classes(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _class_names(output: Path) -> dict[int, str]:
-    """Each object's class, if any has one. The input's standing tells of a file that is damaged."""
+    """Return each object's class, if any has one. The input's state reports a damaged file."""
     with suppress(SegscopeError):
         names = {label: class_of(each.name) for label, each in read_classes(output).items()}
         return names if any(names.values()) else {}

@@ -1,9 +1,9 @@
-"""Pairing masks, references and the like with their inputs, by name."""
+"""Pairing masks, references and other companion files with their inputs, by name."""
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import compress, product
+from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,7 +28,7 @@ from napari_segscope.study.batch.inputs import is_segmentation, without, without
 
 Words = tuple[str, ...]
 Companion = Source | SegscopeError
-"""A file that goes with an input, or the reason why it has none."""
+"""A file that goes with an input, or the error that says why the input has no such file."""
 
 
 class PairedInput(NamedTuple):
@@ -39,12 +39,12 @@ class PairedInput(NamedTuple):
     channels: tuple[Companion, ...]
 
     def files(self) -> tuple[dict[str, Source], tuple[Source, ...]]:
-        """Its companions and its channels, or an error if one of them was not found."""
-        companions = {role: _found(each) for role, each in self.companions.items()}
-        return companions, tuple(map(_found, self.channels))
+        """Return the companions and the channels. Raise the error of any that was not found."""
+        companions = {role: _require_found(each) for role, each in self.companions.items()}
+        return companions, tuple(map(_require_found, self.channels))
 
 
-def _found(companion: Companion) -> Source:
+def _require_found(companion: Companion) -> Source:
     if isinstance(companion, SegscopeError):
         raise companion
     return companion
@@ -60,28 +60,32 @@ _ROLES = {
     "scribbles": (Role.SCRIBBLES,),
     "superpixels": (Role.SUPERPIXELS,),
 }
-# These words say what a file is and not whose, so names are compared without them.
-_FILLERS = word_pattern(f"{words_for(Role.IMAGE, *COMPANION_ROLES)}|brain|desc|space")
+# These words describe the kind of a file and not its subject, so names are compared without them.
+_GENERIC_WORDS = word_pattern(f"{words_for(Role.IMAGE, *COMPANION_ROLES)}|brain|desc|space")
+# nnU-Net ends an image's name with its channel, from `_0000`. Labels have no such ending.
 _NNUNET_CHANNEL = re.compile(r"00\d\d")
-"""nnU-Net ends the name of an image with its channel, from `_0000`, and that of its labels not."""
-_LESIONS = word_pattern("lesions?|wmh")
+_LESION_WORDS = word_pattern("lesions?|wmh")
 _METHOD_NAMES = "|".join(each.name for each in catalog.LABELLING)
 _RESULT_ENDING = re.compile(rf"[_\-. ](?:{_METHOD_NAMES}|lesion|wmh)$", re.IGNORECASE)
-# QuPath's and ImageJ's files are named after their image, at times with its suffix, and then so.
+# QuPath and ImageJ name a file of outlines after its image, sometimes including the image's suffix,
+# and add one of these endings.
 _OUTLINES_ENDING = re.compile(
     r"(^|[_\-. ]+)(roi(s|set)?|annotations?|detections?|outlines?)$", re.IGNORECASE
 )
 _CONTRAST_FOLDERS = word_pattern("(t1w?|t2w?|pdw?|flair)s?")
 
 RESULT = "result"
-"""The role of labels that are named for what was found, as `a_nuclei` or `a_lesions` are."""
+"""The role of labels that are named for what was found, such as `a_nuclei` or `a_lesions`."""
 
 PARTNER_ROLES = {"lesions": "lesion mask", "t1": "T1"}
-"""The roles whose files belong to another scan of the session, and what a message calls each."""
+"""The roles whose files come from another scan of the session, with their names in messages."""
 
 
 def marked_as(role: str, sources: Sequence[Source]) -> list[Source]:
-    """Those that are named for the role, or else for any: the masks in a folder of everything."""
+    """Return the sources whose names mark them for the role, or else for any companion role.
+
+    This picks, for example, the masks out of a folder that also holds the images.
+    """
     outlines = [each for each in sources if isinstance(each, OutlineSource)]
     if outlines and len(outlines) < len(sources):
         own = [each for each in outlines if _fits_role(each, role)]
@@ -89,16 +93,19 @@ def marked_as(role: str, sources: Sequence[Source]) -> list[Source]:
     segmentations = [each for each in sources if is_segmentation(each)]
     if role == "truth" and 0 < len(segmentations) < len(sources):
         return segmentations
-    names = [[given_name(each) for each in sources], [each.path.parent.name for each in sources]]
-    for roles, texts in product((_ROLES.get(role, COMPANION_ROLES), COMPANION_ROLES), names):
-        marked = list(compress(sources, (is_named_as(text, *roles) for text in texts)))
-        if 0 < len(marked) < len(sources):
-            return marked
+    file_names = [given_name(each) for each in sources]
+    folder_names = [each.path.parent.name for each in sources]
+    for roles in (_ROLES.get(role, COMPANION_ROLES), COMPANION_ROLES):
+        for names in (file_names, folder_names):
+            is_marked = [is_named_as(name, *roles) for name in names]
+            marked = list(compress(sources, is_marked))
+            if 0 < len(marked) < len(sources):
+                return marked
     return []
 
 
 def _fits_role(outlines: Source, role: str) -> bool:
-    """Outlines need no telling name, but one that tells of another role rules them out."""
+    """Return whether outlines can have this role. Only a name for another role rules them out."""
     is_own = is_named_as(outlines.name, *_ROLES.get(role, COMPANION_ROLES))
     return is_own or not is_named_as(outlines.name, *COMPANION_ROLES)
 
@@ -106,22 +113,22 @@ def _fits_role(outlines: Source, role: str) -> bool:
 def pair(
     inputs: Sequence[Source], companions: Sequence[Source], role: str
 ) -> list[Source | SegscopeError]:
-    """For each input its companion, or the reason why it has none.
+    """Return each input's companion, or the error that says why it has none.
 
-    Words such as "mask" and "labels" in a name are passed over. Where names leave a choice, the
-    folders decide; where those do not, nothing is guessed.
+    Words such as "mask" and "labels" in a name are ignored. If several names fit, the folders
+    decide. If the folders do not decide either, the input gets an error.
     """
-    index = _Index(inputs, companions, role)
+    index = _CompanionIndex(inputs, companions, role)
     return [index.companion_of(source) for source in inputs]
 
 
 def as_companion(companion: Source, source: Source, role: str) -> Source:
-    """What is named after a private input is private too, and goes by its role in messages."""
+    """Make the companion of a private input private too, and name it by its role in messages."""
     return companion.private(f"{source.name}_{role}") if source.is_private else companion
 
 
 def pair_row(row: ListingRow, keep_names: bool = False) -> Iterator[PairedInput]:
-    """The inputs in one row of a list. Several series or positions in a cell pair by name."""
+    """Yield the inputs in one row of a list. Several series or positions are paired by name."""
     found = find_scans(row.input, keep_names=keep_names)
     sources = without_segmentations(found)
     if not sources:
@@ -136,63 +143,76 @@ def pair_row(row: ListingRow, keep_names: bool = False) -> Iterator[PairedInput]
 
     companions = {role: paired(role, path) for role, path in row.companions.items()}
     channels = [paired("channel", path) for path in row.channels]
-    for at, source in enumerate(sources):
-        own = {role: each[at] for role, each in companions.items()}
-        yield PairedInput(source, own, tuple(each[at] for each in channels))
+    for index, source in enumerate(sources):
+        own = {role: each[index] for role, each in companions.items()}
+        yield PairedInput(source, own, tuple(each[index] for each in channels))
 
 
-class _Index:
-    """Companions by name and place. A place is the folders that tell the inputs apart."""
+class _CompanionIndex:
+    """The companions, indexed by name and place.
+
+    A name is a tuple of words. A place is the tuple of a file's folders that differ between the
+    inputs.
+    """
 
     def __init__(self, inputs: Sequence[Source], companions: Sequence[Source], role: str) -> None:
         self.role = role
         self.title = PARTNER_ROLES.get(role, role)
         folders = [set(enumerate(_folders(source))) for source in inputs]
-        self.telling = {name for _, name in set.union(*folders) - set.intersection(*folders)}
+        self.varying_folders = {
+            name for _, name in set.union(*folders) - set.intersection(*folders)
+        }
         self.input_names = Counter(map(self.input_name, inputs))
         self.claims = Counter(
             (self.claimant(source), place) for source in inputs for place in self.places(source)
         )
+        """The number of inputs that could claim a file with each name and place."""
         self.companions: dict[tuple[Words, Words], list[Source]] = defaultdict(list)
         self.segmentations: dict[str, list[Source]] = defaultdict(list)
-        """Each DICOM SEG, by the UID of the series that it names."""
+        """The DICOM SEG files, by the UID of each series that they refer to."""
         for each in companions:
-            name = _RESULT_ENDING.sub("", given_name(each)) if role == RESULT else given_name(each)
+            name = given_name(each)
+            if role == RESULT:
+                name = _RESULT_ENDING.sub("", name)
             self.companions[self.key(name), self.place(each)].append(each)
-            for uid in each.segmented_uids or () if isinstance(each, Series) else ():
-                self.segmentations[uid].append(each)
+            if isinstance(each, Series):
+                for uid in each.segmented_uids or ():
+                    self.segmentations[uid].append(each)
 
     def key(self, name: str) -> Words:
+        """Return the words of a name that identify its subject."""
         if self.role == "channel" or self.role in PARTNER_ROLES:
             name = CONTRAST_WORDS.sub(" ", name)
         if self.role == "lesions":
-            name = _LESIONS.sub(" ", name)
-        return tuple(re.findall(r"[^\W_]+", _FILLERS.sub(" ", name).casefold()))
+            name = _LESION_WORDS.sub(" ", name)
+        return tuple(re.findall(r"[^\W_]+", _GENERIC_WORDS.sub(" ", name).casefold()))
 
     def input_name(self, source: Source) -> Words:
         number = (f"series{source.number}",) if isinstance(source, Series) else ()
         return self.key(given_name(source)) + number
 
     def claimant(self, source: Source) -> Words:
-        """Its name among those that want one file. A session's T1 and T2 may share lesions."""
+        """Return the name under which an input claims a file. A T1 and a T2 may share lesions."""
         contrast = contrast_named(given_name(source)) if self.role in PARTNER_ROLES else ""
         return (*self.input_name(source), contrast)
 
     def place(self, source: Source) -> Words:
-        return tuple(folder for folder in _folders(source) if folder in self.telling)
+        return tuple(folder for folder in _folders(source) if folder in self.varying_folders)
 
     def places(self, source: Source) -> list[Words]:
-        """Where its companion may lie: in all of its telling folders, in some, or in none."""
+        """Return the places to search: all of the input's place first, then its shorter parts."""
         place = self.place(source)
-        lengths = range(len(place), -1, -1)
-        parts = (place[at : at + n] for n in lengths for at in range(len(place) - n + 1))
+        parts = []
+        for length in range(len(place), -1, -1):
+            for start in range(len(place) - length + 1):
+                parts.append(place[start : start + length])
         return list(dict.fromkeys(parts))
 
     def names(self, source: Source) -> Iterator[Words]:
-        """What its companion may be called, best first.
+        """Yield the names that an input's companion may have, best first.
 
-        `sub-01_mask` serves `sub-01_T1w`, but `cell_1_mask` does not serve `cell_1_2`. Where a
-        file's name says nothing of whose it is, that of a folder above it will do.
+        `sub-01_mask` fits `sub-01_T1w`, but `cell_1_mask` does not fit `cell_1_2`. If a file's name
+        does not identify its subject, the name of a folder above it is used.
         """
         own = self.input_name(source)
         yield own
@@ -200,20 +220,25 @@ class _Index:
             yield from (self.key(member.name) for member in source.members)
         if len(own) > 1 and _NNUNET_CHANNEL.fullmatch(own[-1]):
             yield from self.nnunet_names(own)
-        others = [own[:n] for n in reversed(range(len(own))) if not own[n].isdigit()]
+        # A name may lose words at its end, unless the first word that it loses is a number.
+        others = [own[:length] for length in reversed(range(len(own))) if not own[length].isdigit()]
         if isinstance(source, Series):
-            others[:0] = [self.key(source.name), (f"series{source.number}",)]
+            others = [self.key(source.name), (f"series{source.number}",), *others]
         if isinstance(source, Series) or self.input_names[own] > 1:
-            others += filter(None, map(self.key, reversed(self.place(source))))
+            folder_keys = [self.key(folder) for folder in reversed(self.place(source))]
+            others += [key for key in folder_keys if key]
         yield from (name for name in others if name not in self.input_names)
 
-    def tells_whose(self, name: Words) -> bool:
-        """`p1` does. `scan` does not, unless the other inputs are called something else."""
+    def identifies_subject(self, name: Words) -> bool:
+        """Return whether a name identifies a subject.
+
+        `p1` does. `scan` does only if the inputs do not all have the same name.
+        """
         has_number = any(map(str.isdigit, "".join(name)))
         return has_number or (bool(name) and len(self.input_names) > 1)
 
     def nnunet_names(self, own: Words) -> Iterator[Words]:
-        """The case of `case_001_0000` or, as a further channel, its other images."""
+        """Yield the case name of `case_001_0000` and, when pairing channels, its other images."""
         case = own[:-1]
         if (*case, "0000") in self.input_names and case not in self.input_names:
             yield case
@@ -221,32 +246,50 @@ class _Index:
                 yield from ((*case, f"{channel:04}") for channel in range(1, 100))
 
     def companion_of(self, source: Source) -> Source | SegscopeError:
+        """Return the companion with the best name and place, or the error that says why not."""
         if isinstance(source, Series) and len(self.segmentations[source.uid]) == 1:
-            return self._only(source, self.segmentations[source.uid], 1)
+            return self._unique(source, self.segmentations[source.uid], 1)
         own = self.input_name(source)
         places = self.places(source)
         for name in self.names(source):
             for place in places:
                 fitting = self.companions.get((name, place), [])
-                if own and not name and not (place and place == places[0]):
-                    beside = (source.path, source.path.parent)  # for a bare "mask.nii"
+                is_in_own_place = bool(place) and place == places[0]
+                if own and not name and not is_in_own_place:
+                    # A bare name such as "mask.nii" fits only the input that lies beside it.
+                    beside = (source.path, source.path.parent)
                     fitting = [each for each in fitting if each.path.parent in beside]
-                if self.role == "lesions" and not place and not self.tells_whose(name):
-                    fitting = [each for each in fitting if _owner(each) == _owner(source)]
+                if self.role == "lesions" and not place and not self.identifies_subject(name):
+                    fitting = [
+                        each for each in fitting if _subject_words(each) == _subject_words(source)
+                    ]
                 if fitting:
-                    claim = place or tuple(f for f in places[0] if name and self.key(f) == name)[:1]
+                    claim = place
+                    if name and not place:
+                        # A file that is named after one of the input's folders belongs there.
+                        namesakes = [folder for folder in places[0] if self.key(folder) == name]
+                        claim = tuple(namesakes[:1])
                     n_claims = self.claims[self.claimant(source), claim]
-                    return self._only(source, _nearest(source, fitting), n_claims)
-        shown = source.name if source.is_private else given_name(source)
-        if self.role in PARTNER_ROLES:
-            shown = CONTRAST_WORDS.sub("", shown).strip("_-. ")
-            advice = f"list both in a CSV file with the columns input and {self.role}"
-            if shown and not source.is_private:
-                advice = f"name one {shown}_{self.role}, or {advice}"
-            return SegscopeError(f"No {self.title} is known to be its own; {advice}.")
-        return SegscopeError(f"No {self.title} has a name that fits; name one {shown}_{self.role}.")
+                    return self._unique(source, _nearest(source, fitting), n_claims)
+        return self._not_found(source)
 
-    def _only(self, source: Source, fitting: list[Source], n_claims: int) -> Source | SegscopeError:
+    def _not_found(self, source: Source) -> SegscopeError:
+        """Return the error for an input without a companion, with advice on how to name one."""
+        shown = source.name if source.is_private else given_name(source)
+        if self.role not in PARTNER_ROLES:
+            return SegscopeError(
+                f"No {self.title} has a name that fits; name one {shown}_{self.role}."
+            )
+        shown = CONTRAST_WORDS.sub("", shown).strip("_-. ")
+        advice = f"list both in a CSV file with the columns input and {self.role}"
+        if shown and not source.is_private:
+            advice = f"name one {shown}_{self.role}, or {advice}"
+        return SegscopeError(f"No {self.title} is known to be its own; {advice}.")
+
+    def _unique(
+        self, source: Source, fitting: list[Source], n_claims: int
+    ) -> Source | SegscopeError:
+        """Return the one fitting file, or an error if the pairing is not one to one."""
         # Outlines beside labels of the same name are most often an export of them.
         fitting = [each for each in fitting if not isinstance(each, OutlineSource)] or fitting
         names = " and ".join(each.path.name for each in fitting[:2])
@@ -264,7 +307,10 @@ class _Index:
 
 
 def given_name(source: Source) -> str:
-    """What the user called it. The name of a DICOM series has a number, and may be withheld."""
+    """Return the name that the user gave a source.
+
+    The `name` of a DICOM series has a number added, and may be withheld for privacy.
+    """
     if isinstance(source, OutlineSource):
         name = _OUTLINES_ENDING.sub("", source.name)
         return name and stem_of(Path(name))
@@ -279,15 +325,16 @@ def _folders(source: Source) -> Words:
     return (source.files[0] if isinstance(source, Series) else source.path).parent.parts
 
 
-def _owner(source: Source) -> list[str]:
-    """Its folders, less those that say only what they hold, as `flairs` and `lesions` do."""
+def _subject_words(source: Source) -> list[str]:
+    """Return the words in a source's folders, except words for contents such as `flairs`."""
     text = " ".join(_folders(source))
-    for pattern in (_CONTRAST_FOLDERS, _LESIONS, _FILLERS):
+    for pattern in (_CONTRAST_FOLDERS, _LESION_WORDS, _GENERIC_WORDS):
         text = pattern.sub(" ", text)
     return re.findall(r"[^\W_]+", text.casefold())
 
 
 def _nearest(source: Source, companions: list[Source]) -> list[Source]:
+    """Return the companions that have the most folders in common with the source."""
     shared = [len(set(_folders(source)) & set(_folders(each))) for each in companions]
-    most = max(shared)
-    return [each for each, count in zip(companions, shared, strict=True) if count == most]
+    max_shared = max(shared)
+    return [each for each, count in zip(companions, shared, strict=True) if count == max_shared]

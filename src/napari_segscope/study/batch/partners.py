@@ -1,4 +1,4 @@
-"""Pairing a head scan with what comes from another scan of its session: lesions, or a T1."""
+"""Pairing a head scan with a partner: the lesions or the T1 from another scan of its session."""
 
 import re
 from collections import defaultdict
@@ -22,20 +22,25 @@ from napari_segscope.study.batch.pairing import (
     given_name,
     pair,
 )
-from napari_segscope.study.batch.records import Record, Records
+from napari_segscope.study.batch.record_fields import Record
+from napari_segscope.study.batch.records import Records
 from napari_segscope.study.batch.state import content_in_place, state_or_broken
 
-_VISIT = ("sub", "ses")
+# These BIDS entities identify a session of a subject.
+_VISIT_ENTITIES = ("sub", "ses")
 
 
 def candidates(role: str, sources: Sequence[io.Source], given: Sequence[Path]) -> list[io.Source]:
-    """Those that can play the role, in folders that may hold everything. Named files all can."""
+    """Return the sources that can have the role. A file that the user named always can."""
     named = [each for each in sources if each.path in given]
     found = [each for each in sources if each.path not in given]
-    return named + (_t1_scans(found, given) if role == "t1" else _lesion_labels(found))
+    if role == "t1":
+        return named + _t1_scans(found, given)
+    return named + _lesion_labels(found)
 
 
 def _t1_scans(sources: list[io.Source], given: Sequence[Path]) -> list[io.Source]:
+    """Return the scans that are named as T1, or else the scans whose names give no contrast."""
     with noting():
         scans = anatomical_scans(sources, given)
     scans = [each for each in scans if not is_named_as(given_name(each), *COMPANION_ROLES)]
@@ -44,14 +49,15 @@ def _t1_scans(sources: list[io.Source], given: Sequence[Path]) -> list[io.Source
 
 
 def _lesion_labels(sources: list[io.Source]) -> list[io.Source]:
-    """The lesions that batches found or that are named so, or else any labels, or else all."""
+    """Return the lesions from batches or named as lesions, or else any labels, or else all."""
     outputs: set[Path] = set()
     lesions: set[Path] = set()
     for records in records_above(sources):
         outputs |= records.outputs()
-        # Labels that a reviewer drew have no method.
-        made = [e for e in records.without_thumbnails().values() if e.method in ("lesions", "")]
-        lesions |= {records.out / record.output for record in made}
+        # An empty method means that a reviewer drew the labels.
+        for record in records.without_thumbnails().values():
+            if record.method in ("lesions", ""):
+                lesions.add(records.out / record.output)
     others = [each for each in sources if each.path.resolve() not in outputs]
     found = [each for each in sources if each.path.resolve() in lesions]
     found += [each for each in others if re.search("(?i)lesion|wmh", given_name(each))]
@@ -63,9 +69,9 @@ def _lesion_labels(sources: list[io.Source]) -> list[io.Source]:
 def pair_partners(
     inputs: Sequence[io.Source], partners: Sequence[io.Source], role: str
 ) -> list[Companion]:
-    """As `pair`, but by subject and session, or by exam, wherever both sides tell those.
+    """Pair like `pair`, but by BIDS session or by DICOM study where both files have one.
 
-    Lesions that a batch found go by the FLAIR that they were found in.
+    Lesions that a batch found are paired through the FLAIR in which they were found.
     """
     by_visit = defaultdict(list)
     for partner in partners:
@@ -74,17 +80,17 @@ def pair_partners(
             by_visit[name.subject, name.session].append(partner)
     origins = origins_of(partners) if role == "lesions" else list(partners)
     partner_of = {origin.anchor: each for origin, each in zip(origins, partners, strict=True)}
-    by_exam = defaultdict(list)
+    by_study = defaultdict(list)
     for origin, partner in zip(origins, partners, strict=True):
-        by_exam[_exam(origin)].append(partner)
+        by_study[_study_uid(origin)].append(partner)
 
     paired: list[Companion] = []
     for source, by_name in zip(inputs, pair(inputs, origins, role), strict=True):
         name = bids.name_of(source)
         if name.subject and (by_visit or not partners):
             paired.append(_closest(name, by_visit.get((name.subject, name.session), []), role))
-        elif role == "lesions" and _exam(source) and len(by_exam[_exam(source)]) == 1:
-            paired.append(as_companion(by_exam[_exam(source)][0], source, role))
+        elif role == "lesions" and _study_uid(source) and len(by_study[_study_uid(source)]) == 1:
+            paired.append(as_companion(by_study[_study_uid(source)][0], source, role))
         elif isinstance(by_name, io.Source):
             paired.append(as_companion(partner_of[by_name.anchor], source, role))
         else:
@@ -93,26 +99,29 @@ def pair_partners(
 
 
 def origins_of(labels: Sequence[io.Source]) -> list[io.Source]:
-    """For each the scan that a batch made it from or, if that is not at hand, itself."""
+    """Return the scan from which a batch made each labels file, or else the file itself."""
     origins = {}
     for records in records_above(labels):
         for name, record in records.without_thumbnails().items():
             scan = records.find_source(record)
-            # A record leads to the file behind a link, whose name may say nothing.
+            # A record points to the target of a link, and the name of the target may be
+            # meaningless.
             if scan is not None and not new_file_name(name, scan):
                 origins[records.out / record.output] = scan
     return [origins.get(each.path.resolve(), each) for each in labels]
 
 
-def _exam(source: io.Source) -> str:
+def _study_uid(source: io.Source) -> str:
     return source.study_uid if isinstance(source, Series) else ""
 
 
 def _closest(name: bids.BidsName, partners: list[io.Source], role: str) -> Companion:
-    """Of a session's several files, the one that shares most with the name, such as its run."""
+    """Return the file of a session that shares the most entities, such as the run, with `name`."""
     title = PARTNER_ROLES[role]
     if not partners:
-        visit = "_".join(f"{key}-{name.entities[key]}" for key in _VISIT if key in name.entities)
+        visit = "_".join(
+            f"{key}-{name.entities[key]}" for key in _VISIT_ENTITIES if key in name.entities
+        )
         return SegscopeError(f"There is no {title} of {visit}; add one, or run this scan without.")
     shared = [len(name.entities.items() & bids.name_of(each).entities.items()) for each in partners]
     best = [each for each, count in zip(partners, shared, strict=True) if count == max(shared)]
@@ -124,12 +133,14 @@ def _closest(name: bids.BidsName, partners: list[io.Source], role: str) -> Compa
     return best[0]
 
 
-def unless_unusable(lesions: Sequence[Companion]) -> list[Companion]:
-    """The same, with a reason in place of a batch's labels that are rejected or out of date."""
-    statuses = _unusable([each for each in lesions if isinstance(each, io.Source)])
+def refuse_unusable(lesions: Sequence[Companion]) -> list[Companion]:
+    """Replace lesions that are rejected, failed or out of date with an error that says so."""
+    statuses = _unusable_statuses([each for each in lesions if isinstance(each, io.Source)])
 
     def checked(companion: Companion) -> Companion:
-        status = statuses.get(companion.path.resolve()) if isinstance(companion, io.Source) else ""
+        if not isinstance(companion, io.Source):
+            return companion
+        status = statuses.get(companion.path.resolve())
         if status:
             return SegscopeError(
                 f"Its lesions have the status {status}; correct and accept them in Review, or run "
@@ -141,14 +152,15 @@ def unless_unusable(lesions: Sequence[Companion]) -> list[Companion]:
 
 
 def outdated_lesions(records: Records, stored: Mapping[str, Record]) -> dict[str, str]:
-    """A sentence for each input whose lesions have been changed or rejected since it had them."""
+    """Return a warning for each input whose lesions were changed or rejected after its run."""
     partners = {name: each.partners.get("lesions") for name, each in stored.items()}
     found = {name: records.find_source(each) for name, each in partners.items() if each}
     sources = {name: source for name, source in found.items() if source}
-    statuses = _unusable(list(sources.values()))
+    statuses = _unusable_statuses(list(sources.values()))
     remarks = {}
     for name, source in sources.items():
-        if status := statuses.get(source.path.resolve()):
+        status = statuses.get(source.path.resolve())
+        if status:
             remarks[name] = f"The lesions that it was labelled with now have the status {status}."
         elif records.content_now(source) != stored[name].partners["lesions"].content:
             remarks[name] = (
@@ -167,8 +179,8 @@ def require_other_folder(out: Records, given: Sequence[Path]) -> None:
         )
 
 
-def _unusable(labels: Sequence[io.Source]) -> dict[Path, str]:
-    """The status of each output that is not to be built on, in the batches that wrote these."""
+def _unusable_statuses(labels: Sequence[io.Source]) -> dict[Path, str]:
+    """Return the status of each unusable output of the batches that wrote these labels."""
     statuses = {}
     for records in records_above(labels):
         for name, record in records.without_thumbnails().items():

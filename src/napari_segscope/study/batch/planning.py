@@ -29,8 +29,9 @@ from napari_segscope.study.batch.inputs import (
     without_outputs,
     without_segmentations,
 )
-from napari_segscope.study.batch.job import Job, Outcome
+from napari_segscope.study.batch.job import Job
 from napari_segscope.study.batch.naming import assign_names
+from napari_segscope.study.batch.outcomes import Outcome, failed_outcome, record_failure
 from napari_segscope.study.batch.pairing import (
     PARTNER_ROLES,
     Companion,
@@ -43,8 +44,8 @@ from napari_segscope.study.batch.pairing import (
 from napari_segscope.study.batch.partners import (
     candidates,
     pair_partners,
+    refuse_unusable,
     require_other_folder,
-    unless_unusable,
 )
 from napari_segscope.study.batch.processes import run_locally
 from napari_segscope.study.batch.records import FOLDER, Records
@@ -52,7 +53,7 @@ from napari_segscope.study.batch.summary import Summary
 from napari_segscope.study.folder import without_labels
 
 
-class _Group(NamedTuple):
+class _CompanionFiles(NamedTuple):
     """The files and folders that were given for one role, and the scans in them."""
 
     paths: list[Path]
@@ -60,7 +61,7 @@ class _Group(NamedTuple):
 
 
 class Batch:
-    """A planned batch. Making one lists and pairs the files; `run` does the work.
+    """A planned batch. Creating it lists and pairs the files; `run` does the work.
 
     Parameters
     ----------
@@ -76,13 +77,13 @@ class Batch:
     channels
         For each further channel, the files and folders that hold it.
     channel
-        The one to use, by its name or its number from 0, in each step that names none.
+        The channel for each step that names none, by its name or its number from 0.
     match
         Pair the classes with those of the reference before scoring, not id with id.
     keep_names
         Name the outputs of DICOM series after their folders, although those may name patients.
     bids
-        Write the labels as BIDS derivatives. A folder that holds such goes on doing so.
+        Write the labels as BIDS derivatives. This is always done in a folder of derivatives.
     join_channels
         Whether files that are named like the channels of one site are one input. By default their
         names and pixels decide, and it is an error if they cannot.
@@ -102,13 +103,15 @@ class Batch:
         bids: bool = False,
         join_channels: bool | None = None,
     ) -> None:
-        self.recipe = recipe = io.Recipe(recipe.steps, channel=channel)
+        recipe = io.Recipe(recipe.steps, channel=channel)
+        self.recipe = recipe
         self.out = Path(out).expanduser().resolve()
         if not recipe.gives_labels:
             raise SegscopeError("A batch needs a recipe that ends in labels; end it with a method.")
         parameters = (each for step in recipe.steps for each in step.entry.parameters.values())
         roles = {each.name: None for each in parameters if each.pixels}
-        paths = self.inputs = listed_paths(inputs)
+        paths = listed_paths(inputs)
+        self.inputs = paths
         tables = [path for path in paths if is_listing(path)]
         rows = [row for table in tables for row in read_listing(table, roles)]
         for role in chain(companions or (), *(row.companions for row in rows)):
@@ -120,37 +123,44 @@ class Batch:
         groups = {role: self._find_companions(paths) for role, paths in given.items()}
         channel_groups = [self._find_companions(listed_paths(paths)) for paths in channels]
         listed = [pairs for row in rows for pairs in pair_row(row, keep_names)]
-        unlisted = io.find_scans([p for p in paths if p not in tables], keep_names=keep_names)
+        unlisted = io.find_scans(
+            [path for path in paths if path not in tables], keep_names=keep_names
+        )
         found = without(without_outputs(unlisted), [each.source for each in listed])
         if not found and not listed:
             raise SegscopeError("There is no scan or picture among the inputs.")
         for role, group in groups.items():
             if role in PARTNER_ROLES:
                 groups[role] = group._replace(sources=candidates(role, group.sources, group.paths))
-            elif found and not without(found, group.sources):  # one folder was given for both
+            # One folder was given for both the inputs and this role.
+            elif found and not without(found, group.sources):
                 groups[role] = group._replace(
                     sources=marked_as(role, group.sources) or group.sources
                 )
         others = [each for group in (*groups.values(), *channel_groups) for each in group.sources]
-        partners = [e for role in PARTNER_ROLES if role in groups for e in groups[role].sources]
+        partners = []
+        for role in PARTNER_ROLES:
+            if role in groups:
+                partners += groups[role].sources
         found = without_segmentations(without(found, others) or found)
         if recipe.steps[0].entry.takes is not catalog.Takes.LABELS:
             found = anatomical_scans(found, paths, recipe.method)
             n_files = len(found)
             found = without_labels(found, beside=partners)
-            if n_labels := n_files - len(found):
+            n_labels = n_files - len(found)
+            if n_labels:
                 note(f"Passed over as labels of images beside them: {n_labels} of the files.")
             stored = self._records.without_thumbnails()
             found = self._records.with_sites(found, stored, join_channels)
         wanted = [*listed, *(PairedInput(source, {}, ()) for source in found)]
-        self._plan(_completed(wanted, groups, channel_groups), others, match)
+        self._plan(_with_companions(wanted, groups, channel_groups), others, match)
         self._is_bids = bids or bool(method_of(self.out))
         if self._is_bids:
             self._plan_derivatives()
         self.outcomes: list[Outcome] = []
 
     def _plan(self, wanted: list[PairedInput], others: list[io.Source], match: bool) -> None:
-        """A named job for each input. No output may replace one of the `others`."""
+        """Make a named job for each input. No output may overwrite one of the `others`."""
         sources = [each.source for each in wanted]
         jobs = []
         faults = []
@@ -170,7 +180,7 @@ class Batch:
             self._records, stored, sources, protected, lambda index: jobs[index].recogniser()
         )
         self.sources = dict(zip(names, sources, strict=True))
-        """Each input, by the NAME of its output."""
+        """The source of each input, by the NAME of its output."""
         self._faults = {name: fault for name, fault in zip(names, faults, strict=True) if fault}
         self._jobs: dict[str, Job] = {}
         for name, job in zip(names, jobs, strict=True):
@@ -178,7 +188,7 @@ class Batch:
             self._jobs[name] = replace(job, name=name, earlier_place=earlier_place)
 
     def _plan_derivatives(self) -> None:
-        """Give each job a place for its labels that is neither another's nor a foreign file's."""
+        """Give each job an output path that no other job and no foreign file uses."""
         require_own_folder(self.out, self.recipe.method, list(self.sources.values()))
         stored = self._records.without_thumbnails()
         owners = {record.output: name for name, record in stored.items()}
@@ -195,13 +205,15 @@ class Batch:
             owners[output] = name
             self._jobs[name] = replace(job, derivative=output)
 
-    def _find_companions(self, paths: list[Path]) -> _Group:
-        """The scans under some paths, less this folder's outputs unless they were named."""
+    def _find_companions(self, paths: list[Path]) -> _CompanionFiles:
+        """Find the scans under some paths. Skip this batch's outputs, unless they were named."""
         for path in paths:
             require_present(path)
-        ours = self._records.outputs() - {path.resolve() for path in paths}
+        own_outputs = self._records.outputs() - {path.resolve() for path in paths}
         found = io.find_scans(paths, outlines=True)
-        return _Group(paths, [each for each in found if each.path.resolve() not in ours])
+        return _CompanionFiles(
+            paths, [each for each in found if each.path.resolve() not in own_outputs]
+        )
 
     def __len__(self) -> int:
         return len(self._jobs)
@@ -210,17 +222,18 @@ class Batch:
         """Work through the inputs, here or on the dask.distributed cluster at `scheduler`."""
         self.outcomes = []
         jobs = [job for name, job in self._jobs.items() if name not in self._faults]
-        refused = [self._jobs[name].failure(fault) for name, fault in self._faults.items()]
-        worked = run_on_cluster(jobs, scheduler) if scheduler else run_locally(jobs)
-        for outcome in chain(refused, worked):
+        refused = [failed_outcome(self._jobs[name], fault) for name, fault in self._faults.items()]
+        finished = run_on_cluster(jobs, scheduler) if scheduler else run_locally(jobs)
+        for outcome in chain(refused, finished):
             # A run that gives nothing but errors makes no folder.
             if outcome.status == "failed" and (self.out / FOLDER).exists():
-                outcome = self._jobs[outcome.name].record_failure(outcome, over_labels=False)
+                outcome = record_failure(self._jobs[outcome.name], outcome, over_labels=False)
             self._follow_renaming(outcome)
             self.outcomes.append(outcome)
             yield outcome
 
     def _follow_renaming(self, outcome: Outcome) -> None:
+        """Use a job's new name, if another batch took the name that was planned for it."""
         if outcome.planned_name in self._jobs:
             self.sources[outcome.name] = self.sources.pop(outcome.planned_name)
             self._jobs[outcome.name] = replace(
@@ -238,12 +251,12 @@ class Batch:
         if len(failures) < len(self.outcomes):
             for index, outcome in enumerate(self.outcomes):
                 if outcome.status == "failed":
-                    recorded = self._jobs[outcome.name].record_failure(outcome, over_labels=True)
+                    recorded = record_failure(self._jobs[outcome.name], outcome, over_labels=True)
                     self._follow_renaming(recorded)
                     self.outcomes[index] = recorded
         elif not any(getattr(records.read(each.name), "failure", "") for each in failures):
             return Summary(records, self.recipe, self.outcomes, self.sources)
-        # Under the lock, the last batch to end tells of all.
+        # The lock makes sure that the last batch to finish writes tables that cover all batches.
         with records.locked():
             if self._is_bids:
                 sources = list(self.sources.values())
@@ -253,33 +266,36 @@ class Batch:
         return summary
 
     def run(self, scheduler: str | None = None) -> Summary:
-        """Do it all. A broken input does not stop the others; see `Summary.failures`."""
+        """Run every job and write the tables. Inputs that fail are listed in `Summary.failures`."""
         for _ in self.outcomes_as_they_come(scheduler):
             pass
         return self.summarise()
 
 
-def _completed(
-    wanted: list[PairedInput], groups: dict[str, _Group], channel_groups: list[_Group]
+def _with_companions(
+    wanted: list[PairedInput],
+    groups: dict[str, _CompanionFiles],
+    channel_groups: list[_CompanionFiles],
 ) -> list[PairedInput]:
-    """The inputs with whatever their names pair them with, where no table has said otherwise."""
+    """Pair the inputs with companions by name, except where a list has given the companion."""
     sources = [each.source for each in wanted]
     companions = {role: _pair(sources, group, role) for role, group in groups.items()}
     channels = [_pair(sources, group, "channel") for group in channel_groups]
     if "lesions" in companions:
-        companions["lesions"] = unless_unusable(companions["lesions"])
-    return [
-        PairedInput(
-            given.source,
-            {role: each[at] for role, each in companions.items()} | given.companions,
-            given.channels or tuple(each[at] for each in channels),
-        )
-        for at, given in enumerate(wanted)
-    ]
+        companions["lesions"] = refuse_unusable(companions["lesions"])
+    completed = []
+    for index, given in enumerate(wanted):
+        by_name = {role: each[index] for role, each in companions.items()}
+        own_channels = given.channels or tuple(each[index] for each in channels)
+        completed.append(PairedInput(given.source, by_name | given.companions, own_channels))
+    return completed
 
 
-def _pair(sources: list[io.Source], group: _Group, role: str) -> list[Companion]:
+def _pair(sources: list[io.Source], group: _CompanionFiles, role: str) -> list[Companion]:
     found = without(group.sources, sources) or group.sources
     if len(sources) == len(found) == 1 and {found[0].path, *found[0].files} & set(group.paths):
-        return [as_companion(found[0], sources[0], role)]  # it was named, so its name need not fit
-    return (pair_partners if role in PARTNER_ROLES else pair)(sources, found, role)
+        # The user named this file, so its name need not fit.
+        return [as_companion(found[0], sources[0], role)]
+    if role in PARTNER_ROLES:
+        return pair_partners(sources, found, role)
+    return pair(sources, found, role)

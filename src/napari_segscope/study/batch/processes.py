@@ -16,8 +16,9 @@ import psutil
 
 from napari_segscope import catalog
 from napari_segscope.core import pool, progress
-from napari_segscope.study.batch.job import Job, Outcome
-from napari_segscope.study.batch.records import size_of
+from napari_segscope.study.batch.job import Job
+from napari_segscope.study.batch.outcomes import Outcome
+from napari_segscope.study.batch.record_fields import size_of
 
 # A worker needs about two seconds to start. It earns that back with this many jobs of its own, or
 # with this many bytes of input. Both were chosen by hand.
@@ -29,6 +30,7 @@ _BASE_MEMORY = 2**30
 _MEMORY_PER_INPUT_BYTE = 200
 # A worker that has had no job for this many seconds ends, as after its parent was killed.
 _IDLE_SECONDS = 10
+# While the main process waits for a worker, it checks this often for a cancel.
 _POLL_SECONDS = 0.1
 
 # In a worker, this event tells that the batch was cancelled.
@@ -42,7 +44,10 @@ def run_locally(jobs: Sequence[Job]) -> Iterator[Outcome]:
     n_done = 0
     if n_workers > 0:
         with _Workers(waiting, n_workers) as workers, _one_thread():
-            while (outcome := _next_outcome(workers, n_done, len(jobs))) is not None:
+            while True:
+                outcome = _next_outcome(workers, n_done, len(jobs))
+                if outcome is None:
+                    break
                 n_done += 1
                 yield outcome
     # These are all the jobs of a small batch, and any that a dying worker has given back.
@@ -62,7 +67,7 @@ def _count_processes(jobs: Sequence[Job]) -> int:
     fit_in_memory = psutil.virtual_memory().available // memory_each
     count = min(pool.thread_count(), len(jobs), worth_starting, fit_in_memory)
     # The tiles of a slide keep every core busy already.
-    if count < 2 or any(job.is_spread for job in jobs):
+    if count < 2 or any(job.is_tiled for job in jobs):
         return 1
     # With far fewer processes than cores, the threads of one process would do more.
     return count if 4 * count >= pool.thread_count() else 1

@@ -1,4 +1,4 @@
-"""Which inputs of a study are the most suspect, and why."""
+"""Ranking the inputs of a study by how unusual they are, with a reason for each."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -11,69 +11,78 @@ from napari_segscope.core.label_table import SIZES
 from napari_segscope.segment.brain.fit_quality import USUAL_INFORMATION
 from napari_segscope.segment.brain.unexplained import NOTABLE_REGION_ML
 from napari_segscope.study.batch.heads import Head
-from napari_segscope.study.batch.records import HeadFacts
+from napari_segscope.study.batch.record_fields import HeadFacts
 
 OUTLIER_Z_SCORE = 3.5
 """The robust z-score from which a scan is flagged (Iglewicz and Hoaglin's rule)."""
 
+# For normal data, the standard deviation is this multiple of the median absolute deviation.
 _MAD_TO_SD = 1.4826
-_FAULTS = {
+# For each quality measure, this gives the reason to show when the measure is high, and the smallest
+# spread to assume, in percentage points. The spreads were chosen by hand.
+_QUALITY_CHECKS = {
     "noise_percent": ("high noise", 0.2),
     "ghosting_percent": ("ghosting", 0.5),
     "slice_dip_percent": ("a dim or bright slice", 1.5),
 }
-"""What too much of each figure means, and the least difference in it that is worth a look."""
-# The spread of a size counts as at least this share of its median.
-_LEAST_SHARE = 0.02
-_LEAST_SHARE_OF_FAULT = 0.2
-# Healthy heads differ by this much in the logarithm of a volume, however alike a few of them are.
-_LEAST_LOG_SPREAD = 0.12
-# The fluid spaces of healthy heads differ far more, with age.
-_LEAST_LOG_SPREAD_OF_FLUID = 0.4
-_FLUID = "CSF|Vent(?:ricle|$)"
-# This share of the head is added to each class's, so that a few voxels do not make a tiny one odd.
-_TRIFLING_SHARE = 0.0005
-# A poor fit's score rises by 1 for each step of this many nats a voxel below the usual.
+# The spread of a size is at least this fraction of the median size. Chosen by hand.
+_MIN_RELATIVE_SPREAD = 0.02
+# The spread of a quality measure is at least this fraction of its median. Chosen by hand.
+_MIN_RELATIVE_SPREAD_OF_QUALITY = 0.2
+# The spread of the logarithm of a volume is at least this, because healthy heads differ even if a
+# few of them happen to be alike. Chosen by hand.
+_MIN_LOG_SPREAD = 0.12
+# The fluid spaces of healthy heads vary much more, with age, so their spread is at least this.
+_MIN_LOG_SPREAD_OF_FLUID = 0.4
+_FLUID_NAMES = "CSF|Vent(?:ricle|$)"
+# This fraction of the head is added to each class, so that a few voxels do not make a tiny class an
+# outlier. Chosen by hand.
+_ADDED_FRACTION = 0.0005
+# The score of a poor atlas fit rises by 1 for each step of this many nats per voxel below the usual
+# fit. Chosen by hand.
 _FIT_STEP = 0.03
 
 
 def ranking(
     table: pd.DataFrame, quality: pd.DataFrame, heads: Mapping[str, Head] = MappingProxyType({})
 ) -> pd.DataFrame:
-    """A row an input, the most suspect first: `input`, `unusual` (a robust z-score), `why`.
+    """Return a row for each input, the most unusual first.
 
-    A damaged scan, or a head that the model does not fit, comes before an unusual size, which may
-    be the subject's own. A head is compared only with those of its contrast.
+    The columns are `input`, `unusual` (a robust z-score) and `why`. A damaged scan, or a head that
+    the atlas does not fit, comes before an unusual size, because the size may be true of the
+    subject. A head is compared only with heads of the same contrast.
     """
     names = list(dict.fromkeys([*quality.index, *table["input"]]))
     if not names:
         return pd.DataFrame({"input": [], "unusual": [], "why": []})
-    faults = []
+    defects = []
     sizes = []
-    for group in _comparable(names, heads):
+    for group in _comparable_groups(names, heads):
         rows = table[table["input"].isin(group)]
-        faults.append(_fault_scores(quality.reindex(group)))
+        defects.append(_quality_scores(quality.reindex(group)))
         sizes.append(_size_scores(rows, heads.get(group[0])).reindex(group))
-    ranked = _worst(pd.concat(faults).reindex(names))
+    ranked = _highest_scores(pd.concat(defects).reindex(names))
     for name in heads.keys() & names:
         misfit = _misfit(heads[name].facts)
         if misfit and misfit[0] > ranked["unusual"][name]:
             ranked.loc[name] = misfit
     is_damaged = ranked["unusual"] >= OUTLIER_Z_SCORE
-    by_size = _worst(pd.concat(sizes).reindex(names))
-    ranked = ranked.where(is_damaged | (ranked["unusual"] >= by_size["unusual"]), by_size, axis=0)
-    ranked = ranked.iloc[np.lexsort((-ranked["unusual"], ~is_damaged))]
+    by_size = _highest_scores(pd.concat(sizes).reindex(names))
+    keeps_reason = is_damaged | (ranked["unusual"] >= by_size["unusual"])
+    ranked = ranked.where(keeps_reason, by_size, axis=0)
+    order = np.lexsort((-ranked["unusual"], ~is_damaged))
+    ranked = ranked.iloc[order]
     return ranked.rename_axis("input").reset_index()
 
 
-def _comparable(names: list[str], heads: Mapping[str, Head]) -> list[list[str]]:
-    """The inputs in groups: heads by method and contrast, and all others together."""
+def _comparable_groups(names: list[str], heads: Mapping[str, Head]) -> list[list[str]]:
+    """Group the inputs: heads by method and contrast, and all other inputs together."""
     kinds = {
         name: (head.method, head.contrast, head.has_merged_tissues)
         for name, head in heads.items()
         if head.record
     }
-    # A head without labels is compared with the most heads that its name allows.
+    # A head without labels joins the largest group that fits the contrast in its name.
     commonest = [kind for kind, _ in Counter(kinds.values()).most_common()]
     for name in heads.keys() - kinds.keys():
         fitting = (kind for kind in commonest if heads[name].contrast in ("", kind[1]))
@@ -84,14 +93,14 @@ def _comparable(names: list[str], heads: Mapping[str, Head]) -> list[list[str]]:
     return list(groups.values())
 
 
-def _worst(scores: pd.DataFrame) -> pd.DataFrame:
-    """Each row's highest score, and the heading of its column unless that score is 0."""
+def _highest_scores(scores: pd.DataFrame) -> pd.DataFrame:
+    """Return each row's highest score, with the name of its column unless the score is 0."""
     scores = pd.concat([pd.Series(0.0, scores.index, name=""), scores], axis=1).fillna(0)
     return pd.DataFrame({"unusual": scores.max(axis=1), "why": scores.idxmax(axis=1)})
 
 
 def _misfit(facts: HeadFacts) -> tuple[float, str] | None:
-    """The score and the reason of a head that is suspect by itself, whatever the others are."""
+    """Return the score and the reason if a head is suspect regardless of the other heads."""
     misfits = []
     fit = facts.figures.get("atlas_fit", np.nan)
     usual = USUAL_INFORMATION.get(facts.contrast or "", min(USUAL_INFORMATION.values()))
@@ -105,44 +114,52 @@ def _misfit(facts: HeadFacts) -> tuple[float, str] | None:
     return max(misfits, default=None)
 
 
-def _fault_scores(quality: pd.DataFrame) -> pd.DataFrame:
-    faults = quality.reindex(columns=list(_FAULTS)).astype(float)
-    floors = np.array([floor for _, floor in _FAULTS.values()])
-    scores = _scores(faults, (_LEAST_SHARE_OF_FAULT * faults.median()).clip(lower=floors))
-    return scores.clip(lower=0).rename(columns=lambda name: _FAULTS[name][0])
+def _quality_scores(quality: pd.DataFrame) -> pd.DataFrame:
+    """Return how far each quality measure lies above the median, with a column for each reason."""
+    defects = quality.reindex(columns=list(_QUALITY_CHECKS)).astype(float)
+    floors = np.array([floor for _, floor in _QUALITY_CHECKS.values()])
+    scores = _robust_z_scores(
+        defects, (_MIN_RELATIVE_SPREAD_OF_QUALITY * defects.median()).clip(lower=floors)
+    )
+    return scores.clip(lower=0).rename(columns=lambda name: _QUALITY_CHECKS[name][0])
 
 
 def _size_scores(table: pd.DataFrame, head: Head | None) -> pd.DataFrame:
-    """A column for each way of being too high or too low. `head` is any one of the inputs."""
+    """Return a column of scores for each size that can be too high or too low.
+
+    `head` is any one of the compared inputs, or None if the inputs are not heads.
+    """
     sizes = _sizes(table)
     if head is None:
         if "regions" in table:
             sizes["number of regions"] = _mean_by_input(table, "regions")
-        scores = _scores(sizes, _LEAST_SHARE * sizes.median().abs())
+        scores = _robust_z_scores(sizes, _MIN_RELATIVE_SPREAD * sizes.median().abs())
     elif head.method == "lesions":
-        # Many lesions, or none, are the subject's disease and no fault of the scan.
+        # The number of lesions depends on the subject's disease, so it is never scored.
         scores = sizes[[]]
     else:
-        is_fluid = sizes.columns.str.contains(_FLUID)
-        least = np.where(is_fluid, _LEAST_LOG_SPREAD_OF_FLUID, _LEAST_LOG_SPREAD)
-        logarithms = (sizes + _TRIFLING_SHARE).apply(np.log)
-        scores = _scores(logarithms, pd.Series(least, sizes.columns))
+        is_fluid = sizes.columns.str.contains(_FLUID_NAMES)
+        min_spread = np.where(is_fluid, _MIN_LOG_SPREAD_OF_FLUID, _MIN_LOG_SPREAD)
+        logarithms = (sizes + _ADDED_FRACTION).apply(np.log)
+        scores = _robust_z_scores(logarithms, pd.Series(min_spread, sizes.columns))
     high = scores.clip(lower=0).add_prefix("high ")
     if "dice" in table:
         dice = _mean_by_input(table, "dice").to_frame("Dice")
-        scores = scores.join(_scores(dice, _LEAST_SHARE * dice.median()))
+        scores = scores.join(_robust_z_scores(dice, _MIN_RELATIVE_SPREAD * dice.median()))
     return high.join(-scores.clip(upper=0).add_prefix("low "))
 
 
-def _scores(measures: pd.DataFrame, least: "pd.Series[float]") -> pd.DataFrame:
+def _robust_z_scores(measures: pd.DataFrame, min_spread: "pd.Series[float]") -> pd.DataFrame:
+    """Return robust z-scores, from the median and the median absolute deviation of each column."""
     offsets = measures - measures.median()
-    # A floor on the spread keeps a trifling difference among near-equal scans from counting.
-    spread = (_MAD_TO_SD * offsets.abs().median()).clip(lower=least)
+    # A minimum spread keeps a tiny difference among nearly equal scans from counting.
+    spread = (_MAD_TO_SD * offsets.abs().median()).clip(lower=min_spread)
     return (offsets / spread.where(spread > 0, offsets.abs().mean())).fillna(0)
 
 
 def _sizes(table: pd.DataFrame) -> pd.DataFrame:
-    """Each input's total size, and each class's share of it. A class goes by its name if any."""
+    """Return each input's total size, and the fraction of that size in each class."""
+    # Each row takes the first measure of size that it has.
     size = table.reindex(columns=SIZES).astype(float).bfill(axis=1).iloc[:, 0]
     total = pd.DataFrame({"total size": size.groupby(table["input"]).sum()})
     if "label" not in table:

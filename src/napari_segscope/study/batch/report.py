@@ -13,7 +13,8 @@ from napari_segscope.core.label_table import SIZES
 from napari_segscope.core.text import heading_text, number_text
 from napari_segscope.io.recipes import recipe_text
 
-_MOST_ROWS = 12
+# The table under a thumbnail shows at most this many rows.
+_MAX_ROWS = 12
 
 
 class Card(NamedTuple):
@@ -21,7 +22,7 @@ class Card(NamedTuple):
 
     input: str
     why: str
-    """Why it is an outlier, if it is one."""
+    """The reason why the input is an outlier, or an empty string."""
     thumbnail: str
     note: str
     verdict: dict[str, str]
@@ -29,8 +30,8 @@ class Card(NamedTuple):
 
     @property
     def table(self) -> tuple[list[str], list[list[Any]]]:
-        """The headings and the few rows that fit under a thumbnail."""
-        rows = self.rows[:_MOST_ROWS]
+        """The headings and the rows of the small table under the thumbnail."""
+        rows = self.rows[:_MAX_ROWS]
         filled = {name for row in rows for name, value in row.items() if not pd.isna(value)}
         size = next((name for name in ("area_um2", "volume_um3", *SIZES) if name in filled), "")
         findings = ["percent_positive", "h_score"] if "h_score" in filled else [size]
@@ -42,7 +43,7 @@ class Card(NamedTuple):
 def write_report(
     path: Path, summary: object, recipe: io.Recipe | None, cards: Iterable[Card]
 ) -> None:
-    """Fill in `report.html`, which reads how the run went from the `Summary`."""
+    """Write the page from the template `report.html`, which reads the `Summary` directly."""
     environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
     environment.filters |= {"number": number_text, "heading": heading_text}
     page = environment.get_template("report.html").stream(

@@ -1,4 +1,4 @@
-"""An input's rows in the batch's tables."""
+"""Measuring an input's labels, for its record and its rows in the batch's tables."""
 
 import base64
 from collections.abc import Mapping
@@ -22,18 +22,21 @@ from napari_segscope.measure.sizes import label_sizes
 from napari_segscope.measure.slides import is_slide
 from napari_segscope.measure.table import regions_in_parts
 from napari_segscope.metrics.wording import length_unit
-from napari_segscope.study.batch.records import HeadFacts, Record
+from napari_segscope.study.batch.record_fields import HeadFacts, Record
 from napari_segscope.study.batch.slide_objects import write_parts
 from napari_segscope.study.quality import Figures, class_quality, field_quality, image_quality
 from napari_segscope.study.scores import Row, class_scores, whole_image_scores
 from napari_segscope.study.thumbnails import png, thumbnail
 
 HEAD_METHODS = frozenset({"tissue", *(each.name for each in catalog.HEAD_METHODS)})
+"""The names of the methods that label head scans."""
 
-_REPORTED = "intracranial_ml", "brain_ml", "lesion_ml", "atlas_fit", "unexplained_ml"
+# These values are copied from a head method's report into the record.
+_HEAD_REPORT_KEYS = "intracranial_ml", "brain_ml", "lesion_ml", "atlas_fit", "unexplained_ml"
+# These columns are summed when all objects are pooled into one row.
 _SUMMED_SIZES = "count", "area", "volume"
-# These figures of quality depend on the labels, and so do not outlast a correction.
-_OF_THE_LABELS = "cjv", "cnr"
+# These quality measures depend on the labels, so a correction makes them invalid.
+_LABEL_DEPENDENT_QUALITY = "cjv", "cnr"
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class Segmented:
 
     scan: io.Scan
     image: io.Scan
-    """With all its channels, as the recipe saw it."""
+    """The scan with all its channels, as the recipe saw it."""
     result: Result
     truth: Any
     mask: Any
@@ -50,9 +53,9 @@ class Segmented:
     def rows(
         self, labels: Any, names: dict[int, str], *, match: bool, objects: pd.DataFrame | None
     ) -> list[Row]:
-        """A row a class; for objects and superpixels, which may be thousands, a row a frame.
+        """Return a row for each class or, for objects and superpixels, a row for each frame.
 
-        If the `objects` have been measured already, they are not measured again.
+        `objects` is the table of objects, if they have been measured already.
         """
         scan = self.scan
         result = self.result
@@ -64,7 +67,9 @@ class Segmented:
             table = result.table
         else:
             table = result.table_of(labels)
-        if scan.unit is None:  # the file gives proportions at most
+        # Without a unit, the spacing gives only proportions, so a volume in millilitres is
+        # meaningless.
+        if scan.unit is None:
             table = table.drop(columns="volume_ml", errors="ignore")
         if result.kind in (Kind.CLASSES, Kind.MASK):
             named = with_names(table, {0: "Background"} | names) if names else table
@@ -82,29 +87,37 @@ class Segmented:
         return [row | {"unit": length_unit(scan.spacing, scan.unit)} for row in rows]
 
     @property
-    def _stack_axis(self) -> int | None:
-        """The axis of the frames, if there are any. A step that refines labels keeps it."""
+    def _method_report(self) -> Mapping[str, Any]:
+        """The method's own report. Each later step nests the report before it under "after"."""
         report = self.result.report
         while "after" in report:
             report = report["after"]
-        axis: int | None = report.get("parameters", {}).get("stack_axis")
+        return report
+
+    @property
+    def _stack_axis(self) -> int | None:
+        """The axis of the frames, or None if the image has no frames."""
+        axis: int | None = self._method_report.get("parameters", {}).get("stack_axis")
         return self.scan.stack_axis if axis is None else axis
 
     def scores(self, labels: Any, frame: int | None = None) -> Row:
-        """Of all the objects of the image or of a frame, against the reference if there is one."""
+        """Score the objects of the image, or of one frame, against the reference if it has one."""
         if self.truth is None:
             return {}
-        arrays = [labels, self.truth, self.mask]
+        truth = self.truth
+        mask = self.mask
         if frame is not None:
             axis = self._stack_axis or 0
-            arrays = [each if each is None else np.take(each, frame, axis) for each in arrays]
-        labels, truth, mask = arrays
-        if frame is not None and mask is not None and not mask.any():
-            return {}
+            labels = np.take(labels, frame, axis)
+            truth = np.take(truth, frame, axis)
+            if mask is not None:
+                mask = np.take(mask, frame, axis)
+                if not mask.any():
+                    return {}
         return whole_image_scores(self.result.kind, labels, truth, mask)
 
     def quality(self, labels: Any, classes: Mapping[int, LabelClass]) -> Figures:
-        """A record's `quality`."""
+        """Measure the image's quality, for a record's `quality`."""
         figures = image_quality(self.scan) | field_quality(self.result)
         labelled = self.scan.with_labels(labels, self.result.kind, classes)
         return figures | class_quality(self.scan, labelled, figures.get("noise", 0))
@@ -116,18 +129,15 @@ class Segmented:
         return _measure_objects(self.scan.with_labels(labels), self.image, stack_axis)
 
     def head(self) -> HeadFacts:
-        """A record's `head`."""
-        report = self.result.report
-        # A step that refines labels keeps the report of the step before it.
-        while "after" in report:
-            report = report["after"]
-        figures = {name: report[name] for name in _REPORTED if report.get(name) is not None}
+        """Collect what the method found out about a head, for a record's `head`."""
+        report = self._method_report
+        figures = {name: report[name] for name in _HEAD_REPORT_KEYS if report.get(name) is not None}
         voxel_mm = self.scan.spacing if self.scan.unit else ()
         return HeadFacts(contrast=report.get("contrast"), voxel_mm=voxel_mm, figures=figures)
 
 
 def with_locations(objects: str, lesions: pd.DataFrame) -> str:
-    """A record's `objects`, with each one's `location` from a method's table of the same labels."""
+    """Add the `location` column of a method's table of lesions to a record's `objects`."""
     if "location" not in lesions:
         return objects
     table = objects_table(objects)
@@ -136,15 +146,15 @@ def with_locations(objects: str, lesions: pd.DataFrame) -> str:
 
 
 def lacks_locations(record: Record) -> bool:
-    """Whether a record's lesions were measured without their image, which alone can place them."""
+    """Return whether a record's lesions lack the locations that only the method can give."""
     headings = (record.objects or "").partition("\n")[0]
     return record.method == "lesions" and bool(headings) and "location" not in headings
 
 
 def objects_text(labels: io.Scan, image: io.Scan | None, stack_axis: int | None) -> str:
-    """A row an object, as CSV. Without the image it has no intensities.
+    """Return CSV text with a row for each object. Without the image there are no intensities.
 
-    It has the stains of any image with three channels, in case a reviewer asks for them.
+    The stains are measured in every image with three channels, in case a reviewer asks for them.
     """
     return _measure_objects(labels, image, stack_axis).to_csv(index=False)
 
@@ -161,28 +171,29 @@ def _may_be_stained(image: io.Scan | None) -> bool:
 
 
 def _as_stored(table: pd.DataFrame, labels: io.Scan) -> pd.DataFrame:
+    """Drop the columns that a reviewer can change without changing pixels, and add the unit."""
     table = table.drop(columns=["name", "positive"], errors="ignore")
     return table.assign(unit=length_unit(labels.spacing, labels.unit))
 
 
 def measure_slide(out: Path, record: Record, labels: io.Scan, image: io.Scan | None) -> None:
-    """Give a record the rows and the objects of a slide, holding only some in memory at a time."""
+    """Measure a slide's objects into its record, with only some in memory at a time."""
     measured = regions_in_parts(labels, image, stains=_may_be_stained(image))
     parts = write_parts(out, record, (_as_stored(each, labels) for each in measured))
-    sums = pd.DataFrame([_pooled(part, with_ml=False) for part in parts])
+    sums = pd.DataFrame([_pooled_row(part, with_ml=False) for part in parts])
     totals = {str(name): sums[name].sum().item() for name in sums}
     record.rows = [totals | {"unit": length_unit(labels.spacing, labels.unit)}]
 
 
 def objects_table(text: str) -> pd.DataFrame:
-    """The reverse of `objects_text`."""
+    """Parse the CSV text that `objects_text` makes."""
     return pd.read_csv(StringIO(text))
 
 
 def measure_again(out: Path, record: Record, labels: io.Scan, image: io.Scan | None = None) -> None:
-    """Give a record the sizes of corrected labels, as far as that goes without its method.
+    """Measure corrected labels into their record, as far as is possible without the method.
 
-    The rows keep the form that they had, unless the labels' file says that they are another kind.
+    The rows keep their earlier form, unless the labels file declares another kind of labels.
     """
     earlier_columns = {name for row in record.rows for name in row}
     if labels.label_kind or not earlier_columns or record.is_by_hand:
@@ -194,9 +205,16 @@ def measure_again(out: Path, record: Record, labels: io.Scan, image: io.Scan | N
     record.is_partial = True
     record.objects_file = ""
     if record.quality:
-        record.quality = {k: v for k, v in record.quality.items() if k not in _OF_THE_LABELS}
+        record.quality = {
+            name: value
+            for name, value in record.quality.items()
+            if name not in _LABEL_DEPENDENT_QUALITY
+        }
+    if "channel" in record.given:
+        # The image's own file lacks some of the channels that the batch measured.
+        image = None
     if kind is Kind.OBJECTS and is_slide(labels):
-        measure_slide(out, record, labels, None if "channel" in record.given else image)
+        measure_slide(out, record, labels, image)
         return
     if record.is_by_hand:
         by_frame = labels.stack_axis is not None
@@ -213,9 +231,8 @@ def measure_again(out: Path, record: Record, labels: io.Scan, image: io.Scan | N
         rows = pooled_rows(table, labels.shape[0], with_ml=record.method == "lesions")
 
     if kind is Kind.OBJECTS:
-        stack_axis = _sliced(labels, record.objects) if record.objects else None
-        has_all_channels = "channel" not in record.given
-        record.objects = objects_text(labels, image if has_all_channels else None, stack_axis)
+        stack_axis = _sliced_axis(labels, record.objects) if record.objects else None
+        record.objects = objects_text(labels, image, stack_axis)
         if stack_axis is not None or labels.stack_axis is not None:
             rows = pooled_rows(objects_table(record.objects), labels.shape[stack_axis or 0])
     else:
@@ -223,33 +240,38 @@ def measure_again(out: Path, record: Record, labels: io.Scan, image: io.Scan | N
     record.rows = [row | {"unit": length_unit(labels.spacing, labels.unit)} for row in rows]
 
 
-def _sliced(labels: io.Scan, objects: str) -> int | None:
-    """The axis whose slices were taken by themselves: they have their own number as a position."""
+def _sliced_axis(labels: io.Scan, objects: str) -> int | None:
+    """Return the axis whose slices were segmented one by one, if there is such an axis.
+
+    Along that axis, the position of every object equals the number of its frame.
+    """
     table = objects_table(objects)
-    axes = range(len(labels.shape)) if "frame" in table and labels.stack_axis is None else ()
-    return next(
-        (axis for axis in axes if (table[f"position_{axis}"] == table["frame"]).all()), None
-    )
+    if "frame" not in table or labels.stack_axis is not None:
+        return None
+    for axis in range(len(labels.shape)):
+        if (table[f"position_{axis}"] == table["frame"]).all():
+            return axis
+    return None
 
 
 def pooled_rows(table: pd.DataFrame, n_frames: int = 0, *, with_ml: bool = False) -> list[Row]:
-    """One row for all objects or, in a series, for each frame, also for one without any."""
+    """Sum all objects into one row or, in a series, into a row for every frame, even if empty."""
     if "frame" not in table:
-        return [_pooled(table, with_ml=with_ml)]
+        return [_pooled_row(table, with_ml=with_ml)]
     frames = range(max([n_frames, *(table["frame"] + 1)]))
     return [
-        {"frame": frame} | _pooled(table[table["frame"] == frame], with_ml=with_ml)
+        {"frame": frame} | _pooled_row(table[table["frame"] == frame], with_ml=with_ml)
         for frame in frames
     ]
 
 
-def _pooled(table: pd.DataFrame, *, with_ml: bool) -> Row:
-    """Only a load of lesions is told in millilitres."""
+def _pooled_row(table: pd.DataFrame, *, with_ml: bool) -> Row:
+    """Count the objects and sum their sizes. Only lesions are also summed in millilitres."""
     sizes = ("volume_ml", *_SUMMED_SIZES) if with_ml else _SUMMED_SIZES
     sums = {name: np.asarray(table[name].sum()).item() for name in sizes if name in table}
     return {"regions": len(table), **sums}
 
 
 def thumbnail_text(scan: io.Scan, labels: Any, classes: Mapping[int, LabelClass]) -> str:
-    """A record's `thumbnail`."""
+    """Draw a thumbnail, and encode it for a record's `thumbnail`."""
     return base64.b64encode(png(thumbnail(scan, labels, classes=classes))).decode()

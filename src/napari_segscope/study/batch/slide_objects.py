@@ -11,16 +11,17 @@ from napari_segscope import io
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.parameters import Array
 from napari_segscope.io.digests import digest_of_text
-from napari_segscope.study.batch.records import Record, objects_path
+from napari_segscope.study.batch.record_fields import Record
+from napari_segscope.study.batch.records import objects_path
 
 
 def write_parts(out: Path, record: Record, parts: Iterable[pd.DataFrame]) -> Iterator[pd.DataFrame]:
-    """Store each part as it passes. The record has them once all have passed."""
+    """Store and yield each part in turn. After the last part, point the record to the file."""
     name = f"{digest_of_text(record.output)[:16]}.npz"
     with io.atomic_path(objects_path(out, name)) as draft, zipfile.ZipFile(draft, "w") as archive:
         for number, part in enumerate(parts):
             with archive.open(f"{number:06}.npy", "w", force_zip64=True) as file:
-                np.save(file, _plain_rows(part), allow_pickle=False)
+                np.save(file, _to_record_array(part), allow_pickle=False)
             headings = part.head(0).to_csv(index=False)
             yield part
     record.objects = headings
@@ -28,7 +29,7 @@ def write_parts(out: Path, record: Record, parts: Iterable[pd.DataFrame]) -> Ite
 
 
 def read_parts(out: Path, record: Record) -> Iterator[pd.DataFrame]:
-    """The reverse of `write_parts`."""
+    """Yield the parts that `write_parts` stored."""
     try:
         with np.load(objects_path(out, record.objects_file)) as archive:
             for name in archive.files:
@@ -40,8 +41,8 @@ def read_parts(out: Path, record: Record) -> Iterator[pd.DataFrame]:
         ) from error
 
 
-def _plain_rows(table: pd.DataFrame) -> Array:
-    """Text becomes NumPy's own strings, since Python's could be stored only as a pickle."""
+def _to_record_array(table: pd.DataFrame) -> Array:
+    """Convert a table to a record array with NumPy strings, which is saved without a pickle."""
     columns = [table[name].to_numpy() for name in table]
     plain = [each.astype(str) if each.dtype == object else each for each in columns]
     fields = [(str(name), each.dtype) for name, each in zip(table, plain, strict=True)]

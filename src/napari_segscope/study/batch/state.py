@@ -1,13 +1,15 @@
-"""How an input stands now. Review's list, the tables, a batch and an export all go by this."""
+"""The current state of an input, as Review's list, the tables, a batch and an export show it."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
+from napari_segscope import io
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.io import formats
 from napari_segscope.io.digests import digest_of_files
-from napari_segscope.study.batch.records import Record, Records
+from napari_segscope.study.batch.record_fields import Record
+from napari_segscope.study.batch.records import Records
 from napari_segscope.study.batch.verdicts import Verdict
 
 Problem = Literal["missing", "broken", "changed", "failed"]
@@ -19,16 +21,16 @@ CHANGED = "Its image has changed since its labels were made."
 
 @dataclass(frozen=True)
 class InputState:
-    """The verdict as far as it holds, and whatever keeps the labels from being used."""
+    """The part of an input's verdict that is still valid, and any problem with its labels."""
 
     verdict: Verdict = field(default_factory=Verdict)
     problem: Problem | None = None
     warnings: tuple[str, ...] = ()
-    """The reason for the problem, or else what the method had to say."""
+    """The reason for the problem, or else the method's notes."""
 
     @property
     def status(self) -> str:
-        """The verdict, unless a problem outweighs it. Nothing with a problem is accepted."""
+        """The verdict, unless a problem overrides it. An input with a problem is never accepted."""
         status = self.verdict.status
         has_been_seen = status == "flagged" and self.problem in ("changed", "failed")
         if self.problem is None or status == "rejected" or has_been_seen:
@@ -36,7 +38,7 @@ class InputState:
         return self.problem
 
     def with_fault(self, fault: str) -> Self:
-        """The same for an input that could not be read, unless a known problem explains that."""
+        """Mark the input as broken by a read error, unless a known problem explains the error."""
         if not fault or self.problem in ("missing", "failed"):
             return self
         return replace(self, problem="broken", warnings=(fault,))
@@ -49,13 +51,15 @@ def state_of(
     content: str | None,
     labels_digest: str | None = None,
 ) -> InputState:
-    """How an input stands whose image has this `content` now, or with None has gone.
+    """Return the state of an input. `content` is its image's digest, or None if the image is gone.
 
-    It is an error if the verdict or the labels' classes cannot be read.
+    The function raises an error if the verdict or the classes of the labels cannot be read.
     """
     if record is None:
-        return InputState() if content is not None else InputState(Verdict(), "missing", (MISSING,))
-    verdict = _holding_verdict(records, name, record, content or record.content, labels_digest)
+        if content is None:
+            return InputState(Verdict(), "missing", (MISSING,))
+        return InputState()
+    verdict = _valid_verdict(records, name, record, content or record.content, labels_digest)
     if content is None:
         return InputState(verdict, "missing", (MISSING,))
     is_same_image = record.content in ("", content)
@@ -72,7 +76,7 @@ def state_of(
 
 
 def content_in_place(records: Records, record: Record, places: Collection[str] = ()) -> str | None:
-    """The content of what lies where a record's input lay; None if that has gone.
+    """Return the digest of the image at a record's location, or None if there is no image.
 
     `places` are the identities of inputs that are known to belong to other records.
     """
@@ -84,15 +88,16 @@ def content_in_place(records: Records, record: Record, places: Collection[str] =
         return record.content
     if anchor is None:
         return None
-    # To list a series means to read all its headers, which only a verdict is worth.
+    # Listing a DICOM series reads all its headers, which is worth the time only if there are
+    # verdicts.
     if formats.is_dicom_file(anchor) and not records.review_folder.exists():
         return record.content
-    own = records.find_source(record)
-    return record.content if own is None else records.content_now(own, record)
+    source = records.find_source(record)
+    return record.content if source is None else records.content_now(source, record)
 
 
 def has_lost_its_input(records: Records, record: Record, places: Collection[str] = ()) -> bool:
-    """Whether the image that a record was made from has been moved, replaced or deleted."""
+    """Return whether the image that a record was made from was moved, replaced or deleted."""
     content = content_in_place(records, record, places)
     return content is None or record.content not in ("", content)
 
@@ -100,16 +105,46 @@ def has_lost_its_input(records: Records, record: Record, places: Collection[str]
 def state_or_broken(
     records: Records, name: str, record: Record | None, content: str | None
 ) -> InputState:
-    """As `state_of`, where one input that cannot be told must not stop the others."""
+    """Like `state_of`, but return the state "broken" in place of raising an error."""
     try:
         return state_of(records, name, record, content)
     except SegscopeError as error:
         return InputState().with_fault(str(error))
 
 
-def _holding_verdict(
+def states_of(
+    records: Records,
+    stored: Mapping[str, Record],
+    sources: Mapping[str, io.Source],
+    failures: Mapping[str, str],
+    faults: Mapping[str, str],
+) -> dict[str, InputState]:
+    """Return the state of every input that has a record or a source, sorted by name.
+
+    `failures` holds the messages of the jobs that have just failed, and `faults` holds the errors
+    of the inputs that cannot be read.
+    """
+    places = {records.identity(source) for source in sources.values()}
+    states = {}
+    for name in sorted({*stored, *sources}):
+        record = stored.get(name)
+        if record is None:
+            content = "" if sources[name].path.exists() else None
+        elif name in sources:
+            content = records.content_now(sources[name], record)
+        else:
+            content = content_in_place(records, record, places)
+        state = state_or_broken(records, name, record, content)
+        if name in failures and state.status != "accepted":
+            state = InputState(state.verdict, "failed", (failures[name],))
+        states[name] = state.with_fault(faults.get(name, ""))
+    return states
+
+
+def _valid_verdict(
     records: Records, name: str, record: Record, content: str, labels_digest: str | None
 ) -> Verdict:
+    """Return the stored verdict, reopened if its image or its labels have changed since."""
     stored = records.read_verdict(name, record)
     if stored == Verdict():
         return stored

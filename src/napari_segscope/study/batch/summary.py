@@ -12,41 +12,43 @@ import pandas as pd
 from napari_segscope import io
 from napari_segscope.core import progress
 from napari_segscope.core.errors import SegscopeError
-from napari_segscope.core.label_table import SIZES
 from napari_segscope.io import bids, formats, migrations
 from napari_segscope.io.digests import digest_of_files, digest_of_text
 from napari_segscope.io.label_store import digest_with_classes
 from napari_segscope.io.recipes import recipe_text
 from napari_segscope.io.tables import write_table_in_parts
 from napari_segscope.measure.columns import with_micrometres
-from napari_segscope.measure.counts import SCORES
 from napari_segscope.study.batch.changes import Changes
 from napari_segscope.study.batch.derivatives import describe_labels, method_of
-from napari_segscope.study.batch.extra_results import cells_table, kept_warnings
+from napari_segscope.study.batch.extra_results import cells_table, extra_result_warnings
 from napari_segscope.study.batch.heads import Head, with_heads
-from napari_segscope.study.batch.job import Outcome
 from napari_segscope.study.batch.naming import new_file_name
 from napari_segscope.study.batch.object_rows import ObjectRows, with_absent_classes
+from napari_segscope.study.batch.outcomes import Outcome
 from napari_segscope.study.batch.partners import outdated_lesions
 from napari_segscope.study.batch.ranking import OUTLIER_Z_SCORE, ranking
-from napari_segscope.study.batch.records import Record, Records
+from napari_segscope.study.batch.record_fields import Record
+from napari_segscope.study.batch.records import Records
 from napari_segscope.study.batch.report import Card, write_report
 from napari_segscope.study.batch.rows import HEAD_METHODS, measure_again
-from napari_segscope.study.batch.state import InputState, content_in_place, state_or_broken
+from napari_segscope.study.batch.state import (
+    states_of,
+)
+from napari_segscope.study.batch.subjects import one_row_per_input, with_subjects
 from napari_segscope.study.quality import TITLES
 
 SUBJECTS = "segscope_subjects.csv"
 STATUS_COLUMNS = ("edited", "recipe", "status", "note")
-"""The last columns of the table, which tell of an output and measure nothing."""
+"""The last columns of the table. They describe an output, and are not measurements."""
 
-_WHOLE_NUMBERS = ("frame", "label", "reference_label", "count", "regions", "positive")
-_OF_OBJECTS = ("regions", *SCORES)
+_INTEGER_COLUMNS = ("frame", "label", "reference_label", "count", "regions", "positive")
 
 
 class Summary:
-    """All the labels that batches have made in the output folder, as they are now.
+    """The tables of all the labels that batches have made in a folder, as the labels are now.
 
-    `sources` are the inputs that the caller has listed, and `faults` says why any cannot be read.
+    `sources` are the inputs that the caller has listed. `faults` gives the error of each input that
+    cannot be read.
     """
 
     def __init__(
@@ -69,16 +71,18 @@ class Summary:
         self.changes_path = records.out / "segscope_changes.csv"
         self.report_path = records.out / "segscope_report.html"
         stored = records.without_thumbnails()
-        self.states = self._states(stored, sources, faults or {})
-        """How each input stands, also one without labels."""
-        counted = {name: record for name, record in stored.items() if self._counts(name)}
+        failures = {each.name: each.public_message for each in self.failures}
+        self.states = states_of(records, stored, sources, failures, faults or {})
+        """The state of each input, including the inputs without labels."""
+        counted = {name: record for name, record in stored.items() if self._is_counted(name)}
         labelled = {
             name: record for name, record in counted.items() if self._has_rows(name, record)
         }
 
         recipes = Counter(record.recipe for record in labelled.values() if record.recipe)
-        commonest = max(recipes, key=recipes.__getitem__, default="")
-        self._recipe = recipe = recipe or records.read_recipe(commonest)
+        commonest = recipes.most_common(1)[0][0] if recipes else ""
+        recipe = recipe or records.read_recipe(commonest)
+        self._recipe = recipe
         texts = migrations.recipe_spellings(recipe_text(recipe)) if recipe else []
         self._own_recipe = set(map(digest_of_text, texts)) or {commonest}
         self._has_lost_recipe = bool(commonest) and recipe is None
@@ -88,8 +92,8 @@ class Summary:
         table = pd.DataFrame(rows, columns=None if rows else ["input", "output"])
         table = with_micrometres(with_absent_classes(table))
         table = table[sorted(table, key=lambda column: column in STATUS_COLUMNS)]
-        self.table = table.astype({name: "Int64" for name in _WHOLE_NUMBERS if name in table})
-        """A row for each class of each input."""
+        self.table = table.astype({name: "Int64" for name in _INTEGER_COLUMNS if name in table})
+        """The main table, with a row for each class of each input."""
         self._labelled = labelled
         self._outdated_lesions = outdated_lesions(records, labelled)
         self._heads = self._heads_among(stored)
@@ -101,27 +105,35 @@ class Summary:
 
     @cached_property
     def subjects(self) -> pd.DataFrame:
-        """A row for each input, also for one without labels: its status, sizes and quality."""
+        """A table of status, sizes and quality, with a row for every input, even without labels."""
         names = list(self.states)
-        judged = pd.DataFrame(map(self._judged, names), index=names, columns=["status", "note"])
+        verdicts = pd.DataFrame(
+            map(self._verdict_columns, names), index=names, columns=["status", "note"]
+        )
         reviewers = [self.states[name].verdict.reviewer for name in names]
         if any(reviewers):
-            judged.insert(1, "reviewer", reviewers)
+            verdicts.insert(1, "reviewer", reviewers)
         ranked = self.ranking().set_index("input")
         ranked["why"] = ranked["why"].where(ranked["unusual"] >= OUTLIER_Z_SCORE)
         warnings = pd.Series(
             list(map(self.warnings_of, names)), names, name="warnings", dtype=object
         )
-        parts = [judged, _side_by_side(self.table), self._quality, ranked, warnings.to_frame()]
+        parts = [
+            verdicts,
+            one_row_per_input(self.table),
+            self._quality,
+            ranked,
+            warnings.to_frame(),
+        ]
         table = pd.concat(parts, axis=1).rename_axis("input").reset_index()
         if not self._heads:
-            return _with_subjects(table, {name: self._bids_name(name) for name in names})
+            return with_subjects(table, {name: self._bids_name(name) for name in names})
         heads = {head.name: head for head in self._changes.heads}
         return with_heads(table, heads, self._changes.by_input())
 
     @property
     def changes(self) -> pd.DataFrame:
-        """For heads, a row for each volume of each later session, against the subject's first."""
+        """A table of the change in each volume of a head since the subject's first session."""
         return self._changes.table
 
     @cached_property
@@ -129,22 +141,27 @@ class Summary:
         return Changes(self._heads.values())
 
     def _heads_among(self, stored: dict[str, Record]) -> dict[str, Head]:
-        """The inputs that a method for heads has labelled, or was meant to."""
+        """Return the inputs that a method for heads has labelled, or was meant to label."""
         usual_method = self._recipe.method if self._recipe else ""
         heads = {}
         for name, state in self.states.items():
-            method = (stored[name].method if name in stored else "") or usual_method
+            method = usual_method
+            if name in stored and stored[name].method:
+                method = stored[name].method
             record = self._labelled.get(name)
-            # `tissue` also takes pictures, and any volume if it need not name the classes.
+            # `tissue` also segments other images, but it names its classes only in a head.
             is_head = method != "tissue" or record is None or bool(record.named)
             if method in HEAD_METHODS and is_head:
                 path = self._path_of(name)
                 heads[name] = Head(name, self._bids_name(name), path, state, record, method)
-        are_failures_among_others = self._labelled and not heads.keys() & self._labelled.keys()
-        return {} if are_failures_among_others else heads
+        has_labelled_head = any(name in self._labelled for name in heads)
+        if self._labelled and not has_labelled_head:
+            # The study is not of heads, and these inputs are only its failures.
+            return {}
+        return heads
 
     def _path_of(self, name: str) -> Path | None:
-        """Where an input lies, also if it is no input of this run."""
+        """Return the path of an input, even if it is not an input of this run."""
         if name in self._sources:
             return self._sources[name].path
         record = self._labelled.get(name)
@@ -153,87 +170,72 @@ class Summary:
         return None
 
     def _bids_name(self, name: str) -> bids.BidsName:
-        """That of its file, which outranks its NAME if it has been renamed since."""
+        """Return the BIDS name of an input's file, or else parse the input's NAME."""
         if name in self._sources:
             return bids.name_of(self._sources[name])
         path = self._path_of(name)
         # The folders above a DICOM file may tell a date.
         is_plain_file = path and formats.suffix_of(path) not in ("", *formats.DICOM)
         found = bids.name_of_file(path) if path and is_plain_file else None
-        # A record leads to the file behind a link, which DataLad names after its content.
+        # A record points to the target of a link, and DataLad names the target after its content.
         return found if found and found.subject else bids.parse_name(name)
 
     @cached_property
     def objects(self) -> pd.DataFrame:
-        """A row for each object of each input, frame by frame, with the input's status."""
+        """A table with a row for each object of each input, and the input's status."""
         tables = {name: self._object_rows.objects(each) for name, each in self._objects.items()}
-        return self._joined(tables)
+        return self._join_objects(tables)
 
     def _objects_in_parts(self) -> Iterator[pd.DataFrame]:
-        """The rows of `objects`, of which those of several slides would not fit in memory."""
+        """Yield the rows of `objects` in parts, because several slides do not fit in memory."""
         rows = self._object_rows
         if not any(record.objects_file for record in self._objects.values()):
             yield self.objects
             return
         firsts = {name: next(rows.parts(each)).head(1) for name, each in self._objects.items()}
-        columns = self._joined(firsts).columns
+        columns = self._join_objects(firsts).columns
         for name, record in self._objects.items():
             for part in rows.parts(record):
                 progress.report("Saving the table of objects")
-                yield self._joined({name: part}).reindex(columns=columns)
+                yield self._join_objects({name: part}).reindex(columns=columns)
 
-    def _joined(self, tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
+    def _join_objects(self, tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
+        """Join the inputs' tables of objects, and add the columns `input` and `status`."""
         filled = {name: table for name, table in tables.items() if len(table)} or tables
         if not filled:
             return pd.DataFrame(columns=["input", "label"])
         table = pd.concat(filled, names=["input"]).reset_index("input").reset_index(drop=True)
         table = with_micrometres(table[sorted(table, key=lambda column: column == "unit")])
         table["status"] = table["input"].map({name: self.states[name].status for name in filled})
-        # Here `positive` is true or false, and no count.
-        whole = [name for name in _WHOLE_NUMBERS if name in table and name != "positive"]
+        # In this table `positive` is true or false, and not a count.
+        whole = [name for name in _INTEGER_COLUMNS if name in table and name != "positive"]
         return table.astype(dict.fromkeys(whole, "Int64"))
 
     @cached_property
     def cells(self) -> pd.DataFrame:
-        """A row for each cell of the inputs whose recipe kept its nuclei or its spots."""
+        """A table with a row for each cell of the inputs whose recipe kept nuclei or spots."""
         table = with_micrometres(cells_table(self._records, self._labelled, self._sources))
         table["status"] = [self.states[name].status for name in table["input"]]
         return table
 
     def warnings_of(self, name: str) -> str:
-        """Why an input has no result, or else what its method had to say, and any new name."""
+        """Return every warning about an input, such as why it has no result, as one text."""
+        warnings = list(self.states[name].warnings)
         file = new_file_name(name, self._sources.get(name))
-        renamed = [f"Its image is now {file}."] if file else []
-        remarks = self._outdated_lesions.get(name), self._changes.remarks.get(name)
-        record = self._labelled.get(name)
-        of_kept = kept_warnings(self._records, record) if record else []
-        return " ".join([*self.states[name].warnings, *renamed, *of_kept, *filter(None, remarks)])
+        if file:
+            warnings.append(f"Its image is now {file}.")
+        if name in self._labelled:
+            warnings += extra_result_warnings(self._records, self._labelled[name])
+        for remarks in (self._outdated_lesions, self._changes.remarks):
+            if remarks.get(name):
+                warnings.append(remarks[name])
+        return " ".join(warnings)
 
-    def _states(
-        self, stored: dict[str, Record], sources: Mapping[str, io.Source], faults: Mapping[str, str]
-    ) -> dict[str, InputState]:
-        records = self._records
-        places = {records.identity(source) for source in sources.values()}
-        failures = {each.name: each.public_message for each in self.failures}
-        states = {}
-        for name in sorted({*stored, *sources}):
-            record = stored.get(name)
-            if record is None:
-                content = "" if sources[name].path.exists() else None
-            elif name in sources:
-                content = records.content_now(sources[name], record)
-            else:
-                content = content_in_place(records, record, places)
-            state = state_or_broken(records, name, record, content)
-            if name in failures and state.status != "accepted":
-                state = InputState(state.verdict, "failed", (failures[name],))
-            states[name] = state.with_fault(faults.get(name, ""))
-        return states
+    def _is_counted(self, name: str) -> bool:
+        """Return whether an input's measurements belong in the tables.
 
-    def _counts(self, name: str) -> bool:
-        """Whether an input's figures belong in the tables.
-
-        A batch's inputs may be taken away once they are done, but a review is of its images.
+        A user may remove a batch's inputs once they are done. In a review, however, an input counts
+        only while its image is unchanged.
         """
         has_gone = self.states[name].problem in ("missing", "changed")
         return not (has_gone and self._records.review_folder.exists())
@@ -246,14 +248,15 @@ class Summary:
         # Review has measured another program's labels, which lie elsewhere.
         return bool(record.rows) and self._records.is_measured(record)
 
-    def _judged(self, name: str) -> dict[str, str]:
+    def _verdict_columns(self, name: str) -> dict[str, str]:
         state = self.states[name]
         return {"status": state.status, "note": state.verdict.note}
 
     def _rows(self, name: str, record: Record) -> list[dict[str, Any]]:
+        """Return an input's rows in the main table. Corrected labels are measured again first."""
         output = self._records.out / record.output
         is_named = output.exists() and not record.is_private
-        head: dict[str, Any] = {"input": name, "output": record.output if is_named else None}
+        identity: dict[str, Any] = {"input": name, "output": record.output if is_named else None}
         # The labels have been corrected since they were measured.
         if not self._records.is_measured(record):
             record.measured = digest_with_classes(output)
@@ -264,23 +267,23 @@ class Summary:
                 record.rows = []
                 record.objects = ""
                 record.objects_file = ""
-                return [head | {"edited": True} | self._judged(name)]
+                return [identity | {"edited": True} | self._verdict_columns(name)]
             self._records.write(name, record)
-        marks: dict[str, Any] = {"edited": self.states[name].verdict.is_edited}
+        flags: dict[str, Any] = {"edited": self.states[name].verdict.is_edited}
         if not record.is_by_hand:
-            marks["edited"] = record.written != digest_of_files([output])
+            flags["edited"] = record.written != digest_of_files([output])
         if self.has_other_recipes and record.recipe:
             method = record.method or "recipe"
             digest = record.recipe
             if self._recipe and digest in self._own_recipe:
                 method = self._recipe.method
                 digest = digest_of_text(recipe_text(self._recipe))
-            marks["recipe"] = f"{method} {digest[:6]}"
+            flags["recipe"] = f"{method} {digest[:6]}"
         rows = self._object_rows.totals(record)
-        return [head | row | marks | self._judged(name) for row in rows or [{}]]
+        return [identity | row | flags | self._verdict_columns(name) for row in rows or [{}]]
 
     def _measure_again(self, name: str, record: Record, labels: io.Scan) -> None:
-        """The image is read only for a stain's scores, which the labels alone cannot give."""
+        """Measure corrected labels. The image is read only if a stain is scored."""
         image = None
         is_scored = self._object_rows.dab_threshold(record) is not None
         if is_scored and self.states[name].problem is None:
@@ -290,7 +293,7 @@ class Summary:
         measure_again(self._records.out, record, labels, image)
 
     def ranking(self) -> pd.DataFrame:
-        """A row an input, the most suspect first: `input`, `unusual` (a robust z-score), `why`."""
+        """Return the inputs, the most unusual first, with a robust z-score and a reason."""
         return self._ranking.copy()
 
     @cached_property
@@ -299,8 +302,8 @@ class Summary:
 
     @property
     def sentence(self) -> str:
-        """How the run went."""
-        statuses = ["kept" if each.is_reviewers else each.status for each in self.outcomes]
+        """A sentence that counts the inputs by their outcome."""
+        statuses = ["kept" if each.is_left_to_review else each.status for each in self.outcomes]
         words = {
             "done": "segmented",
             "skipped": "already up to date",
@@ -327,7 +330,7 @@ class Summary:
             write_report(self.report_path, self, self._recipe, self._cards())
 
     def _cards(self) -> Iterator[Card]:
-        """One at a time, since thousands of thumbnails need not be in memory together."""
+        """Yield the report's cards one by one, so that only one thumbnail is in memory."""
         by_input: dict[str, list[Any]] = {}
         for row in self.table.to_dict("records"):
             by_input.setdefault(row["input"], []).append(row)
@@ -341,38 +344,6 @@ class Summary:
                 why if unusual >= OUTLIER_Z_SCORE else "",
                 record.thumbnail if record else "",
                 notes.get(name) or f"{self.warnings_of(name)} {edited}".strip(),
-                self._judged(name) | {"reviewer": self.states[name].verdict.reviewer},
+                self._verdict_columns(name) | {"reviewer": self.states[name].verdict.reviewer},
                 rows,
             )
-
-
-def _with_subjects(table: pd.DataFrame, names: Mapping[str, bids.BidsName]) -> pd.DataFrame:
-    """The table with `subject` and `session` after `input`, if any input has a subject."""
-    if any(each.subject for each in names.values()):
-        table.insert(1, "subject", [names[name].subject for name in table["input"]])
-        table.insert(2, "session", [names[name].session for name in table["input"]])
-    return table
-
-
-def _side_by_side(table: pd.DataFrame) -> pd.DataFrame:
-    """Each input's rows as one, with a column for each measure of each class and frame."""
-    size = next((name for name in SIZES if name in table and table[name].notna().all()), None)
-    sizes = [size] if size else [name for name in SIZES if name in table]
-    of_classes = [name for name in table.columns if name.rpartition(" ")[2] in _OF_OBJECTS]
-    wanted = (*_OF_OBJECTS, *of_classes, "dab_threshold", *sizes, "area_um2", "volume_um3", "dice")
-    measures = [name for name in dict.fromkeys(wanted) if name in table]
-    wide: dict[str, dict[str, Any]] = {}
-    for row in table.to_dict("records"):
-        known = {key: value for key, value in row.items() if not pd.isna(value)}
-        own = wide.setdefault(row["input"], {key: known.get(key) for key in ("edited", "unit")})
-        title = known.get("name") or (f"label {known['label']}" if "label" in known else "")
-        frame = f"frame {known['frame']}" if "frame" in known else ""
-        for measure in (each for each in measures if each in known):
-            column = " ".join(filter(None, (frame, title, measure)))
-            # Two classes may share a name.
-            own[f"{column} ({known.get('label')})" if column in own else column] = known[measure]
-    subjects = pd.DataFrame.from_dict(wide, orient="index")
-    counts = [
-        name for name in subjects.columns if name.rpartition(" ")[2] in ("regions", "positive")
-    ]
-    return subjects.astype(dict.fromkeys(counts, "Int64"))

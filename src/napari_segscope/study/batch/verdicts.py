@@ -1,4 +1,4 @@
-"""What a reviewer has said of one image's content and one version of its labels."""
+"""A reviewer's verdict on one version of an image and its labels."""
 
 import getpass
 from pathlib import Path
@@ -12,10 +12,11 @@ from napari_segscope.io.digests import digest_of_files, stamp_of_files
 Status = Literal["open", "accepted", "rejected", "flagged"]
 
 JUDGED = ("accepted", "rejected", "flagged")
+"""The statuses of an input that has been reviewed."""
 
 
 class Verdict(BaseModel):
-    """It does not name the input."""
+    """A status and a note, with the digests of the files that the reviewer saw."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -23,24 +24,24 @@ class Verdict(BaseModel):
     status: Status = "open"
     note: str = ""
     reviewer: str = ""
-    """Who gave the status. It is empty if they gave no name, and in earlier reviews."""
+    """The name of the reviewer. It is empty if no name was given, and in earlier releases."""
     is_edited: bool = False
-    """Review has saved corrections."""
+    """Whether Review has saved corrections."""
     image: str = ""
     """The digest of the image that the reviewer saw. It is empty where that is not known."""
     labels: str = ""
     """The digest of the labels' file as the reviewer last saw it."""
     class_names: dict[int, str] | None = None
-    """What those labels were called, where that is known."""
+    """The class names that the reviewer saw, or None if they are not known."""
     stamp: str = ""
-    """That of the labels' file, which spares a listing from reading it."""
+    """The stamp of the labels file. While the stamp matches, the file need not be read."""
 
     def is_on_image(self, content: str) -> bool:
-        """Whether the reviewer saw the image with this digest, as far as that can be told."""
+        """Return whether the reviewer saw the image with this digest. Unknown digests match."""
         return not self.image or not content or self.image == content
 
     def is_on_labels(self, path: Path, digest: str | None = None) -> bool:
-        """Whether the reviewer saw the labels at `path`, whose `digest` may be known already."""
+        """Return whether the reviewer saw the labels at `path`. Pass `digest` if it is known."""
         if self.class_names not in (None, class_names_of(path)):
             return False
         if digest is None and self.stamp == stamp_of_files([path]):
@@ -48,7 +49,7 @@ class Verdict(BaseModel):
         return self.labels == (digest or digest_of_files([path]))
 
     def changed(self, **fields: object) -> Self:
-        """The same with other values in some fields."""
+        """Return a copy with other values in some fields."""
         return self.model_copy(update=fields)
 
 
@@ -62,5 +63,5 @@ def system_user() -> str:
 
 
 def class_names_of(path: Path) -> dict[int, str]:
-    """The names that are saved beside a labels file."""
+    """Return the class names that are saved beside a labels file."""
     return {label: each.name for label, each in read_classes(path).items()}

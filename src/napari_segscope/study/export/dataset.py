@@ -32,26 +32,26 @@ LAYOUTS: dict[str, type[Writer]] = {
 
 @dataclass
 class Exported:
-    """What went into a data set, and what did not."""
+    """The inputs that went into a data set, and the reasons why the others did not."""
 
     names: list[str] = field(default_factory=list)
-    """Of the inputs, as the study's tables have them."""
+    """The names of the exported inputs, as they appear in the study's tables."""
     left_out: Counter[str] = field(default_factory=Counter)
-    """How many, for each reason."""
+    """The number of inputs that were left out, for each reason."""
     faults: dict[str, str] = field(default_factory=dict)
-    """Why each input is left out that could not be read, or has lost the image of its labels."""
+    """The error of each input that could not be read, or whose image is missing or changed."""
     notes: list[str] = field(default_factory=list)
 
     def leave_out(self, item: Item, reason: str, fault: str = "") -> None:
-        """Count an input that is left out. A `fault` is one that the user would not expect."""
+        """Count an input that is left out. Pass `fault` if the user would not expect the reason."""
         self.left_out[reason] += 1
         if fault:
             self.faults[item.name] = fault
 
     @property
     def sentence(self) -> str:
-        """How it went."""
-        return " ".join([f"Exported {len(self.names)}.", *_left_out(self), *self.notes])
+        """A summary for the user."""
+        return " ".join([f"Exported {len(self.names)}.", *_left_out_sentences(self), *self.notes])
 
 
 def export(
@@ -80,9 +80,9 @@ def export(
     Returns
     -------
     Exported
-        The names of what was written, and the reasons for the rest.
+        The names of the exported inputs, and the reasons why the others were left out.
     """
-    kind = catalog.lookup(LAYOUTS, layout, "a layout")
+    writer_class = catalog.lookup(LAYOUTS, layout, "a layout")
     folder = Path(out).expanduser().resolve()
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise SegscopeError(f"{folder} is not empty; export to a new folder.")
@@ -92,60 +92,61 @@ def export(
             "export to a folder beside it."
         )
     review.refresh()
-    done = Exported()
+    exported = Exported()
     records = Records(review.folder)
-    every = list(review.items.values())
-    items = [each for each in every if _is_wanted(each, each.state, accepted_only, done)]
-    names = {name: name for name in review.items} if keep_names else neutral_names(every)
+    all_items = list(review.items.values())
+    items = [each for each in all_items if _is_wanted(each, each.state, accepted_only, exported)]
+    names = {name: name for name in review.items} if keep_names else neutral_names(all_items)
     with staged(folder, review.folder) as draft:
-        writer = kind(draft, items)
+        writer = writer_class(draft, items)
         for index, item in enumerate(items):
             with progress.one_of(item.name, index, len(items)):
                 try:
                     image = item.read_image(records)
                     stored = item.read_labels(records, image)
-                    # The verdict must hold for the very files that were read.
-                    if stored.scan is None or not _is_wanted(
-                        item, stored.state, accepted_only, done
-                    ):
+                    # The state is checked again, because it must be valid for the files that were
+                    # just read.
+                    if stored.scan is None:
+                        continue
+                    if not _is_wanted(item, stored.state, accepted_only, exported):
                         continue
                     labels = on_image(stored.scan, image.scan)
                 except SegscopeError as error:
-                    done.leave_out(item, "unreadable", error_message(error))
+                    exported.leave_out(item, "unreadable", error_message(error))
                     continue
                 writer.add(names[item.name], image.scan, labels)
-                done.names.append(item.name)
-        if not done.names:
-            reasons = [*_left_out(done), *list(done.faults.values())[:1]]
+                exported.names.append(item.name)
+        if not exported.names:
+            reasons = [*_left_out_sentences(exported), *list(exported.faults.values())[:1]]
             raise SegscopeError(" ".join(["There is nothing to export.", *reasons]))
-        done.notes = writer.finish()
-        if any(names[name] != name for name in done.names):
-            key = write_key(review.folder, folder, {name: names[name] for name in done.names})
-            done.notes.append(f"The key to its names is {key.name}, in the labels' folder.")
-    return done
+        exported.notes = writer.finish()
+        if any(names[name] != name for name in exported.names):
+            key = write_key(review.folder, folder, {name: names[name] for name in exported.names})
+            exported.notes.append(f"The key to its names is {key.name}, in the labels' folder.")
+    return exported
 
 
-def _is_wanted(item: Item, state: InputState, accepted_only: bool, done: Exported) -> bool:
-    """Whether an input goes into the data set. If not, the reason is noted in `done`."""
+def _is_wanted(item: Item, state: InputState, accepted_only: bool, exported: Exported) -> bool:
+    """Return whether an input goes into the data set. If not, note the reason in `exported`."""
     status = state.verdict.status
     if status == "rejected":
-        done.leave_out(item, "rejected")
-    elif item.doubt:
-        done.leave_out(item, "unreadable", item.doubt)
+        exported.leave_out(item, "rejected")
+    elif item.listing_error:
+        exported.leave_out(item, "unreadable", item.listing_error)
     elif accepted_only and status != "accepted" and state.problem != "changed":
-        done.leave_out(item, "not accepted")
+        exported.leave_out(item, "not accepted")
     elif state.problem == "failed":
-        done.leave_out(item, "failed")
+        exported.leave_out(item, "failed")
     elif not item.has_labels:
-        done.leave_out(item, "without labels")
+        exported.leave_out(item, "without labels")
     elif state.problem is not None:
-        done.leave_out(item, f"with a {state.problem} image", " ".join(state.warnings))
+        exported.leave_out(item, f"with a {state.problem} image", " ".join(state.warnings))
     else:
         return True
     return False
 
 
-def _left_out(done: Exported) -> list[str]:
-    """A sentence, if anything was."""
-    listed = ", ".join(f"{count} {reason}" for reason, count in done.left_out.items())
+def _left_out_sentences(exported: Exported) -> list[str]:
+    """Return a list with one sentence on the inputs that were left out, or an empty list."""
+    listed = ", ".join(f"{count} {reason}" for reason, count in exported.left_out.items())
     return [f"Left out {listed}."] if listed else []

@@ -1,4 +1,4 @@
-"""The names in a data set, which is meant to leave the lab, and the key that stays behind."""
+"""File names for a data set that may leave the lab, and the key to them, which stays behind."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -13,12 +13,12 @@ from napari_segscope.io.dicom.series import Series
 from napari_segscope.study.batch.naming import as_text
 from napari_segscope.study.review.items import Item
 
-# A folder that is called by a longer number may be called by a birth date or a patient's id.
-_MOST_DIGITS = 3
+# A folder name with more digits than this may be a birth date or a patient's id.
+_MAX_DIGITS = 3
 
 
 def neutral_names(items: Iterable[Item]) -> dict[str, str]:
-    """For each NAME, one that holds no folder's name but a `sub-` label or a short number."""
+    """Return an export name for each NAME. Only a `sub-` label or short number shows a folder."""
     namesakes: dict[str, dict[str, io.Source]] = defaultdict(dict)
     for item in sorted(items, key=lambda each: each.name):
         if item.source is not None:
@@ -29,20 +29,20 @@ def neutral_names(items: Iterable[Item]) -> dict[str, str]:
         if len(group) == 1:
             names |= {name: _own_name(source) for name, source in group.items()}
             continue
-        wishes = {name: _with_subject(source) for name, source in group.items()}
-        spellings = [wish.casefold() for wish in wishes.values()]
-        for name, wish in wishes.items():
-            is_alone = spellings.count(wish.casefold()) == 1
-            options = (f"{wish}_{number:03}" for number in count(1))
-            if not is_alone or wish.casefold() in taken:
-                wish = next(each for each in options if each.casefold() not in taken)
-            taken.add(wish.casefold())
-            names[name] = wish
+        preferred = {name: _with_subject(source) for name, source in group.items()}
+        spellings = [export_name.casefold() for export_name in preferred.values()]
+        for name, export_name in preferred.items():
+            is_unique = spellings.count(export_name.casefold()) == 1
+            options = (f"{export_name}_{number:03}" for number in count(1))
+            if not is_unique or export_name.casefold() in taken:
+                export_name = next(each for each in options if each.casefold() not in taken)
+            taken.add(export_name.casefold())
+            names[name] = export_name
     return names
 
 
 def write_key(folder: Path, data_set: Path, names: Mapping[str, str]) -> Path:
-    """Save, in the study's `folder`, which input each name of a data set stands for."""
+    """Save a table, in the study's `folder`, of the input behind each name in a data set."""
     numbers = ("" if number == 1 else f"_{number}" for number in count(1))
     paths = (folder / f"segscope_key_{data_set.name}{number}.csv" for number in numbers)
     path = next(each for each in paths if not each.exists())
@@ -55,11 +55,13 @@ def _own_name(source: io.Source) -> str:
 
 
 def _with_subject(source: io.Source) -> str:
-    """Its own name, and the label or number of its subject's folder if it has one."""
+    """Return a source's name, with the label or number of its subject's folder if it has one."""
     name = _own_name(source)
     if isinstance(source, Series):
         return name
     folder = source.path.parent.name
-    is_number = folder.isascii() and folder.isdigit() and len(folder) <= _MOST_DIGITS
-    subject = subject_above(source.path) or (folder if is_number else "")
+    is_number = folder.isascii() and folder.isdigit() and len(folder) <= _MAX_DIGITS
+    subject = subject_above(source.path)
+    if not subject and is_number:
+        subject = folder
     return f"{name}_{subject}" if subject and subject not in name else name

@@ -21,14 +21,15 @@ from napari_segscope.study.export.writer import Writer, frames, in_memory, write
 from napari_segscope.study.inspection import MOST_CLASSES
 from napari_segscope.study.review.items import Item
 
-_OBJECTS = "object"
+# All numbered objects are exported as one class with this name.
+_OBJECT_CLASS = "object"
 # nnU-Net gives these two names a meaning: the first must be 0, and the second the highest number.
 _BACKGROUND = "background"
 _IGNORE = "ignore"
 
 
 class NnUNet(Writer):
-    """`imagesTr`, `labelsTr` and `dataset.json`. Classes are matched by name across inputs."""
+    """Writes `imagesTr`, `labelsTr` and `dataset.json`. Classes are matched by name."""
 
     title = "nnU-Net data set"
 
@@ -36,23 +37,25 @@ class NnUNet(Writer):
         super().__init__(folder, items)
         self._names = _class_names(items)
         self._numbers = _class_numbers(self._names)
-        self._form: tuple[int, int] | None = None
+        # Every image must have the same number of dimensions and of channels as the first.
+        self._image_form: tuple[int, int] | None = None
         self._n_cases = 0
-        self._n_tilted = 0
+        self._n_sheared = 0
 
     def add(self, name: str, image: io.Scan, labels: io.Scan) -> None:
         """Write one input, a file for each channel."""
         form = len(image.spacing), image.n_channels
-        self._form = self._form or form
-        if form != self._form:
+        self._image_form = self._image_form or form
+        if form != self._image_form:
+            n_dimensions, n_channels = self._image_form
             raise SegscopeError(
                 f"nnU-Net needs images of one kind, but {image.name} is {form[0]}D with {form[1]} "
-                f"channels and the first is {self._form[0]}D with {self._form[1]}; reject one "
-                "kind, or review them apart."
+                f"channels and the first is {n_dimensions}D with {n_channels}; reject one kind, "
+                "or review them apart."
             )
         names = self._names[image.name]
         if self._suffix != ".tif" and is_sheared(image.affine):
-            self._n_tilted += 1
+            self._n_sheared += 1
         for case, channels, ids in frames(name, image, labels):
             found = distinct_ids(ids)
             numbers = [self._numbers[names[each]] if each else 0 for each in found.tolist()]
@@ -71,9 +74,9 @@ class NnUNet(Writer):
 
     def finish(self) -> list[str]:
         """Write `dataset.json`."""
-        assert self._form is not None
+        assert self._image_form is not None
         description = {
-            "channel_names": {str(n): f"channel {n}" for n in range(self._form[1])},
+            "channel_names": {str(n): f"channel {n}" for n in range(self._image_form[1])},
             "labels": self._numbers,
             "numTraining": self._n_cases,
             "file_ending": self._suffix,
@@ -83,20 +86,20 @@ class NnUNet(Writer):
         (self.folder / "dataset.json").write_text(json.dumps(description, indent=2), "ascii")
         listed = (f"{number} {name}" for name, number in self._numbers.items())
         notes = [f"Its labels are {', '.join(listed)}."]
-        if self._n_tilted:
+        if self._n_sheared:
             notes.append(
-                f"The slices of {self._n_tilted} are sheared, as by gantry tilt; nnU-Net reads "
+                f"The slices of {self._n_sheared} are sheared, as by gantry tilt; nnU-Net reads "
                 "them as a straight stack."
             )
         return notes
 
     @property
     def _suffix(self) -> str:
-        return ".tif" if self._form and self._form[0] == 2 else ".nii.gz"
+        return ".tif" if self._image_form and self._image_form[0] == 2 else ".nii.gz"
 
 
 def _finite(channel: Array) -> Array:
-    """nnU-Net refuses NaN, so such pixels become as dark as the darkest of the others."""
+    """Replace NaN and infinity, which nnU-Net refuses, with the lowest finite value."""
     is_finite = np.isfinite(channel)
     if is_finite.all():
         return channel
@@ -105,7 +108,7 @@ def _finite(channel: Array) -> Array:
 
 
 def _class_numbers(names: dict[str, dict[int, str]]) -> dict[str, int]:
-    """The classes in the order of their lowest labels, between the background and `ignore`."""
+    """Number the classes in the order of their lowest labels, from background to `ignore`."""
     by_label = sorted(pair for each in names.values() for pair in each.items())
     classes = list(dict.fromkeys([_BACKGROUND, *(name for _, name in by_label)]))
     classes.sort(key=lambda name: name == _IGNORE)
@@ -118,11 +121,11 @@ def _nnunet_spelling(name: str) -> str:
 
 
 def _class_names(items: Sequence[Item]) -> dict[str, dict[int, str]]:
-    """For each input, the class of each of its labels. All objects are of one class."""
+    """Return the class name of each label of each input. All objects are of one class."""
     present = {}
     named = {}
-    said = {}
-    judged = []
+    declared_kinds = {}
+    look_numbered = []
     for index, item in enumerate(items):
         with (
             progress.one_of(f"Listing the classes of {item.name}", index, len(items)),
@@ -137,23 +140,34 @@ def _class_names(items: Sequence[Item]) -> dict[str, dict[int, str]]:
             named[item.name] = {
                 label: _nnunet_spelling(each.name) for label, each in labels.classes.items()
             }
-            said[item.name] = stored.label_kind or (Kind.CLASSES if labels.classes else None)
-            judged += [labels.label_kind in NUMBERING_KINDS] * bool(present[item.name])
-    # One image cannot tell a few objects from a few classes, but the study can.
+            declared_kinds[item.name] = stored.label_kind or (
+                Kind.CLASSES if labels.classes else None
+            )
+            if present[item.name]:
+                look_numbered.append(labels.label_kind in NUMBERING_KINDS)
+    # A few objects and a few classes look alike in one image, so the whole study decides.
     ids = {label for each in present.values() for label in each}
-    are_objects = 2 * sum(judged) > len(judged) and (
-        len(ids) > MOST_CLASSES or any(kind in NUMBERING_KINDS for kind in said.values())
-    )
-    elsewhere = defaultdict(set)
-    for label, name in (pair for each in named.values() for pair in each.items()):
-        elsewhere[label].add(name)
+    most_look_numbered = 2 * sum(look_numbered) > len(look_numbered)
+    any_declares_objects = any(kind in NUMBERING_KINDS for kind in declared_kinds.values())
+    are_objects = most_look_numbered and (len(ids) > MOST_CLASSES or any_declares_objects)
+    names_by_label = defaultdict(set)
+    for classes in named.values():
+        for label, name in classes.items():
+            names_by_label[label].add(name)
 
     def class_of(name: str, label: int) -> str:
         if named[name].get(label) in (_BACKGROUND, _IGNORE):
             return named[name][label]
-        if said[name] in NUMBERING_KINDS or (said[name] is None and are_objects):
-            return _OBJECTS
-        usual = next(iter(elsewhere[label])) if len(elsewhere[label]) == 1 else f"class {label}"
+        if declared_kinds[name] in NUMBERING_KINDS or (
+            declared_kinds[name] is None and are_objects
+        ):
+            return _OBJECT_CLASS
+        # An unnamed label takes its name from the other inputs, if they all agree.
+        usual = (
+            next(iter(names_by_label[label]))
+            if len(names_by_label[label]) == 1
+            else f"class {label}"
+        )
         return named[name].get(label) or usual
 
     return {name: {label: class_of(name, label) for label in present[name]} for name in present}

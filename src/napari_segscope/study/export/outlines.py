@@ -6,7 +6,7 @@ from napari_segscope.study.export.writer import Writer
 
 
 class GeoJson(Writer):
-    """`NAME.geojson`: classes as QuPath's annotations, and objects as its detections."""
+    """Writes `NAME.geojson`, with classes as QuPath annotations and objects as detections."""
 
     title = "GeoJSON (QuPath)"
 
@@ -16,7 +16,7 @@ class GeoJson(Writer):
 
 
 class ImageJ(Writer):
-    """`NAME_rois.zip`, for the ROI Manager."""
+    """Writes `NAME_rois.zip`, for ImageJ's ROI Manager."""
 
     title = "ImageJ ROIs"
 

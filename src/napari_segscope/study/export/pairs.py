@@ -15,9 +15,9 @@ from napari_segscope.study.review.items import Item
 
 
 class Pairs(Writer):
-    """`images/NAME.tif` with `masks/NAME.tif`, and `cellpose/NAME.tif` with `NAME_masks.tif`.
+    """Writes `images/NAME.tif` and `masks/NAME.tif`, and the same pairs in `cellpose/`.
 
-    Cellpose trains on planes and takes a 3D mask for flows, so it gets a pair for each slice.
+    Cellpose trains on planes, and would read a 3D mask as flows, so it gets a pair for each slice.
     """
 
     title = "Image and mask pairs (StarDist, Cellpose)"
@@ -32,9 +32,12 @@ class Pairs(Writer):
             self._n_with_classes += 1
         for frame, channels, ids in frames(name, image, labels):
             pixels = np.moveaxis(columns_last(channels, image), 0, -1)
-            fitting = np.promote_types(np.uint16, np.min_scalar_type(ids.max()))
-            fitting = fitting if ids.min() >= 0 else np.dtype(np.int32)  # StarDist ignores those
-            mask = columns_last(ids, image).astype(fitting)
+            if ids.min() < 0:
+                # StarDist ignores the pixels with negative ids, so their sign must be kept.
+                dtype = np.dtype(np.int32)
+            else:
+                dtype = np.promote_types(np.uint16, np.min_scalar_type(ids.max()))
+            mask = columns_last(ids, image).astype(dtype)
             self._write_pair(f"images/{frame}", pixels, f"masks/{frame}", mask)
             if mask.ndim == 2:
                 self._write_for_cellpose(frame, pixels, mask)
@@ -43,7 +46,7 @@ class Pairs(Writer):
                     self._write_for_cellpose(f"{frame}_z{z:03}", pixels[z], mask[z])
 
     def finish(self) -> list[str]:
-        """Say if any masks do not number objects."""
+        """Return a note if any masks hold classes and not numbered objects."""
         if not self._n_with_classes:
             return []
         return [

@@ -1,4 +1,4 @@
-"""What the layouts of a data set share. They get pixels and geometry, and never a header."""
+"""The base class and helpers of the export layouts. A layout never gets a file's header."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -17,7 +17,7 @@ from napari_segscope.study.review.items import Item
 
 
 class Writer(ABC):
-    """Fills a folder with some items."""
+    """Writes the inputs of a review to a folder, in one layout."""
 
     title: ClassVar[str]
 
@@ -26,15 +26,15 @@ class Writer(ABC):
 
     @abstractmethod
     def add(self, name: str, image: io.Scan, labels: io.Scan) -> None:
-        """Write one input under `name`. The image has the name of its item, which must not show."""
+        """Write one input under `name`. The image's own name may be private; never write it."""
 
     def finish(self) -> list[str]:
-        """Write what describes them all, and return what the user should know."""
+        """Write any files that describe the whole data set, and return notes for the user."""
         return []
 
 
 def frames(name: str, image: io.Scan, labels: io.Scan) -> Iterator[tuple[str, Array, Array]]:
-    """The name, the (channels, ...) and the labels of an image, or of each frame of a series."""
+    """Yield the name, the channels-first pixels and the labels of an image or of each frame."""
     channels = channels_first(image.data, image.channel_axis)[0]
     if image.stack_axis is None:
         yield name, in_memory(channels), in_memory(labels.data)
@@ -44,7 +44,7 @@ def frames(name: str, image: io.Scan, labels: io.Scan) -> Iterator[tuple[str, Ar
 
 
 def in_memory(array: Array) -> Array:
-    """The pixels, or an error if there is no room for them."""
+    """Load an array into memory, or raise an error if it does not fit."""
     if is_unloadable(array, array.shape):
         raise SegscopeError(
             "A whole slide is too large for this layout; export its outlines, or open it from "
@@ -55,7 +55,7 @@ def in_memory(array: Array) -> Array:
 
 
 def write_tiff(path: Path, pixels: Array, axes: str) -> None:
-    """A TIFF with nothing but pixels."""
+    """Write a TIFF file that holds only pixels and the names of their axes."""
     path.parent.mkdir(exist_ok=True)
     pixels = pixels.astype(np.uint8) if pixels.dtype == bool else pixels
     options: dict[str, Any] = {"planarconfig": "contig"} if axes[-1] == "S" else {}

@@ -1,4 +1,4 @@
-"""Where this user was in each review. It holds paths, so it stays out of the study's folder."""
+"""The user's position in each review. A bookmark holds paths, so it stays out of the study."""
 
 import json
 from contextlib import suppress
@@ -15,29 +15,29 @@ Order = Literal["name", "suspect", "disputed"]
 
 
 class Bookmark(BaseModel):
-    """What opens a review again."""
+    """The settings and the position that are needed to open a review again."""
 
     format: Literal[1] = 1
     images: list[str]
     labels: str
     recipe: str = ""
-    """The file of the recipe or model for first labels."""
+    """The file of the recipe or model that makes the first labels."""
     order: Order = "name"
     at: str = ""
-    """The NAME of the input in view."""
+    """The NAME of the input that was on screen."""
     is_of_objects: bool = False
-    """Whether blank labels are for numbered objects, so that each loop gets a label of its own."""
+    """Whether blank labels are for numbered objects, so that each drawn loop gets a new label."""
     reviewer: str | None = None
     """The name that this user typed for their verdicts. None stands for the system's user."""
 
     def save(self) -> None:
-        """Remember it for its labels folder."""
+        """Save the bookmark, replacing any earlier bookmark of the same labels folder."""
         with io.atomic_path(_path_for(Path(self.labels))) as draft:
             draft.write_text(json.dumps(self.model_dump()), encoding="ascii")
 
 
 def bookmark_of(labels: Path | None = None) -> Bookmark | None:
-    """That of a labels folder, or else the latest of all."""
+    """Return the bookmark of a labels folder or, without a folder, the latest bookmark."""
     paths = [_path_for(labels)] if labels else _folder().glob("*.json")
     with suppress(OSError, ValueError):
         latest = max(paths, key=lambda path: path.stat().st_mtime_ns)

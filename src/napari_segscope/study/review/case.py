@@ -1,6 +1,6 @@
 """One input while it is under review: the image and labels that were read, and what is saved.
 
-A verdict is given here alone, and only on what was read or saved here.
+Only this module gives verdicts, and only on the files that a case has read or saved.
 """
 
 from dataclasses import replace
@@ -23,11 +23,13 @@ from napari_segscope.io.classes import (
 from napari_segscope.io.corrections import SavedCorrections
 from napari_segscope.io.digests import digest_of_files, stamp_of_files
 from napari_segscope.study.batch.naming import as_text
-from napari_segscope.study.batch.records import Record, Records, content_of, size_of, stamp_of
+from napari_segscope.study.batch.record_fields import Record, content_of, size_of, stamp_of
+from napari_segscope.study.batch.records import Records
 from napari_segscope.study.batch.state import state_of
 from napari_segscope.study.batch.verdicts import Status, Verdict, class_names_of
 from napari_segscope.study.review.items import Item, ReadImage, on_image
 
+# Blank labels are made only if this much memory is free for each pixel.
 _BYTES_PER_PIXEL = 8
 
 
@@ -36,7 +38,7 @@ class OutdatedError(SegscopeError):
 
 
 class Case:
-    """An image with its labels as they were read or last saved, blank if it has none."""
+    """An image with its labels as last read or saved. An image without labels gets blank labels."""
 
     def __init__(self, item: Item, image: ReadImage, records: Records) -> None:
         assert item.path is not None
@@ -48,14 +50,15 @@ class Case:
         self.image = image.scan
         self.path = item.path
         self.first_path = records.first_labels_path(self.path)
-        """Where the labels as first made are, once they have been corrected."""
+        """The path of the original labels, which are copied there at the first correction."""
         self.scribbles_path = (
             records.review_folder / "scribbles" / f"{item.name}{self.image.labels_suffix}"
         )
         self._read_image = image
         self._records = records
         self._given = item.given
-        # The classes that were last saved in this folder, so that a study keeps one set.
+        # This file holds the classes that were last saved, so that all inputs of a study share
+        # them.
         self._study_classes = records.review_folder / "study"
         self._on_disk = self._record_and_verdict()
         stored = item.read_labels(records, image)
@@ -63,7 +66,7 @@ class Case:
         self._stamp = stored.stamp
         self._class_names = class_names_of(self.path)
         self.state = stored.state
-        self.labels = self._fitted(stored.scan)
+        self.labels = self._on_image_or_blank(stored.scan)
 
     @property
     def verdict(self) -> Verdict:
@@ -72,12 +75,12 @@ class Case:
 
     @property
     def digests(self) -> tuple[str, str]:
-        """Those of the image that was read, and of the labels' file as read or last saved."""
+        """The digest of the image that was read, and of the labels file as last read or saved."""
         return self._read_image.content, self._digest
 
     @property
     def is_current(self) -> bool:
-        """Whether nobody has changed its files or judged its labels since they were read."""
+        """Whether the files and the verdict are unchanged on disk since they were read."""
         return (
             stamp_of_files([self.path]) == self._stamp
             and stamp_of(self.source) == self._read_image.stamp
@@ -85,21 +88,22 @@ class Case:
         )
 
     def first_labels(self) -> io.Scan:
-        """The labels as they were before any correction."""
+        """Return the labels as they were before any correction."""
         path = self.first_path if self.verdict.is_edited else self.path
         if path.exists():
-            return self._fitted(io.read(path))
-        is_elsewhere = self._given is not None and self._given.path.resolve() != self.path.resolve()
-        return self._fitted(self._given.read() if self._given and is_elsewhere else None)
+            return self._on_image_or_blank(io.read(path))
+        if self._given is not None and self._given.path.resolve() != self.path.resolve():
+            return self._on_image_or_blank(self._given.read())
+        return self._blank()
 
     def scribbles(self) -> io.Scan | None:
-        """The strokes that were last drawn on this image, if any."""
+        """Return the strokes that were last drawn on this image, if any."""
         if not self.scribbles_path.exists() or self.state.problem == "changed":
             return None
         return on_image(io.read(self.scribbles_path), self.image, "scribbles")
 
     def mask(self) -> io.Scan | None:
-        """The mask that a list gives it, if any."""
+        """Return the mask that a CSV list gives this input, if any."""
         mask = self.item.listed.companions.get("mask") if self.item.listed else None
         return on_image(mask.read(), self.image, "mask") if isinstance(mask, io.Source) else None
 
@@ -111,35 +115,38 @@ class Case:
         is_correction: bool = True,
         keep_earlier: bool = False,
     ) -> None:
-        """Save labels in place. A verdict carries over to a correction, and to nothing else.
+        """Save labels in place. The verdict is kept only if the labels are a correction.
 
-        The labels that are replaced go to `kept/` if they were accepted and this is no correction,
+        The replaced labels are moved to `kept/` if they were accepted and this is not a correction,
         or if they were corrected and `keep_earlier` is set.
         """
         verdict = self.verdict
         loses_acceptance = verdict.status == "accepted" and not is_correction
-        self._write(labels, corrections, loses_acceptance or (keep_earlier and verdict.is_edited))
+        loses_corrections = keep_earlier and verdict.is_edited
+        self._write_labels(labels, corrections, keep_earlier=loses_acceptance or loses_corrections)
         verdict = verdict.changed(
             is_edited=self._digest != self._record().written,
             status=verdict.status if is_correction else "open",
             reviewer=verdict.reviewer if is_correction else "",
         )
-        # The labels are on disk now, so this holds even if the verdict cannot be written.
+        # The labels are on disk now, so the state is updated even if the verdict cannot be written.
         self.state = replace(self.state, verdict=verdict)
         self._update_record(is_accepted=False)
-        self._store(verdict)
+        self._write_verdict(verdict)
         self._share_classes(labels)
 
     def save_scribbles(self, strokes: io.Scan, corrections: SavedCorrections | None = None) -> None:
-        """Keep strokes with the review, to go on from them."""
-        label_store.save(self.scribbles_path, self._placed(strokes, Kind.CLASSES), corrections)
+        """Save strokes with the review, so that the user can continue from them later."""
+        label_store.save(
+            self.scribbles_path, self._with_geometry(strokes, Kind.CLASSES), corrections
+        )
 
     def keep(self, labels: io.Scan) -> Path:
         """Save other labels of this image in `kept/`, and return their file."""
-        return label_store.save_as_kept(self._records.out, self.name, self._placed(labels))
+        return label_store.save_as_kept(self._records.out, self.name, self._with_geometry(labels))
 
     def judge(self, status: Status | None, note: str = "", reviewer: str = "") -> None:
-        """Give a verdict on what was read or saved here. None keeps the status and its giver."""
+        """Give a verdict on this case. A status of None keeps the earlier status and reviewer."""
         self._require_unchanged(status)
         # Blank labels stand in for those that a method failed to make, or that no longer fit.
         if status == "accepted" and self.state.problem and not self._has_any_label():
@@ -152,39 +159,47 @@ class Case:
             self._update_record(is_accepted=True)
         verdict = self.verdict.changed(note=note)
         if status is not None:
-            # A login name may hold bytes that are no text.
+            # A login name may hold undecodable bytes.
             name = "" if status == "open" else as_text(reviewer.strip())
             verdict = verdict.changed(status=status, reviewer=name)
-        self._store(verdict)
+        self._write_verdict(verdict)
 
     def save_for_verdict(self, status: Status | None) -> None:
-        """Give labels that have no file of their own yet the one that this verdict will be on."""
+        """Save labels that have no file in this folder yet, so that a verdict can refer to them."""
         is_unsaved = not self.path.exists() and (status == "accepted" or self._given is not None)
         if status is not None and is_unsaved:
-            self._write(self.labels, None, keep_earlier=False)
+            self._write_labels(self.labels, None, keep_earlier=False)
             self._update_record(is_accepted=False)
 
     def _require_unchanged(self, status: Status | None) -> None:
-        changed = ""
-        if self._has_other_labels():
+        """Raise an error if another program has changed the labels or the image."""
+        if self._have_labels_changed():
             changed = "labels"
-        elif stamp_of(self.source) != self._read_image.stamp:
-            changed = "image" if content_of(self.source) != self._read_image.content else ""
-        if changed:
-            outcome = f"{self.name} was not {status}" if status else "The note was not saved"
-            raise OutdatedError(f"{outcome}, since another program has changed its {changed}.")
+        elif self._has_image_changed():
+            changed = "image"
+        else:
+            return
+        outcome = f"{self.name} was not {status}" if status else "The note was not saved"
+        raise OutdatedError(f"{outcome}, since another program has changed its {changed}.")
 
-    def _has_other_labels(self) -> bool:
+    def _have_labels_changed(self) -> bool:
+        """Return whether the labels on disk differ from the labels that were last read or saved."""
         # Labels larger than memory would take too long to read again.
         if is_lazy(self.labels.data) and stamp_of_files([self.path]) == self._stamp:
             return False
         is_renamed = class_names_of(self.path) != self._class_names
         return is_renamed or digest_of_files([self.path]) != self._digest
 
+    def _has_image_changed(self) -> bool:
+        if stamp_of(self.source) == self._read_image.stamp:
+            return False
+        return content_of(self.source) != self._read_image.content
+
     def _has_any_label(self) -> bool:
         return is_lazy(self.labels.data) or bool(self.labels.data.any())
 
-    def _fitted(self, stored: io.Scan | None) -> io.Scan:
+    def _on_image_or_blank(self, stored: io.Scan | None) -> io.Scan:
+        """Return stored labels on the image's grid, or blank labels if there are none."""
         if stored is None:
             return self._blank()
         try:
@@ -206,19 +221,20 @@ class Case:
         blank = self.image.with_labels(zeros, None, read_classes(self._study_classes))
         return replace(blank, name=f"{self.name}_labels")
 
-    def _placed(self, labels: io.Scan, kind: Kind | None = None) -> io.Scan:
-        """With the geometry of the image's file, of which a layer knows only a part."""
+    def _with_geometry(self, labels: io.Scan, kind: Kind | None = None) -> io.Scan:
+        """Give labels the full geometry of the image's file. A layer holds only a part of it."""
         return self.image.with_labels(labels.data, kind or labels.label_kind, labels.classes)
 
-    def _write(
+    def _write_labels(
         self, labels: io.Scan, corrections: SavedCorrections | None, keep_earlier: bool
     ) -> None:
-        placed = self._placed(labels)
+        """Write labels over the file. If another program has changed it, write to `kept/`."""
+        placed = self._with_geometry(labels)
         if all(each.name for each in placed.classes.values()):
             placed = replace(placed, classes={**read_colours(self.path), **placed.classes})
         try:
             with label_store.staged_save(self.path, placed, corrections) as draft:
-                if self._has_other_labels():
+                if self._have_labels_changed():
                     raise OutdatedError
                 if self._holds_first_labels():
                     label_store.copy(self.path, self.first_path)
@@ -238,6 +254,7 @@ class Case:
         self.labels = replace(placed, name=self.labels.name)
 
     def _holds_first_labels(self) -> bool:
+        """Return whether the labels file still holds the original labels."""
         record = self._record()
         if record.written == self._digest:
             return True
@@ -246,7 +263,7 @@ class Case:
 
     def _record(self) -> Record:
         record = self._records.read(self.name)
-        return record or Record(output="", **self._records.whereabouts(self.source))
+        return record or Record(output="", **self._records.location_fields(self.source))
 
     def _record_and_verdict(self) -> object:
         record = self._record()
@@ -254,7 +271,7 @@ class Case:
         return record.output, record.failure, verdict
 
     def _update_record(self, *, is_accepted: bool) -> None:
-        """Note that the input has labels and, once they are accepted, that they fit its image."""
+        """Record that the input has labels and, once they are accepted, that they fit its image."""
         if self._record_changes(self._record(), is_accepted):
             with self._records.locked():
                 record = self._record()
@@ -279,7 +296,8 @@ class Case:
             changes |= {"job": "", "measured": "", "quality": None, "warnings": None}
         return changes
 
-    def _store(self, verdict: Verdict) -> None:
+    def _write_verdict(self, verdict: Verdict) -> None:
+        """Write a verdict, with the digests of the image and the labels that it is on."""
         content = self._read_image.content
         verdict = verdict.changed(
             image=content, labels=self._digest, class_names=self._class_names, stamp=self._stamp
@@ -292,13 +310,12 @@ class Case:
         self._on_disk = record.output, record.failure, verdict
 
     def _share_classes(self, labels: io.Scan) -> None:
+        """Save the named classes as the study's classes, with which new labels start."""
         named = normalize_classes(
             {label: each for label, each in labels.classes.items() if each.name}
         )
-        if (
-            named
-            and labels.label_kind is not Kind.OBJECTS
-            and named != read_classes(self._study_classes)
-        ):
+        if not named or labels.label_kind is Kind.OBJECTS:
+            return
+        if named != read_classes(self._study_classes):
             with io.atomic_path(classes_path(self._study_classes)) as draft:
                 draft.write_text(classes_text(named), "utf-8")

@@ -1,4 +1,4 @@
-"""One row of a review: an image, where its labels are, and how they stand."""
+"""One row of a review: an image, the location of its labels, and their state."""
 
 import threading
 from dataclasses import dataclass, field, replace
@@ -12,14 +12,15 @@ from napari_segscope.io.digests import digest_of_files, stamp_of_files
 from napari_segscope.io.inference import as_labels_if_they_are
 from napari_segscope.study.batch.inputs import without_folders
 from napari_segscope.study.batch.pairing import PairedInput
-from napari_segscope.study.batch.records import Record, Records, content_of, stamp_of
+from napari_segscope.study.batch.record_fields import Record, content_of, stamp_of
+from napari_segscope.study.batch.records import Records
 from napari_segscope.study.batch.state import MISSING, InputState, state_of
 from napari_segscope.study.batch.verdicts import Verdict
 
 
 @dataclass(frozen=True, eq=False)
 class ReadImage:
-    """An image, with the digest and the stamp of the very files that it was read from."""
+    """An image, with the digest and the stamp that its files had when it was read."""
 
     scan: io.Scan
     content: str
@@ -28,7 +29,7 @@ class ReadImage:
 
 @dataclass(frozen=True, eq=False)
 class ReadLabels:
-    """Labels as their file has them, if there are any, with how they stand on a `ReadImage`."""
+    """Labels as read from their file, if there are any, with their state on a `ReadImage`."""
 
     scan: io.Scan | None
     digest: str
@@ -41,86 +42,86 @@ class Item:
     """An input of a review."""
 
     name: str
-    """The NAME that a batch into the same folder gives it."""
+    """The NAME that a batch into the same folder would give this input."""
     source: io.Source | None
-    """None if the image has gone."""
+    """The image's source, or None if the image is gone."""
     listed: PairedInput | None = None
-    """The mask, the reference and the channels that a list gives it."""
+    """The mask, the reference and the channels that a CSV list gives this input."""
     given: io.Source | None = None
-    """Another program's labels."""
+    """The labels that another program made for this input."""
     path: Path | None = None
-    """Where its labels are saved, once that is settled. The file need not exist."""
+    """The path at which the labels are saved, once that is decided. The file need not exist."""
     state: InputState = field(default_factory=InputState)
-    fault: str = ""
-    """Why it could not be opened."""
-    doubt: str = ""
-    """Why it is not known which its labels are, or what was said of them."""
+    read_error: str = ""
+    """The reason why the input could not be opened."""
+    listing_error: str = ""
+    """The reason why the input's labels could not be identified, or its verdict not be read."""
     stamp: str = ""
-    """That of its image's files when it was listed."""
+    """The stamp of the image's files when the input was listed."""
     n_objects: int = 0
-    """As last measured."""
+    """The number of objects when the labels were last measured."""
     lock: threading.RLock = field(default_factory=threading.RLock, repr=False)
-    """Keeps a thread that reads the verdict from overtaking one that writes it."""
+    """This lock keeps a thread that reads the verdict from overtaking a thread that writes it."""
 
     @property
     def verdict(self) -> Verdict:
-        """The verdict, as far as it holds for the image and the labels as they are."""
+        """The verdict, as far as it is valid for the current image and labels."""
         return self.state.verdict
 
     @property
     def status(self) -> str:
         """The verdict, or "failed", "changed", "missing" or "broken"."""
-        return self.state.with_fault(self.doubt or self.fault).status
+        return self.state.with_fault(self.listing_error or self.read_error).status
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        """The reason for a status that is no verdict, or else what the method had to say."""
-        return self.state.with_fault(self.doubt or self.fault).warnings
+        """The reason for a status that is not a verdict, or else the method's notes."""
+        return self.state.with_fault(self.listing_error or self.read_error).warnings
 
     @property
     def can_be_opened(self) -> bool:
-        """Whether nothing is known to stand in the way."""
-        return not (self.fault or self.doubt or self.state.problem == "missing")
+        """Whether no known error prevents opening the input."""
+        return not (self.read_error or self.listing_error or self.state.problem == "missing")
 
     @property
     def has_labels(self) -> bool:
-        """Whether any are on disk."""
+        """Whether the input has labels on disk."""
         return self.given is not None or (self.path is not None and self.path.exists())
 
     @property
     def has_other_files(self) -> bool:
-        """Whether its image's files have been written, moved or deleted since it was listed."""
+        """Whether the image's files were written, moved or deleted since the input was listed."""
         return self.source is not None and stamp_of(self.source) != self.stamp
 
     def refresh(self, records: Records, record: Record | None) -> None:
-        """Take up what is on disk, which may be another reviewer's or a batch's."""
+        """Update the state from disk, where another reviewer or a batch may have changed it."""
         content = None
         if self.source is not None and record is not None:
             content = records.content_now(self.source, record)
         elif self.source is not None and self.source.path.exists():
             content = ""
         if record is not None:
-            self.follow(records, record)
+            self.update_from(records, record)
         with self.lock:
             try:
                 self.state = state_of(records, self.name, record, content)
             except SegscopeError as error:
-                self.doubt = str(error)
+                self.listing_error = str(error)
 
-    def follow(self, records: Records, record: Record) -> None:
-        """Take from its record where its labels are."""
+    def update_from(self, records: Records, record: Record) -> None:
+        """Take the path of the labels and the number of objects from the input's record."""
         self.path = records.out / record.output
         self.n_objects = sum(row.get("regions", 0) for row in record.rows)
 
-    def note_fault(self, message: str) -> None:
-        """Remember why it could not be opened, in words that a table may hold."""
+    def note_read_error(self, message: str) -> None:
+        """Remember why the input could not be opened, without any private name or folder."""
         sources = [each for each in (self.source, self.given) if each is not None]
-        self.fault = without_folders(message, sources)
+        self.read_error = without_folders(message, sources)
 
     def read_image(self, records: Records) -> ReadImage:
-        """The image, under the item's name."""
-        if self.source is None or self.doubt:
-            raise SegscopeError(self.doubt or MISSING)
+        """Read the image, and give it the item's name."""
+        if self.source is None or self.listing_error:
+            raise SegscopeError(self.listing_error or MISSING)
         stamp = stamp_of(self.source)
         scan = replace(self.source.read(), name=self.name, is_labels=False)
         if is_lazy(scan.data):
@@ -132,7 +133,7 @@ class Item:
         return ReadImage(scan, content, stamp)
 
     def read_labels(self, records: Records, image: ReadImage) -> ReadLabels:
-        """Its labels, and the verdict as it holds for these very labels on this very image."""
+        """Read the labels, with the state that is valid for exactly these labels and this image."""
         files = [self.path] if self.path else []
         stamp = stamp_of_files(files)
         digest = digest_of_files(files)
@@ -144,21 +145,22 @@ class Item:
         with self.lock:
             record = records.read(self.name)
             state = state_of(records, self.name, record, image.content, digest)
-            # Labels that have been saved again meanwhile have a standing of their own.
+            # If the labels were saved again in the meantime, the item already has a newer state.
             if stamp == stamp_of_files(files):
                 self.state = state
         return ReadLabels(scan, digest, stamp, state)
 
     def stored_labels(self) -> io.Scan | None:
-        """Its labels as their file has them, if it has any."""
+        """Read the labels as their file holds them, or return None if there are none."""
         if self.path is not None and self.path.exists():
             return one_channel(io.read(self.path))
         return None if self.given is None else one_channel(self.given.read())
 
 
 def on_image(stored: io.Scan, image: io.Scan, role: str = "labels") -> io.Scan:
-    """Labels from a file on their image's grid, with their kind, and named after the image."""
-    found = as_labels_if_they_are(replace(one_channel(stored.drawn_on(image)), is_labels=True))
+    """Put labels from a file on their image's grid, infer their kind, and name them."""
+    drawn = one_channel(stored.drawn_on(image))
+    found = as_labels_if_they_are(replace(drawn, is_labels=True))
     if not found.is_labels:
         raise SegscopeError(f"The {role} of {image.name} must be whole numbers.")
     labels = image.with_labels(labels_on(found, image), found.label_kind, found.classes)

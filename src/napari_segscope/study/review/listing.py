@@ -24,7 +24,8 @@ from napari_segscope.study.batch.pairing import (
     pair,
     pair_row,
 )
-from napari_segscope.study.batch.records import Record, Records, size_of, stamp_of
+from napari_segscope.study.batch.record_fields import Record, size_of, stamp_of
+from napari_segscope.study.batch.records import Records
 from napari_segscope.study.batch.state import has_lost_its_input
 from napari_segscope.study.folder import without_labels
 from napari_segscope.study.review.items import Item
@@ -36,12 +37,12 @@ _FURTHER_COLUMNS = ("scribbles", "superpixels")
 def list_items(
     images: Sequence[Path], records: Records, method: str, join_channels: bool | None = None
 ) -> list[Item]:
-    """An item for each image, and for each that has labels here and has gone since.
+    """Return an item for each image, and for each record whose image is gone.
 
-    `method` is that of the recipe for first labels, if there is one.
+    `method` is the method of the recipe that makes first labels, if there is such a recipe.
     """
     progress.report("Listing the images")
-    # One path among several is listed as missing.
+    # A missing path is an error only if it is the only path. Otherwise it is listed as missing.
     if len(images) == 1:
         require_present(images[0])
     stored = records.without_thumbnails()
@@ -50,7 +51,7 @@ def list_items(
     named = [each for row, _ in rows for each in (row.source, *_files_of(row))]
     paths = [path for path in images if not is_listing(path)]
     found = _find_images(paths, records, outputs)
-    unlisted = _without_companions(_as_a_batch_takes(found, paths, records, stored, method))
+    unlisted = _without_companions(_without_unsuited(found, paths, records, stored, method))
     unlisted = _without_partners(unlisted, records, stored)
     unlisted = records.with_sites(without(unlisted, named), stored, join_channels)
     sources = [*(row.source for row, _ in rows), *unlisted]
@@ -58,10 +59,11 @@ def list_items(
         raise SegscopeError("There is no scan or picture among the images.")
 
     present = io.find_scans(records.out, outlines=True) if records.out.is_dir() else []
-    foreign = without([e for e in present if not _is_in(e, outputs, records.out / KEPT)], sources)
-    foreign = without(
-        foreign, [e for site in sources if isinstance(site, Site) for e in site.members]
-    )
+    # Foreign files are the files in the labels' folder that are neither outputs nor images.
+    foreign = [each for each in present if not _is_in(each, outputs, records.out / KEPT)]
+    foreign = without(foreign, sources)
+    site_members = [each for site in sources if isinstance(site, Site) for each in site.members]
+    foreign = without(foreign, site_members)
     names = assign_names(
         records,
         stored,
@@ -74,25 +76,28 @@ def list_items(
         Item(name, source, stamp=stamp_of(source))
         for name, source in zip(names, sources, strict=True)
     ]
-    if sources and (unnamed := without(foreign, named)):
+    unnamed = without(foreign, named)
+    if sources and unnamed:
         _pair_labels(items, sources, unnamed, stored)
     for item, (row, role) in zip(items, rows, strict=False):
-        _take_row(item, row, role, stored.get(item.name))
+        _apply_row(item, row, role, stored.get(item.name))
 
-    places = {records.identity(source) for source in sources} if stored.keys() - names else set()
-    for name in sorted(stored.keys() - names):
-        if has_lost_its_input(records, stored[name], places):
-            items.append(Item(name, None))
+    unmatched = sorted(stored.keys() - names)
+    if unmatched:
+        places = {records.identity(source) for source in sources}
+        for name in unmatched:
+            if has_lost_its_input(records, stored[name], places):
+                items.append(Item(name, None))
     for item in items:
         item.refresh(records, stored.get(item.name))
     return items
 
 
 def _rows_of(tables: Sequence[Path], has_recipe: bool) -> list[tuple[PairedInput, str | None]]:
-    """The inputs that tables list, each with the role of the file that holds its labels.
+    """Return the inputs of CSV lists, each with the role of the file that holds its labels.
 
-    With a recipe, a mask says where it is to work and a reference scores it. Without one, they
-    are what there is to review.
+    With a recipe, a mask limits where the recipe works, and a reference scores it. Without a
+    recipe, the reference or the mask is what gets reviewed.
     """
     rows: list[tuple[PairedInput, str | None]] = []
     for table in tables:
@@ -112,7 +117,8 @@ def _files_of(row: PairedInput) -> list[io.Source]:
     return [each for each in found if isinstance(each, io.Source)]
 
 
-def _take_row(item: Item, row: PairedInput, role: str | None, record: Record | None) -> None:
+def _apply_row(item: Item, row: PairedInput, role: str | None, record: Record | None) -> None:
+    """Give an item the files in its row. The file in `role` becomes the item's labels."""
     item.listed = row
     is_batched = record is not None and (not record.is_by_hand or bool(record.failure))
     if role is None or role not in row.companions or is_batched:
@@ -121,31 +127,33 @@ def _take_row(item: Item, row: PairedInput, role: str | None, record: Record | N
     labels = companions.pop(role)
     item.listed = row._replace(companions=companions)
     if isinstance(labels, SegscopeError):
-        item.doubt = str(labels)
+        item.listing_error = str(labels)
     else:
         item.given = labels
-        item.doubt = ""
+        item.listing_error = ""
 
 
 def _find_images(paths: Sequence[Path], records: Records, outputs: set[Path]) -> list[io.Source]:
+    """Find the images under some paths, preferring those outside the labels' folder."""
     found = without_outputs(io.find_scans(paths))
     found = [each for each in found if not _is_in(each, outputs, records.out / KEPT)]
     outside = [each for each in found if not _is_in(each, set(), records.out)]
     return outside or found
 
 
-def _as_a_batch_takes(
+def _without_unsuited(
     found: list[io.Source],
     paths: Sequence[Path],
     records: Records,
     stored: dict[str, Record],
     method: str,
 ) -> list[io.Source]:
-    """Of BIDS files, those that suit the folder's one method, and any that it has a record of."""
+    """Drop the BIDS files that do not suit the folder's method, unless they have a record."""
     methods = {method, *(record.method for record in stored.values())} - {""}
+    only_method = methods.pop() if len(methods) == 1 else ""
     try:
         with noting():
-            suited = anatomical_scans(found, paths, methods.pop() if len(methods) == 1 else "")
+            suited = anatomical_scans(found, paths, only_method)
     except SegscopeError:
         # The folder's labels are listed even if none of the scans suits their method now.
         if not stored:
@@ -157,15 +165,17 @@ def _as_a_batch_takes(
 
 
 def _is_in(source: io.Source, files: set[Path], folder: Path) -> bool:
+    """Return whether a source is one of the files, or lies inside the folder."""
     path = source.path.resolve()
     return path in files or path.is_relative_to(folder)
 
 
 def _without_companions(found: list[io.Source]) -> list[io.Source]:
-    """Masks and labels among the images are no images, if each belongs to one."""
+    """Drop the masks and labels that belong to one of the images."""
     found = without_labels(found)
     for role in ("truth", "mask"):
-        if marked := marked_as(role, found):
+        marked = marked_as(role, found)
+        if marked:
             paired = pair(without(found, marked), marked, role)
             found = without(found, [each for each in paired if isinstance(each, io.Source)])
     return without_segmentations(found)
@@ -174,7 +184,7 @@ def _without_companions(found: list[io.Source]) -> list[io.Source]:
 def _without_partners(
     found: list[io.Source], records: Records, stored: dict[str, Record]
 ) -> list[io.Source]:
-    """Less the T1 scans and the lesions that a batch was given for other inputs."""
+    """Drop the T1 scans and the lesions that a batch was given for other inputs."""
     partners = {each.source for record in stored.values() for each in record.partners.values()}
     partners -= {record.source for record in stored.values()}
     return [each for each in found if not partners or records.identity(each) not in partners]
@@ -183,6 +193,7 @@ def _without_partners(
 def _pair_labels(
     items: list[Item], sources: list[io.Source], foreign: list[io.Source], stored: dict[str, Record]
 ) -> None:
+    """Give each item the labels that another program made for it, found by their names."""
     as_references = pair(sources, foreign, "truth")
     unpaired = without(foreign, [each for each in as_references if isinstance(each, io.Source)])
     as_results = pair(sources, unpaired, RESULT)
@@ -196,7 +207,7 @@ def _pair_labels(
         if isinstance(found, io.Source):
             item.given = found
         elif isinstance(found, AmbiguousCompanionError) and item.name not in stored:
-            item.doubt = str(found)
+            item.listing_error = str(found)
 
 
 def _recogniser(records: Records, source: io.Source) -> Recogniser:

@@ -1,4 +1,4 @@
-"""Which inputs of a review somebody has had on screen, whether or not they did anything there."""
+"""Marks for the inputs of a review that a reviewer has had on screen, even without editing."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -7,16 +7,16 @@ from napari_segscope.study.batch.records import Records
 
 
 def note_opened(folder: Path, name: str) -> None:
-    """Call this while holding the input, so that no model replaces its labels in between."""
+    """Mark an input as opened. Hold its lock, so that no model replaces its labels meanwhile."""
     path = _mark_path(folder, name)
-    # On a full disk the image can still be looked at, and no other labels can be written either.
+    # On a full disk the mark is skipped. No model can write new labels there either.
     with suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.touch()
 
 
 def was_opened(folder: Path, name: str) -> bool:
-    """A verdict, a note or a correction counts too, since earlier releases left no other mark."""
+    """Return whether an input was opened. A verdict counts too, as old releases left no mark."""
     has_verdict = (Records(folder).review_folder / f"{name}.json").exists()
     return has_verdict or _mark_path(folder, name).exists()
 

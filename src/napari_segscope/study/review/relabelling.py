@@ -1,8 +1,7 @@
-"""Labelling anew, with a trained model, the inputs of a review that nobody has opened."""
+"""Using a trained model to relabel the inputs of a review that nobody has opened."""
 
 from collections import Counter
 from dataclasses import dataclass, replace
-from typing import Any
 
 from napari_segscope import io
 from napari_segscope.core import progress
@@ -10,28 +9,31 @@ from napari_segscope.core.errors import SegscopeError
 from napari_segscope.io.digests import digest_of_files
 from napari_segscope.segment import ObjectModel
 from napari_segscope.study.batch.job import Job
-from napari_segscope.study.batch.records import Record, Records
+from napari_segscope.study.batch.job_spec import InputDigests
+from napari_segscope.study.batch.outcomes import record_failure
+from napari_segscope.study.batch.record_fields import Record
+from napari_segscope.study.batch.records import Records
 from napari_segscope.study.review.items import Item
 from napari_segscope.study.review.opened import was_opened
 from napari_segscope.study.review.review import Review
 
-# These steps only drop or score objects, so they suit whatever has found them.
+# These steps only drop or score objects, so they work after any method that finds objects.
 _KEPT_STEPS = "filter_objects", "clear_border", "remove_small", "score_dab"
 _OPENED = "Somebody has opened it in Review; kept."
 
 
 @dataclass(frozen=True)
 class _JobForUnopened(Job):
-    """A job asks for this protection again as it saves, while no reviewer can open the input."""
+    """A job that keeps the labels of an opened input. It checks again, under lock, as it saves."""
 
-    def _protection(self, record: Record, contents: Any) -> str:
+    def _reason_to_keep(self, record: Record, digests: InputDigests) -> str:
         if was_opened(self.out, self.name):
             return _OPENED
-        return super()._protection(record, contents)
+        return super()._reason_to_keep(record, digests)
 
 
 def recipe_with(model: ObjectModel, earlier: io.Recipe | None) -> io.Recipe:
-    """One that runs the model in place of an earlier recipe's method, and keeps its filters."""
+    """Return a recipe with the model in place of an earlier recipe's method, and its filters."""
     if earlier is None:
         return io.Recipe("objects", {"model": model})
     step = io.Step("objects", {"model": model}, earlier.non_zero_mask, name=earlier.main.name)
@@ -41,7 +43,7 @@ def recipe_with(model: ObjectModel, earlier: io.Recipe | None) -> io.Recipe:
 
 
 def relabel(review: Review, model: ObjectModel) -> str:
-    """Returns what was done, in a sentence or two. It may be cancelled at any point."""
+    """Relabel the unopened inputs, and return a summary. It is safe to cancel at any point."""
     records = Records(review.folder)
     items = [
         item
@@ -58,30 +60,31 @@ def relabel(review: Review, model: ObjectModel) -> str:
                 continue
             outcome = job.run()
         if outcome.status == "failed":
-            job.record_failure(outcome, over_labels=False)
+            record_failure(job, outcome, over_labels=False)
             failure = f"{item.name}: {outcome.message}"
         counts[outcome.status] += 1
         item.refresh(records, records.read(item.name))
-    said = []
+    sentences = []
     if counts["done"]:
-        said.append(f"It labelled {images_text(counts['done'])} that nobody had opened.")
+        sentences.append(f"It labelled {images_text(counts['done'])} that nobody had opened.")
     if counts["left"]:
-        said.append(
+        sentences.append(
             f"It left {images_text(counts['left'])} whose labels came from another program, or "
             "from a recipe with further files or results."
         )
     if counts["failed"]:
-        said.append(f"It failed on {images_text(counts['failed'])}, such as {failure}")
-    return " ".join(said)
+        sentences.append(f"It failed on {images_text(counts['failed'])}, such as {failure}")
+    return " ".join(sentences)
 
 
 def images_text(count: int) -> str:
-    """Such as "2 images"."""
-    return f"{count} image{'s' * (count != 1)}"
+    """Return a count with its noun, such as "2 images"."""
+    noun = "image" if count == 1 else "images"
+    return f"{count} {noun}"
 
 
 def _job_for(item: Item, records: Records, model: ObjectModel) -> Job | None:
-    """None if the labels may be somebody's work, or if the model cannot stand in for the recipe."""
+    """Return None if the labels may be a user's work, or the model cannot replace the recipe."""
     assert item.source is not None
     record = records.read(item.name)
     try:
@@ -100,7 +103,7 @@ def _job_for(item: Item, records: Records, model: ObjectModel) -> Job | None:
     # The model finds one kind of object, and would drop a recipe's other results.
     has_other_results = earlier is not None and earlier.names.kept
     is_edited = record.written != digest_of_files([records.out / record.output])
-    lacks_files = set(record.given) - {"truth", *companions, *["channel"] * len(channels)}
+    lacks_files = set(record.given) - {"truth", *job.roles}
     if is_edited or lacks_files or has_other_results:
         return None
     return replace(job, derivative=record.output) if "/" in record.output else job

@@ -27,7 +27,9 @@ from napari_segscope.segment import ObjectModel
 from napari_segscope.study.annotators.disputes import Dispute, read_dispute
 from napari_segscope.study.batch.inputs import Paths, listed_paths, require_writable
 from napari_segscope.study.batch.job import Job
-from napari_segscope.study.batch.records import InUseError, Record, Records, size_of
+from napari_segscope.study.batch.outcomes import record_failure
+from napari_segscope.study.batch.record_fields import Record, size_of
+from napari_segscope.study.batch.records import InUseError, Records
 from napari_segscope.study.batch.rows import (
     lacks_locations,
     measure_again,
@@ -45,7 +47,7 @@ from napari_segscope.study.staging import sweep_drafts
 
 
 def read_first_labels_recipe(path: Path | None) -> io.Recipe | None:
-    """The recipe in a file, or one that applies the model in it."""
+    """Read a recipe from a file, or read a model and return a recipe that applies it."""
     if path is None:
         return None
     if path.suffix.lower() == ".toml":
@@ -55,7 +57,7 @@ def read_first_labels_recipe(path: Path | None) -> io.Recipe | None:
 
 
 class Review:
-    """Images with their labels. Making one lists them, and writes nothing.
+    """Images with their labels. Creating a review lists them, and writes nothing.
 
     Parameters
     ----------
@@ -64,10 +66,10 @@ class Review:
     labels
         The folder of a batch, of another program's labels, or a new one.
     recipe
-        Makes the first labels of each image that has none.
+        The recipe that makes the first labels of each image that has none.
     join_channels
         Whether files that are named like the channels of one site are one input. By default the
-        labels' folder tells, or else their names and pixels.
+        labels' folder decides, or else the files' names and pixels.
     """
 
     def __init__(
@@ -84,29 +86,29 @@ class Review:
             raise SegscopeError("The recipe must end in labels; end it with a method.")
         self.recipe = recipe
         self.reviewer = system_user()
-        """The name that goes with each verdict from now on."""
+        """The name that is stored with each new verdict."""
         self._join_channels = join_channels
         self.items = {item.name: item for item in self._list()}
-        """By the NAME of each. It is another dictionary once the inputs have been listed again."""
+        """The inputs by NAME. The dictionary is replaced whenever the inputs are listed again."""
 
     @property
     def progress(self) -> str:
-        """How far it has come, in a sentence."""
+        """A sentence that says how many inputs have been reviewed, with each status."""
         counts = Counter(item.status for item in self.items.values())
         done = f"{sum(counts[status] for status in JUDGED)} of {len(self.items)} reviewed"
-        told = [f"{counts[status]} {status}" for status in (*JUDGED, *PROBLEMS) if counts[status]]
-        return f"{done}: {', '.join(told)}." if told else f"{done}."
+        parts = [f"{counts[status]} {status}" for status in (*JUDGED, *PROBLEMS) if counts[status]]
+        return f"{done}: {', '.join(parts)}." if parts else f"{done}."
 
     @property
     def has_outdated_tables(self) -> bool:
-        """Whether labels or a verdict were saved after the tables, as a crash leaves them."""
+        """Whether a verdict was saved after the tables were written, as happens after a crash."""
         table = self.folder / SUBJECTS
         written = table.stat().st_mtime_ns if table.exists() else 0
         verdicts = Records(self.folder).review_folder.glob("*.json")
         return any(path.stat().st_mtime_ns > written for path in verdicts)
 
     def refresh(self) -> None:
-        """Take up what has happened meanwhile to the images, the labels and the verdicts."""
+        """Update the items with any changes to the images, the labels and the verdicts on disk."""
         if any(item.has_other_files for item in self.items.values()):
             self._list_again()
             return
@@ -116,13 +118,13 @@ class Review:
             item.refresh(records, records.read(item.name))
 
     def read(self, name: str) -> Case:
-        """Read an image and its labels, on any thread. A fault is also noted in its item."""
+        """Read an image and its labels, on any thread. An error is also stored in the item."""
         require_writable(self.folder)
         item = self.items[name]
         if item.has_other_files:
             self._list_again()
         records = Records(self.folder)
-        with _noting_faults(item):
+        with _noting_read_errors(item):
             image = item.read_image(records)
             self._claim(records, item, image)
             if self.recipe is not None and not item.has_labels:
@@ -138,16 +140,18 @@ class Review:
         """Give a verdict on an input's image and labels as they are on disk."""
         case = self.read(name)
         with self.hold(name):
-            (case if case.is_current else self.read(name)).judge(status, note, self.reviewer)
+            if not case.is_current:
+                case = self.read(name)
+            case.judge(status, note, self.reviewer)
 
     def disputes(self) -> dict[str, Dispute]:
-        """How far the annotators were apart on each consensus, the most disputed first."""
+        """Return how much the annotators disagreed on each consensus, the most disputed first."""
         found = {name: self._dispute_of(item) for name, item in self.items.items()}
         known = [(name, each) for name, each in found.items() if each is not None]
         return dict(sorted(known, key=lambda pair: pair[1].score))
 
     def disagreement_of(self, case: Case) -> io.Scan | None:
-        """Where the annotators differed, if the case is a consensus and its map is still there."""
+        """Return the map of the annotators' disagreement, if the case is a consensus with one."""
         dispute = self._dispute_of(case.item)
         if dispute is None:
             return None
@@ -156,7 +160,7 @@ class Review:
         return None
 
     def recipe_of(self, case: Case) -> io.Recipe | None:
-        """The one that made a case's first labels, if any did and it can still be read."""
+        """Return the recipe that made a case's first labels, if there is one that can be read."""
         records = Records(self.folder)
         record = records.read(case.name)
         with suppress(SegscopeError):
@@ -164,40 +168,44 @@ class Review:
         return None
 
     def result_of(self, case: Case) -> Result:
-        """Run the method that made a case's labels again, for its memberships."""
+        """Run the method that made a case's labels again, to get its class memberships."""
         records = Records(self.folder)
         record = records.read(case.name)
-        recipe = (record and records.read_recipe(record.recipe)) or self.recipe
+        stored_recipe = records.read_recipe(record.recipe) if record else None
+        recipe = stored_recipe or self.recipe
         if record is None or recipe is None or set(record.given) - {"mask", "truth", "t1"}:
             raise SegscopeError(
                 "These labels were not made by a recipe from this image alone, so there is no "
                 "doubt to show; scribble, or run a method with classes."
             )
-        # Lesions do not fill the mask that they were found in, and the method finds the brain.
+        # The mask is recovered as the labelled pixels. That fails for lesions, which do not fill
+        # their mask, but their method finds the brain by itself.
         is_masked = "mask" in record.given and record.method != "lesions"
         given: dict[str, Any] = {"mask": case.first_labels().data != 0} if is_masked else {}
-        given |= _t1_of(records, record)
+        given |= _t1_argument(records, record)
         result: Result = RecipeRun(case.image, (), given).through(_up_to_main(recipe))
         return result
 
     def survey(self, names: Iterable[str] | None = None) -> Summary:
-        """Measure these inputs, or all, as far as is needed, and write the study's tables."""
+        """Measure the named inputs, or all, where needed, and write the study's tables."""
         require_writable(self.folder)
         self.refresh()
         records = Records(self.folder)
         items = self.items
         records.review_folder.mkdir(parents=True, exist_ok=True)
         sweep_drafts(self.folder)
-        wanted = [items[name] for name in (items if names is None else names) if name in items]
+        if names is None:
+            names = items
+        wanted = [items[name] for name in names if name in items]
         for index, item in enumerate(wanted):
             with (
                 progress.one_of(item.name, index, len(wanted)),
                 suppress(SegscopeError),
-                _noting_faults(item),
+                _noting_read_errors(item),
             ):
                 self._measure(records, item)
         sources = {name: item.source for name, item in items.items() if item.source}
-        faults = {name: item.doubt or item.fault for name, item in items.items()}
+        faults = {name: item.listing_error or item.read_error for name, item in items.items()}
         with records.locked():
             summary = Summary(records, None, (), sources, faults)
             summary.write()
@@ -212,12 +220,14 @@ class Review:
         return list_items(self.images, Records(self.folder), method, self._join_channels)
 
     def _list_again(self) -> None:
-        """Each item stays the same object, since a case that is open holds it."""
+        """List the inputs again. Items are updated in place, because open cases refer to them."""
         earlier = self.items
         items = {}
         for listed in self._list():
-            item = items[listed.name] = earlier.get(listed.name, listed)
+            item = earlier.get(listed.name, listed)
+            items[listed.name] = item
             with item.lock:
+                # Copy every field except the lock.
                 vars(item).update(vars(replace(listed, lock=item.lock)))
             # A verdict may have been given while the others were listed.
             if item is not listed:
@@ -228,25 +238,25 @@ class Review:
         self.items = items
 
     def _claim(self, records: Records, item: Item, image: ReadImage) -> Record:
-        """Tie its name and its labels to the input, whatever is added to the folders later."""
+        """Store a record that ties a name and labels to the input, whatever files come later."""
         record = records.read(item.name)
-        if record is None or self._claimed(records, item, image, record) != record:
+        if record is None or self._updated_record(records, item, image, record) != record:
             with records.locked():
                 earlier = records.read(item.name)
-                record = self._claimed(records, item, image, earlier)
+                record = self._updated_record(records, item, image, earlier)
                 if earlier is not None and earlier.content not in ("", record.content):
                     records.pin_verdict(item.name, earlier)
                 records.write(item.name, record)
-        item.follow(records, record)
+        item.update_from(records, record)
         return record
 
-    def _claimed(
+    def _updated_record(
         self, records: Records, item: Item, image: ReadImage, record: Record | None
     ) -> Record:
-        """The record that an input is to have, now that its image has been read."""
+        """Return the record that an input should have, now that its image has been read."""
         source = item.source
         assert source is not None
-        place = records.whereabouts(source)
+        place = records.location_fields(source)
         content: dict[str, Any] = {
             "content": image.content,
             "size": size_of(source),
@@ -262,7 +272,7 @@ class Review:
             )
         changes = dict(place)
         if not record.job and not (self.folder / record.output).exists():
-            # A batch that failed has set a place aside for it among the derivatives.
+            # A batch that failed has reserved a path for these labels among the BIDS derivatives.
             is_derivative = bool(record.failure) and "/" in record.output
             changes |= self._new_output(item, image.scan)
             if is_derivative:
@@ -270,33 +280,42 @@ class Review:
         if is_same_image:
             changes |= content
         elif state_of(records, item.name, record, image.content).problem is None:
-            # The image is another, and no labels of the earlier one are left.
+            # The image was replaced, and no labels of the earlier image remain.
             changes |= content | {"failure": "", "quality": None, "measured": "", "warnings": None}
-            changes["written"] = self._digest_if_there(record.output)
+            changes["written"] = self._digest_if_exists(record.output)
         return record.model_copy(update=changes)
 
     def _new_output(self, item: Item, image: io.Scan) -> dict[str, Any]:
-        """Labels go over another program's if those lie in the folder and can be written."""
-        given = item.given
-        path = given.path.parent.resolve() / given.path.name if given else None
-        is_writable = (
-            given and given.number is None and formats.suffix_of(given.path) in formats.WRITABLE
-        )
-        is_in_place = bool(path and is_writable and path.is_relative_to(self.folder))
-        if path is None or not is_in_place:
-            numbers = itertools.chain([""], (f"_{number}" for number in itertools.count(2)))
-            names = (f"{item.name}_labels{number}{image.labels_suffix}" for number in numbers)
-            # Another input's file may have the name.
-            path = next(self.folder / name for name in names if not (self.folder / name).exists())
+        """Choose the file for an input's labels, and return the record's fields for that file."""
+        in_place = self._path_in_place(item.given)
+        path = in_place or self._unused_path(item.name, image.labels_suffix)
         output = path.relative_to(self.folder).as_posix()
+        has_private_source = item.source is not None and item.source.is_private
         return {
             "output": output,
-            "written": self._digest_if_there(output),
+            "written": self._digest_if_exists(output),
             "is_by_hand": True,
-            "is_private": is_in_place and item.source is not None and item.source.is_private,
+            "is_private": in_place is not None and has_private_source,
         }
 
-    def _digest_if_there(self, output: str) -> str:
+    def _path_in_place(self, given: io.Source | None) -> Path | None:
+        """Return the path of another program's labels, if corrections can be saved over them."""
+        if given is None or given.number is not None:
+            return None
+        if formats.suffix_of(given.path) not in formats.WRITABLE:
+            return None
+        path = given.path.parent.resolve() / given.path.name
+        return path if path.is_relative_to(self.folder) else None
+
+    def _unused_path(self, name: str, suffix: str) -> Path:
+        """Return the path `NAME_labels`, with a number added if another file has that name."""
+        path = self.folder / f"{name}_labels{suffix}"
+        numbers = itertools.count(2)
+        while path.exists():
+            path = self.folder / f"{name}_labels_{next(numbers)}{suffix}"
+        return path
+
+    def _digest_if_exists(self, output: str) -> str:
         path = self.folder / output
         return digest_of_files([path]) if path.exists() else ""
 
@@ -306,9 +325,10 @@ class Review:
         job = Job(item.name, item.source, recipe, self.folder, companions, channels)
         outcome = job.run()
         if outcome.status == "failed":
-            job.record_failure(outcome, over_labels=False)
+            record_failure(job, outcome, over_labels=False)
 
     def _measure(self, records: Records, item: Item) -> None:
+        """Bring an input's rows, quality and thumbnail up to date in its record."""
         record = records.read(item.name)
         if record is not None and self._is_up_to_date(records, item, record):
             return
@@ -341,10 +361,11 @@ class Review:
             classes = {**read_colours(self.folder / record.output), **labels.classes}
         record.thumbnail = thumbnail_text(image.scan, shown, classes)
         with records.locked():
-            # Otherwise a batch has made it anew.
+            # If the record has changed in the meantime, a batch has made new labels and measured
+            # them.
             if records.read(item.name) == before:
                 records.write(item.name, record)
-        item.follow(records, record)
+        item.update_from(records, record)
 
     def _is_up_to_date(self, records: Records, item: Item, record: Record) -> bool:
         is_elsewhere = item.given is not None and not (self.folder / record.output).exists()
@@ -354,15 +375,15 @@ class Review:
 
 
 def _locate_lesions(records: Records, record: Record, labels: io.Scan, image: io.Scan) -> None:
-    """Only the method knows where in the brain a voxel lies. If it refuses, that stays blank."""
+    """Run the method again to find each lesion's location. If it fails, leave them blank."""
     with suppress(SegscopeError), noting():
         recipe = records.read_recipe(record.recipe) or io.Recipe(record.method)
-        result = RecipeRun(image, (), _t1_of(records, record)).through(_up_to_main(recipe))
+        result = RecipeRun(image, (), _t1_argument(records, record)).through(_up_to_main(recipe))
         record.objects = with_locations(record.objects or "", result.table_of(labels.data))
 
 
-def _t1_of(records: Records, record: Record) -> dict[str, Any]:
-    """The T1 that placed a record's lesions, as an argument, unless it has gone or changed."""
+def _t1_argument(records: Records, record: Record) -> dict[str, Any]:
+    """Return the T1 that a record was made with, as an argument, unless it is gone or changed."""
     partner = record.partners.get("t1")
     source = records.find_source(partner) if partner else None
     if partner is None or source is None or records.content_now(source) != partner.content:
@@ -371,16 +392,18 @@ def _t1_of(records: Records, record: Record) -> dict[str, Any]:
 
 
 def _up_to_main(recipe: io.Recipe) -> tuple[io.Step, ...]:
+    """Return a recipe's steps up to and including its main method."""
     return recipe.steps[: recipe.steps.index(recipe.main) + 1]
 
 
 @contextmanager
-def _noting_faults(item: Item) -> Iterator[None]:
+def _noting_read_errors(item: Item) -> Iterator[None]:
+    """Store any error of the block in the item, and raise it again without private names."""
     try:
         yield
     except (InUseError, progress.Cancelled):
         raise
     except Exception as error:
-        item.note_fault(error_message(error))
-        raise SegscopeError(item.fault) from error
-    item.fault = ""
+        item.note_read_error(error_message(error))
+        raise SegscopeError(item.read_error) from error
+    item.read_error = ""

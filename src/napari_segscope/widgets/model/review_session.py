@@ -415,7 +415,7 @@ class ReviewSession:
                 self._try_next()
         elif name in self._items:
             self.item_changed.emit(name)
-            if self._items[name].fault and not self._candidates:
+            if self._items[name].read_error and not self._candidates:
                 self._read_ahead()
 
     def _on_saved(self) -> None:

@@ -20,7 +20,7 @@ from napari_segscope.pipeline.dab_scoring import dab_threshold_of, with_dab_scor
 from napari_segscope.pipeline.provenance import Provenance
 from napari_segscope.study.batch import Batch, place_of
 from napari_segscope.study.batch.derivatives import default_folder
-from napari_segscope.study.batch.job import Outcome
+from napari_segscope.study.batch.outcomes import Outcome
 from napari_segscope.study.batch.rows import HEAD_METHODS
 from napari_segscope.study.batch.summary import Summary
 from napari_segscope.study.folder import folder_beside

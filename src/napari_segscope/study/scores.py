@@ -39,23 +39,25 @@ def whole_image_scores(
         }
     table = scoring.comparisons[0].table
     has_classes = kind is Kind.CLASSES
-    merged = n_classes is None or has_too_many_ids(table.column_ids, n_classes)
-    true_ids = _foreground(table) if merged else table.column_ids
-    one_class = np.count_nonzero(np.unique(true_ids)) == 1
+    # A reference with too many ids numbers objects, so its ids are merged into one foreground.
+    is_merged = n_classes is None or has_too_many_ids(table.column_ids, n_classes)
+    true_ids = _foreground(table) if is_merged else table.column_ids
+    has_one_class = np.count_nonzero(np.unique(true_ids)) == 1
     found_ids = table.row_ids
-    match = has_classes or not (merged or one_class)
+    match = has_classes or not (is_merged or has_one_class)
     if not has_classes:
+        # All found objects count as one class, which takes the reference's highest id.
         found_ids = np.where(found_ids == 0, 0, true_ids.max() or 1)
     paired = Scoring.of_table(_with_ids(table, found_ids, true_ids), match)
     dice = metrics.dice(paired, [])
-    if one_class and true_ids.max():
+    if has_one_class and true_ids.max():
         main_dice = dice[true_ids.max()]
     else:
         main_dice = fmean(dice.values() or [1])
     scores = {"dice": main_dice, "accuracy": metrics.accuracy(paired, [])}
     if not has_classes:
         scores["object_f1"] = metrics.object_f1(labels, _objects(truth, table), mask=mask)
-    if merged and len(table.column_ids) > 2:
+    if is_merged and len(table.column_ids) > 2:
         return scores | _FOREGROUND
     return scores
 
@@ -78,8 +80,8 @@ def class_scores(
             box[grid.stack_axis] = slice(frame, frame + 1)
         tables[frame] = _overlaps(labels, truth, mask, tuple(box))
     total = _summed(list(tables.values()))
-    merged = has_too_many_ids(total.column_ids, len({row["label"] for row in rows}))
-    true_ids = _foreground(total) if merged else total.column_ids
+    is_merged = has_too_many_ids(total.column_ids, len({row["label"] for row in rows}))
+    true_ids = _foreground(total) if is_merged else total.column_ids
     pairing = Scoring.of_table(_with_ids(total, total.row_ids, true_ids), match).comparisons[0]
     pairs = dict(zip(total.row_ids.tolist(), pairing.scored_ids.tolist(), strict=True))
     scored = []
@@ -90,12 +92,13 @@ def class_scores(
             scored += _with_scores(frames[frame], scoring, pairs, match)
         else:
             scored += frames[frame]
-    return [row | _FOREGROUND for row in scored] if merged else scored
+    return [row | _FOREGROUND for row in scored] if is_merged else scored
 
 
 def _with_scores(
     rows: list[Row], scoring: Scoring, pairs: dict[int, int], match: bool
 ) -> list[Row]:
+    """Add scores to the rows of one frame, and a row for each true class without a partner."""
     names = ("dice", "jaccard", "precision", "recall")
     scores = {name: getattr(metrics, name)(scoring, []) for name in names}
     accuracy = metrics.accuracy(scoring, [])
@@ -106,7 +109,9 @@ def _with_scores(
 
     partners = [pairs.get(row["label"], None if match else row["label"]) for row in rows]
     lacking = [each for each in scores["dice"] if each not in partners]
-    empty_row = {name: rows[0][name] for name in rows[0].keys() & {"frame"}} | {"count": 0}
+    empty_row = {"count": 0}
+    if "frame" in rows[0]:
+        empty_row = {"frame": rows[0]["frame"], "count": 0}
     found = [row | scored(each) for row, each in zip(rows, partners, strict=True)]
     return found + [empty_row | scored(each) for each in lacking]
 

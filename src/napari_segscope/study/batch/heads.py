@@ -56,7 +56,7 @@ class Head:
 
     @property
     def facts(self) -> HeadFacts:
-        """What the method found out about the head, as far as that was recorded."""
+        """The method's findings about the head, as far as they were recorded."""
         if self.record is None or self.record.head is None:
             return HeadFacts()
         return self.record.head
@@ -151,6 +151,7 @@ def with_heads(
         # These columns repeat `lesion_count` and `lesion_ml`.
         table = table.drop(columns=["regions", "volume_ml"], errors="ignore")
 
+    # Add the volumes of the totals and the classes as percentages of the intracranial volume.
     totals = [name for name in (*TOTALS, *LESION_COLUMNS) if name in table]
     known = [f"{name} volume_ml" for name in CLASS_NAMES]
     found = [name for name in subjects.columns if name.endswith(" volume_ml")]
@@ -166,6 +167,7 @@ def with_heads(
     ]
     table = table.join(percentages.round(_PERCENT_DECIMALS))
 
+    # Put the columns in order, and round them.
     total_percentages = [name for name in percentages.columns if " " not in name]
     first = [
         *_FIRST_COLUMNS,

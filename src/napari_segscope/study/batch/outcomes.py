@@ -19,7 +19,7 @@ from napari_segscope.study.quality import Figures, image_quality
 
 @dataclass(frozen=True)
 class Outcome:
-    """What happened to one input."""
+    """The result of the job for one input."""
 
     name: str
     """The NAME of the output. It is the input's own name, unless another input has that too."""

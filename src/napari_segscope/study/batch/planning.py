@@ -108,6 +108,7 @@ class Batch:
         self.out = Path(out).expanduser().resolve()
         if not recipe.gives_labels:
             raise SegscopeError("A batch needs a recipe that ends in labels; end it with a method.")
+        # Each parameter of the recipe that takes an array is a role that a companion file can have.
         parameters = (each for step in recipe.steps for each in step.entry.parameters.values())
         roles = {each.name: None for each in parameters if each.pixels}
         paths = listed_paths(inputs)
@@ -123,41 +124,38 @@ class Batch:
         groups = {role: self._find_companions(paths) for role, paths in given.items()}
         channel_groups = [self._find_companions(listed_paths(paths)) for paths in channels]
         listed = [pairs for row in rows for pairs in pair_row(row, keep_names)]
-        unlisted = io.find_scans(
-            [path for path in paths if path not in tables], keep_names=keep_names
-        )
+        searched = [path for path in paths if path not in tables]
+        unlisted = io.find_scans(searched, keep_names=keep_names)
         found = without(without_outputs(unlisted), [each.source for each in listed])
         if not found and not listed:
             raise SegscopeError("There is no scan or picture among the inputs.")
-        for role, group in groups.items():
-            if role in PARTNER_ROLES:
-                groups[role] = group._replace(sources=candidates(role, group.sources, group.paths))
-            # One folder was given for both the inputs and this role.
-            elif found and not without(found, group.sources):
-                groups[role] = group._replace(
-                    sources=marked_as(role, group.sources) or group.sources
-                )
+        groups = {role: _narrow_to_role(group, role, found) for role, group in groups.items()}
         others = [each for group in (*groups.values(), *channel_groups) for each in group.sources]
-        partners = []
-        for role in PARTNER_ROLES:
-            if role in groups:
-                partners += groups[role].sources
         found = without_segmentations(without(found, others) or found)
         if recipe.steps[0].entry.takes is not catalog.Takes.LABELS:
-            found = anatomical_scans(found, paths, recipe.method)
-            n_files = len(found)
-            found = without_labels(found, beside=partners)
-            n_labels = n_files - len(found)
-            if n_labels:
-                note(f"Passed over as labels of images beside them: {n_labels} of the files.")
-            stored = self._records.without_thumbnails()
-            found = self._records.with_sites(found, stored, join_channels)
+            found = self._images_among(found, groups, join_channels)
         wanted = [*listed, *(PairedInput(source, {}, ()) for source in found)]
         self._plan(_with_companions(wanted, groups, channel_groups), others, match)
         self._is_bids = bids or bool(method_of(self.out))
         if self._is_bids:
             self._plan_derivatives()
         self.outcomes: list[Outcome] = []
+
+    def _images_among(
+        self, found: list[io.Source], groups: dict[str, _CompanionFiles], join_channels: bool | None
+    ) -> list[io.Source]:
+        """Drop the files that are not images for the method, and join the channels of each site."""
+        partners = []
+        for role in PARTNER_ROLES:
+            if role in groups:
+                partners += groups[role].sources
+        scans = anatomical_scans(found, self.inputs, self.recipe.method)
+        images = without_labels(scans, beside=partners)
+        n_labels = len(scans) - len(images)
+        if n_labels:
+            note(f"Passed over as labels of images beside them: {n_labels} of the files.")
+        stored = self._records.without_thumbnails()
+        return self._records.with_sites(images, stored, join_channels)
 
     def _plan(self, wanted: list[PairedInput], others: list[io.Source], match: bool) -> None:
         """Make a named job for each input. No output may overwrite one of the `others`."""
@@ -270,6 +268,16 @@ class Batch:
         for _ in self.outcomes_as_they_come(scheduler):
             pass
         return self.summarise()
+
+
+def _narrow_to_role(group: _CompanionFiles, role: str, inputs: list[io.Source]) -> _CompanionFiles:
+    """Keep only the files that can have the role, if their folder holds other files too."""
+    if role in PARTNER_ROLES:
+        return group._replace(sources=candidates(role, group.sources, group.paths))
+    includes_all_inputs = inputs and not without(inputs, group.sources)
+    if includes_all_inputs:
+        return group._replace(sources=marked_as(role, group.sources) or group.sources)
+    return group
 
 
 def _with_companions(

@@ -9,7 +9,7 @@ from napari_segscope.io.digests import digest_of_files, stamp_of_files
 
 
 class HeadFacts(BaseModel):
-    """What a method found out about a head that its labels do not show."""
+    """A method's findings about a head that cannot be measured from the labels."""
 
     model_config = ConfigDict(frozen=True, ser_json_inf_nan="constants")
 
@@ -112,7 +112,7 @@ class Record(BaseModel):
     quality: dict[str, float] | None = None
     """The figures of `study.quality`, once they are measured."""
     head: HeadFacts | None = None
-    """What a method for heads found. Earlier releases did not record this."""
+    """The findings of a method for heads. Earlier releases did not record them."""
     thumbnail: str = ""
     """A PNG image, encoded in base 64."""
 

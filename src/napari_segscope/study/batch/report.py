@@ -18,7 +18,7 @@ _MAX_ROWS = 12
 
 
 class Card(NamedTuple):
-    """What the page shows of one input."""
+    """The part of the page that shows one input."""
 
     input: str
     why: str

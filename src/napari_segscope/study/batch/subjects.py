@@ -13,11 +13,16 @@ from napari_segscope.measure.counts import SCORES
 _OBJECT_MEASURES = ("regions", *SCORES)
 
 
+def _last_word(column: str) -> str:
+    return column.rpartition(" ")[2]
+
+
 def one_row_per_input(table: pd.DataFrame) -> pd.DataFrame:
     """Merge each input's rows into one, with a column for each measure of each class and frame."""
+    # One column of sizes is enough if every row has it.
     size = next((name for name in SIZES if name in table and table[name].notna().all()), None)
     sizes = [size] if size else [name for name in SIZES if name in table]
-    class_measures = [name for name in table.columns if name.rpartition(" ")[2] in _OBJECT_MEASURES]
+    class_measures = [name for name in table.columns if _last_word(name) in _OBJECT_MEASURES]
     wanted = (
         *_OBJECT_MEASURES,
         *class_measures,
@@ -31,9 +36,9 @@ def one_row_per_input(table: pd.DataFrame) -> pd.DataFrame:
     wide: dict[str, dict[str, Any]] = {}
     for row in table.to_dict("records"):
         known = {key: value for key, value in row.items() if not pd.isna(value)}
-        wide_row = wide.setdefault(
-            row["input"], {key: known.get(key) for key in ("edited", "unit")}
-        )
+        if row["input"] not in wide:
+            wide[row["input"]] = {"edited": known.get("edited"), "unit": known.get("unit")}
+        wide_row = wide[row["input"]]
         title = known.get("name") or ""
         if not title and "label" in known:
             title = f"label {known['label']}"
@@ -47,9 +52,7 @@ def one_row_per_input(table: pd.DataFrame) -> pd.DataFrame:
                 column = f"{column} ({known.get('label')})"
             wide_row[column] = known[measure]
     subjects = pd.DataFrame.from_dict(wide, orient="index")
-    counts = [
-        name for name in subjects.columns if name.rpartition(" ")[2] in ("regions", "positive")
-    ]
+    counts = [name for name in subjects.columns if _last_word(name) in ("regions", "positive")]
     return subjects.astype(dict.fromkeys(counts, "Int64"))
 
 

@@ -31,9 +31,7 @@ from napari_segscope.study.batch.record_fields import Record
 from napari_segscope.study.batch.records import Records
 from napari_segscope.study.batch.report import Card, write_report
 from napari_segscope.study.batch.rows import HEAD_METHODS, measure_again
-from napari_segscope.study.batch.state import (
-    states_of,
-)
+from napari_segscope.study.batch.state import states_of
 from napari_segscope.study.batch.subjects import one_row_per_input, with_subjects
 from napari_segscope.study.quality import TITLES
 
@@ -79,18 +77,21 @@ class Summary:
             name: record for name, record in counted.items() if self._has_rows(name, record)
         }
 
+        # The tables describe one recipe: the caller's, or else the one that made the most labels.
         recipes = Counter(record.recipe for record in labelled.values() if record.recipe)
         commonest = recipes.most_common(1)[0][0] if recipes else ""
         recipe = recipe or records.read_recipe(commonest)
         self._recipe = recipe
         texts = migrations.recipe_spellings(recipe_text(recipe)) if recipe else []
-        self._own_recipe = set(map(digest_of_text, texts)) or {commonest}
+        # One recipe has several digests, because earlier releases wrote it differently.
+        self._recipe_digests = set(map(digest_of_text, texts)) or {commonest}
         self._has_lost_recipe = bool(commonest) and recipe is None
-        self.has_other_recipes = not self._own_recipe.issuperset(recipes)
+        self.has_other_recipes = not self._recipe_digests.issuperset(recipes)
 
         rows = [row for name, record in labelled.items() for row in self._rows(name, record)]
         table = pd.DataFrame(rows, columns=None if rows else ["input", "output"])
         table = with_micrometres(with_absent_classes(table))
+        # The stable sort moves the status columns to the end.
         table = table[sorted(table, key=lambda column: column in STATUS_COLUMNS)]
         self.table = table.astype({name: "Int64" for name in _INTEGER_COLUMNS if name in table})
         """The main table, with a row for each class of each input."""
@@ -98,9 +99,9 @@ class Summary:
         self._outdated_lesions = outdated_lesions(records, labelled)
         self._heads = self._heads_among(stored)
         self._objects = {name: each for name, each in labelled.items() if each.objects}
-        known = {name: each.quality or {} for name, each in counted.items()}
-        known |= {each.name: each.quality for each in self.failures if each.quality}
-        figures = pd.DataFrame(list(known.values()), index=list(known))
+        qualities = {name: each.quality or {} for name, each in counted.items()}
+        qualities |= {each.name: each.quality for each in self.failures if each.quality}
+        figures = pd.DataFrame(list(qualities.values()), index=list(qualities))
         self._quality = figures[[name for name in TITLES if name in figures]]
 
     @cached_property
@@ -275,7 +276,7 @@ class Summary:
         if self.has_other_recipes and record.recipe:
             method = record.method or "recipe"
             digest = record.recipe
-            if self._recipe and digest in self._own_recipe:
+            if self._recipe and digest in self._recipe_digests:
                 method = self._recipe.method
                 digest = digest_of_text(recipe_text(self._recipe))
             flags["recipe"] = f"{method} {digest[:6]}"

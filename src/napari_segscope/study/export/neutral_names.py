@@ -25,16 +25,18 @@ def neutral_names(items: Iterable[Item]) -> dict[str, str]:
             namesakes[_own_name(item.source).casefold()][item.name] = item.source
     names: dict[str, str] = {}
     taken = {key for key, group in namesakes.items() if len(group) == 1}
+    # Inputs with the same name are told apart by their subject, or else by a number.
     for group in namesakes.values():
         if len(group) == 1:
             names |= {name: _own_name(source) for name, source in group.items()}
             continue
         preferred = {name: _with_subject(source) for name, source in group.items()}
-        spellings = [export_name.casefold() for export_name in preferred.values()]
-        for name, export_name in preferred.items():
-            is_unique = spellings.count(export_name.casefold()) == 1
-            options = (f"{export_name}_{number:03}" for number in count(1))
-            if not is_unique or export_name.casefold() in taken:
+        spellings = [each.casefold() for each in preferred.values()]
+        for name, stem in preferred.items():
+            export_name = stem
+            is_unique = spellings.count(stem.casefold()) == 1
+            if not is_unique or stem.casefold() in taken:
+                options = (f"{stem}_{number:03}" for number in count(1))
                 export_name = next(each for each in options if each.casefold() not in taken)
             taken.add(export_name.casefold())
             names[name] = export_name

@@ -47,13 +47,14 @@ def list_items(
         require_present(images[0])
     stored = records.without_thumbnails()
     outputs = {records.out / output for record in stored.values() for output in record.outputs}
+    # The inputs in CSV lists come first, and then the images that were found in folders.
     rows = _rows_of([path for path in images if is_listing(path)], bool(method))
-    named = [each for row, _ in rows for each in (row.source, *_files_of(row))]
+    listed_files = [each for row, _ in rows for each in (row.source, *_files_of(row))]
     paths = [path for path in images if not is_listing(path)]
     found = _find_images(paths, records, outputs)
     unlisted = _without_companions(_without_unsuited(found, paths, records, stored, method))
     unlisted = _without_partners(unlisted, records, stored)
-    unlisted = records.with_sites(without(unlisted, named), stored, join_channels)
+    unlisted = records.with_sites(without(unlisted, listed_files), stored, join_channels)
     sources = [*(row.source for row, _ in rows), *unlisted]
     if not sources and not stored:
         raise SegscopeError("There is no scan or picture among the images.")
@@ -76,12 +77,13 @@ def list_items(
         Item(name, source, stamp=stamp_of(source))
         for name, source in zip(names, sources, strict=True)
     ]
-    unnamed = without(foreign, named)
-    if sources and unnamed:
-        _pair_labels(items, sources, unnamed, stored)
+    unlisted_labels = without(foreign, listed_files)
+    if sources and unlisted_labels:
+        _pair_labels(items, sources, unlisted_labels, stored)
     for item, (row, role) in zip(items, rows, strict=False):
         _apply_row(item, row, role, stored.get(item.name))
 
+    # A record that matches no image is listed as missing, if its image is really gone.
     unmatched = sorted(stored.keys() - names)
     if unmatched:
         places = {records.identity(source) for source in sources}

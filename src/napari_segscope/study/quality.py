@@ -214,18 +214,35 @@ def _slice_dip(image: Array, foreground: Array) -> float:
         fullest = inside.sum(axis=(1, 2)).max()
         # A dim slice may have a dim neighbour, so the slices two steps away are compared too.
         for distance in (1, 2):
-            for index in range(distance, len(planes) - distance):
+            for index in _uneven_slices(planes, inside, distance):
                 both = inside[index - distance] & inside[index + distance]
-                if both.sum() >= _MIN_RELATIVE_FOREGROUND * fullest:
-                    before, plane, after = (
-                        planes[index + n][both] for n in (-distance, 0, distance)
-                    )
-                    darker = np.median(plane / np.minimum(before, after).clip(min=_TINY))
-                    brighter = np.median(plane / np.maximum(before, after).clip(min=_TINY))
-                    dip = float(max(1 - darker, brighter - 1))
-                    if dip > worst and _covers_whole_slice(plane, (before + after) / 2, both):
-                        worst = dip
+                if both.sum() < _MIN_RELATIVE_FOREGROUND * fullest:
+                    continue
+                before = planes[index - distance][both]
+                plane = planes[index][both]
+                after = planes[index + distance][both]
+                darker = np.median(plane / np.minimum(before, after).clip(min=_TINY))
+                brighter = np.median(plane / np.maximum(before, after).clip(min=_TINY))
+                dip = float(max(1 - darker, brighter - 1))
+                if dip > worst and _covers_whole_slice(plane, (before + after) / 2, both):
+                    worst = dip
     return worst
+
+
+def _uneven_slices(planes: Array, inside: Array, distance: int) -> Array:
+    """List the slices in which half the foreground is darker, or brighter, than both neighbours.
+
+    No other slice can have a dip in its median, and counting is far quicker than a median.
+    """
+    before = planes[: -2 * distance]
+    own = planes[distance:-distance]
+    after = planes[2 * distance :]
+    both = inside[: -2 * distance] & inside[2 * distance :]
+    n_darker = ((own < before) & (own < after) & both).sum(axis=(1, 2), dtype=np.int32)
+    n_brighter = ((own > before) & (own > after) & both).sum(axis=(1, 2), dtype=np.int32)
+    n_inside = both.sum(axis=(1, 2), dtype=np.int32)
+    is_uneven = (2 * np.maximum(n_darker, n_brighter) >= n_inside) & (n_inside > 0)
+    return np.flatnonzero(is_uneven) + distance
 
 
 def _covers_whole_slice(plane: Array, expected: Array, inside: Array) -> bool:

@@ -79,7 +79,7 @@ def shot_animation():
         viewer.reset_view()
         film = Film(viewer)
         film.take(1200)
-        film.press(start.next.buttons["Outline a structure"])
+        film.press(start.offer_cards.buttons["Outline a structure"])
         annotate = find_widget(viewer, "annotate")
         wait(lambda: annotate.busy)
         film.take(600)

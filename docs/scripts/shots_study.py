@@ -15,7 +15,7 @@ def shot_start():
         start = open_widget(viewer, "start")
         start.samples.buttons["Nuclei"].click()
         start.refresh()
-        next(iter(start.next.buttons.values())).click()
+        next(iter(start.offer_cards.buttons.values())).click()
         press_run(start.steps.widgets["nuclei"])
         start.steps.back.click()
         shoot(viewer, "start")

@@ -77,7 +77,7 @@ def test_a_model_of_format_1_keeps_its_digest_and_can_be_taught_more(tmp_path):
     # Batch records hold the digest that release 0.2.0 gave it.
     assert storage.digest(io.read_classifier(tmp_path / "copy")) == "sha256:29f379a985b93481"
     image, truth = cells(1)
-    assert old.labels_unscanned
+    assert old.classifies_unscanned
     taught = train_classifier(image, strokes(truth), model=old)
     io.write_classifier(tmp_path / "more", taught)
     np.testing.assert_array_equal(classify(image, tmp_path / "more"), classify(image, taught))

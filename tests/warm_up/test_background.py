@@ -70,10 +70,10 @@ def test_what_is_asked_for_is_compiled_first_by_a_meek_process_that_ends_with_us
 def test_a_filled_cache_costs_no_rehearsal(tmp_path):
     code = """
 from napari_segscope import catalog
-from napari_segscope.core.kernel_cache import seal
+from napari_segscope.core.kernel_cache import filled_marker
 from napari_segscope.warm_up.background import MAIN_JOBS, Warmer
 import time
-seal().touch()
+filled_marker().touch()
 Warmer._load = lambda _: None
 warmer = Warmer()
 status = warmer.process.wait()

@@ -15,7 +15,7 @@ from napari_segscope.core.object_names import POSITIVE, call_of, scored_class, w
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.tasks import run_tasks
 
-# The labels are searched for their highest id in square tiles of this many pixels a side.
+# The labels are searched for their highest id in square tiles of this many pixels per side.
 _TILE_SIDE = 2048
 _UNNAMED = LabelClass("")
 

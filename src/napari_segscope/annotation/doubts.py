@@ -7,7 +7,7 @@ from scipy import ndimage
 
 from napari_segscope.core.parameters import Array
 
-# Doubt is averaged over a box of this many pixels a side.
+# Doubt is averaged over a box of this many pixels per side.
 _WINDOW = 3
 # A place with a lower mean doubt than this is never visited.
 _MIN_DOUBT = 0.05
@@ -21,7 +21,7 @@ def doubt(memberships: Array) -> Array:
     Parameters
     ----------
     memberships
-        A result's memberships, with a row a class.
+        A result's memberships, with one row per class.
 
     Returns
     -------

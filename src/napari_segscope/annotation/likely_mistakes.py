@@ -84,8 +84,8 @@ def object_doubts(
     Returns
     -------
     DataFrame
-        A row a place, likeliest first: the `mistake` ("merge", "split", "miss" or "unsure"), the
-        `doubt` from 0 to 1, the `label` there and the pixel's indices `position_0`, ...
+        One row per place, likeliest first: the `mistake` ("merge", "split", "miss" or "unsure"),
+        the `doubt` from 0 to 1, the `label` there and the pixel's indices `position_0`, ...
 
     Examples
     --------

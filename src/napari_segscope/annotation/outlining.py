@@ -193,7 +193,7 @@ def outline(
         The id of the strokes outside. It comes out as 0.
     stack_axis
         Keep each structure to the slices or frames along this axis that have strokes of both
-        kinds. The first axis of a 4D image always is one.
+        kinds. The first axis of a 4D image is always treated so.
 
     Examples
     --------

@@ -1,8 +1,9 @@
 """Cache compiled kernels on disk, and never load stale, mixed-up or damaged machine code.
 
 numba writes and reads the files, and names them after the function. It trusts what it finds, and
-two processes that add to one index can take the same number. So a function is renamed before each
-compilation: every entry has an index of its own, and is used only if its checksum holds.
+two processes that add to one index file can give their machine code the same file name. So a
+function is renamed before each compilation: every entry has an index file of its own, and is used
+only if its checksum holds.
 """
 
 import hashlib
@@ -28,12 +29,16 @@ _CHECKSUM = ".sum"
 # numba makes these at run time, from the environment, so a type checker knows none of them.
 _numba_settings: Any = numba.config
 
-# A function has one name at a time. Compiling a kernel compiles those that it calls.
+# Only one thread at a time may rename and compile a function. The lock is reentrant, because
+# compiling a kernel also compiles the kernels that it calls.
 _renaming = threading.RLock()
 
 
 def keep_on_disk(dispatcher: Any, version: str) -> None:
-    """Cache this `version` of a kernel. If no folder is writable, every process compiles it."""
+    """Cache a kernel, whose `version` is a digest of its source.
+
+    If no folder is writable, every process compiles the kernel.
+    """
     load_or_compile = dispatcher.compile
 
     def compile_through_cache(signature: Any) -> Any:
@@ -54,12 +59,12 @@ def _entry_in_use(dispatcher: Any, version: str, signature: Any) -> Iterator[Non
     module = Path(inspect.getfile(function)).stem
     folder = _folder_for(function)
     kernel = f"{module}.{function.__name__}."
-    wanted = f"{kernel}{version}.{digest(signature, _platform())}."
+    entry_prefix = f"{kernel}{version}.{digest(signature, _platform())}."
 
-    entry = _intact_entry(folder, wanted)
+    entry = _intact_entry(folder, entry_prefix)
     if entry is None:
-        _remove_unusable(folder, kernel, version, wanted)
-        entry = wanted + secrets.token_hex(3)
+        _remove_unusable(folder, kernel, version, entry_prefix)
+        entry = entry_prefix + secrets.token_hex(3)
     function.__qualname__ = entry.removeprefix(f"{module}.")
     with _numba_caching_in(_root_for(function)):
         dispatcher.enable_caching()
@@ -103,6 +108,7 @@ def _folder_for(function: Callable[..., Any]) -> Path:
 
 
 def _root_for(function: Callable[..., Any]) -> str:
+    """Return the NUMBA_CACHE_DIR to use. numba chooses the function's own folder within it."""
     return _writable_root(Path(inspect.getfile(function)).parent, _numba_settings.CACHE_DIR)
 
 
@@ -147,10 +153,13 @@ def _platform() -> str:
     return digest(processor, numba.__version__, sys.version)
 
 
-def seal() -> Path | None:
-    """Return the marker file that says every kernel is cached, or None if there is no cache."""
+def filled_marker() -> Path | None:
+    """Return the path of a file that exists once every kernel is cached, or None without a cache.
+
+    The path changes with the package's source files and with the platform.
+    """
     try:
-        folder = _folder_for(seal)
+        folder = _folder_for(filled_marker)
     except OSError:
         return None
     sources = [(each.name, each.stat().st_mtime_ns) for each in sorted(_PACKAGE.rglob("*.py"))]

@@ -122,7 +122,7 @@ StackAxis = Annotated[
     int | None,
     Doc(
         "Treat the image as separate slices or frames along this axis. The classes are still "
-        "fitted once, on all of them. The first axis of a 4D image always is one."
+        "fitted once, on all of them. The first axis of a 4D image is always treated so."
     ),
 ]
 

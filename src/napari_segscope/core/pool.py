@@ -17,7 +17,7 @@ T = TypeVar("T")
 Item = TypeVar("Item")
 
 CHUNK_PIXELS = 2**17
-"""A chunk of this many pixels hides the cost of a call, and still fits in a core's cache."""
+"""A chunk of this many pixels takes far longer than the call itself, and fits in a core's cache."""
 
 LIGHT_CHUNK_PIXELS = 4 * CHUNK_PIXELS
 """The chunk size for work as cheap as a copy, where waking a thread costs more in proportion."""

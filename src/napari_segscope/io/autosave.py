@@ -23,6 +23,7 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.io import migrations
 from napari_segscope.io.npz import opened_npz, write_npz
 
+# This is the version of the format in which copies are written.
 VERSION = 2
 
 
@@ -62,7 +63,7 @@ class AutosaveStore:
 
     def save(self, key: str, copy: LayerCopy) -> None:
         """Write or replace a copy. An interrupted write leaves the earlier one whole."""
-        self._open()
+        self._lock_and_make_folder()
         write_npz(self.folder / f"{key}.npz", {"version": VERSION} | copy.description, copy.arrays)
 
     def forget(self, key: str) -> None:
@@ -91,7 +92,7 @@ class AutosaveStore:
         copies = {}
         errors = []
         with _locked(leftover.folder):
-            self._open()
+            self._lock_and_make_folder()
             for path in filter(Path.exists, leftover.files):
                 try:
                     with _open_copy(path) as (description, file):
@@ -111,7 +112,7 @@ class AutosaveStore:
             if not _copies_in(leftover.folder):
                 shutil.rmtree(leftover.folder, ignore_errors=True)
 
-    def _open(self) -> None:
+    def _lock_and_make_folder(self) -> None:
         self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not self._lock.is_locked:
             self._lock.acquire()

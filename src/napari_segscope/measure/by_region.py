@@ -18,7 +18,9 @@ from napari_segscope.ndimage.label_runs import LabelRuns
 # The labels are read this many pixels beyond a region, to find the centres of the objects on its
 # edge. That is several times the width of a nucleus at a scanner's 40x.
 _MARGIN = 256
+# For 2D and for 3D, these are the name of the size, its physical unit and its unit in pixels.
 _SIZE_NAMES = {2: ("area", "mm²", "pixels"), 3: ("volume", "mm³", "voxels")}
+# These are the names of two columns in the table of sums.
 _PIXELS = "pixels"
 _OBJECTS = "objects"
 
@@ -60,13 +62,13 @@ def table_by_region(
     """
     total = pd.concat(sums).groupby(level=0).sum().astype(np.int64)
     pixels = total.pop(_PIXELS)
-    size, unit, bare_unit = _SIZE_NAMES[n_axes]
+    size, unit, pixel_unit = _SIZE_NAMES[n_axes]
     table = pd.DataFrame({"region": total.index}, index=total.index)
     if any(region.name for region in regions):
         table["name"] = pd.Series({region.number: region.name for region in regions})
     if pixel_mm is None:
-        table[f"{size} ({bare_unit})"] = pixels
-        density = f"per million {bare_unit}"
+        table[f"{size} ({pixel_unit})"] = pixels
+        density = f"per million {pixel_unit}"
         extent = pixels / 1e6
     else:
         density = f"per {unit}"

@@ -59,15 +59,15 @@ def cells(
     channel_axis
         The image's axis that holds the channels. By default, the one that the labels lack.
     stack_axis
-        Measure each slice or frame along this axis by itself. The first axis of 4D labels always
-        is one.
+        Measure each slice or frame along this axis by itself. The first axis of 4D labels is always
+        treated so.
 
     Returns
     -------
     DataFrame
-        A row a cell, or a row for each cell in each `frame`. `spots`, `nucleus_spots` and `nuclei`
-        are counts. `area` or `volume`, `mean` and `sum` are of the cell, and come again after
-        `nucleus_` and `cytoplasm_`. `ratio` is the nucleus's mean over the cytoplasm's, and
+        One row per cell, or a row for each cell in each `frame`. `spots`, `nucleus_spots` and
+        `nuclei` are counts. `area` or `volume`, `mean` and `sum` are of the cell, and come again
+        after `nucleus_` and `cytoplasm_`. `ratio` is the nucleus's mean over the cytoplasm's, and
         `size_ratio` the same of their sizes. With several channels, the columns of intensity end in
         the channel's name.
 

@@ -29,7 +29,7 @@ def class_counts(table: pd.DataFrame) -> pd.DataFrame:
     Parameters
     ----------
     table
-        A row an object, as `regions` gives it. The classes are in its column `name`.
+        One row per object, as `regions` gives it. The classes are in its column `name`.
 
     Returns
     -------

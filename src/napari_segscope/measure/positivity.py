@@ -25,12 +25,15 @@ from napari_segscope.ndimage.label_kinds import without_nan
 def scored_classes(
     classes: Mapping[int, LabelClass], dab: "pd.Series[float]", threshold: float
 ) -> dict[int, LabelClass]:
-    """Return a class for each label of `dab`: any earlier class, then "Positive" or "Negative"."""
+    """Return a class such as "Positive" or "tumour: Negative" for each label in `dab`.
+
+    An object keeps its class in `classes`, but loses any earlier "Positive" or "Negative".
+    """
     classes = without_calls(classes)
-    calls = zip(dab.index.tolist(), (dab > threshold).tolist(), strict=True)
+    is_positive_by_label = zip(dab.index.tolist(), (dab > threshold).tolist(), strict=True)
     return {
         label: scored_class(classes.get(label, LabelClass("")), label, is_positive=is_positive)
-        for label, is_positive in calls
+        for label, is_positive in is_positive_by_label
     }
 
 
@@ -86,6 +89,7 @@ class ScoredObjects(Result):
 
     def _classes_in(self, table: pd.DataFrame) -> dict[int, LabelClass]:
         earlier = self._given.classes if isinstance(self._given, Scan) else {}
+        # In a series, a label has one row for each frame.
         dab = table.groupby("label")["dab"].mean()
         return scored_classes(earlier, dab, self._settings["dab_threshold"])
 

@@ -58,7 +58,7 @@ def regions(
     labels
         Any labels. All the pixels of one id are measured together, and 0 is left out.
     image
-        What to measure the intensity of. A list of scans is taken as channels.
+        The image whose intensity is measured. A list of scans is taken as channels.
     stains
         Add `haematoxylin` and `dab`, each object's mean optical densities to base 10 in a colour
         image, and whether it is `positive`. With "auto", only if the image is in colour.
@@ -70,14 +70,14 @@ def regions(
     channel_axis
         The image's axis that holds the channels. By default, the one that the labels lack.
     stack_axis
-        Measure each slice or frame along this axis by itself. The first axis of 4D labels always
-        is one.
+        Measure each slice or frame along this axis by itself. The first axis of 4D labels is always
+        treated so.
 
     Returns
     -------
     DataFrame
-        A row a label, or a row for each label in each `frame`. With several channels, the columns
-        of intensity end in the channel's name.
+        One row per label, or a row for each label in each `frame`. With several channels, the
+        columns of intensity end in the channel's name.
 
     Examples
     --------
@@ -180,6 +180,7 @@ def _add_scan_columns(table: pd.DataFrame, scan: Scan, grid: Grid) -> pd.DataFra
     table = with_names(table, names)
     if scan.kind != "scan" or not scan.unit:
         return table
+    # A spacing that the caller gave in place of the scan's may not be in millimetres.
     if grid.steps[-3:] == scan.spacing:
         table = with_millilitres(table)
     if len(scan.spacing) == 3 and 1 in scan.grid_shape:

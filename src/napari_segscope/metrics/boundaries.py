@@ -37,7 +37,7 @@ def boundary_displacement_error(
 
     def score(comparison: Comparison) -> float:
         true = _central_boundary(comparison.truth, scoring.window)
-        there, back = comparison.both_ways([found, true], 1)
+        there, back = comparison.distances_both_ways([found, true], 1)
         return float((there.sums / there.counts + back.sums / back.counts)[0] / 2)
 
     return scoring.mean(score)

@@ -128,7 +128,7 @@ def evaluate(
     Returns
     -------
     DataFrame
-        A row a score.
+        One row per score.
 
     Examples
     --------
@@ -187,7 +187,7 @@ def holds_objects(scoring: Scoring, *, labels_are_objects: bool = False) -> bool
 
 
 def _score_table(results: dict[str, float | list[float] | dict[int, float]]) -> pd.DataFrame:
-    """Make the table of `evaluate`. A dict has a value a class, and a list a value a reference."""
+    """Make the table of `evaluate`. A dict has one value per class, a list one per reference."""
     rows: list[tuple[str, int | None, float, int | None]] = []
     for name, result in results.items():
         if isinstance(result, dict):

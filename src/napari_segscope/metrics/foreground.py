@@ -22,8 +22,8 @@ def foreground_pairs(table: Contingency) -> dict[int, int]:
     return dict.fromkeys(table.row_ids[table.row_ids != 0].tolist(), classes[0])
 
 
-def numbers_a_mask(labels: Array, table: Contingency) -> bool:
-    """Return whether (frames, Z, Y, X) labels number the objects of a binary reference."""
+def are_objects_of_mask(labels: Array, table: Contingency) -> bool:
+    """Return whether (frames, Z, Y, X) labels are the separate objects of a binary reference."""
     pairs = foreground_pairs(table)
     if len(pairs) < 2:
         return False

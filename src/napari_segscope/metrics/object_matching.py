@@ -119,8 +119,8 @@ def match_objects(
     Returns
     -------
     DataFrame
-        A row a `threshold`, with the counts `found`, `missed`, `extra`, `merged` and `split`, and
-        the scores `precision`, `recall`, `f1`, `matched_iou` and `panoptic_quality`. Each of
+        One row per `threshold`, with the counts `found`, `missed`, `extra`, `merged` and `split`,
+        and the scores `precision`, `recall`, `f1`, `matched_iou` and `panoptic_quality`. Each of
         several references has rows of its own, numbered from 1 in a last column, `reference`.
 
     Examples

@@ -29,7 +29,7 @@ class BlandAltman(NamedTuple):
 
 
 def intraclass_correlation(measurements: Array) -> Estimate:
-    """ICC(2,1) of Shrout and Fleiss (1979), for a row a case and a column an annotator.
+    """ICC(2,1) of Shrout and Fleiss (1979), for one row per case and one column per annotator.
 
     This is the two-way random model, for the absolute agreement of single annotators. So one who
     always draws larger lowers it.

@@ -16,9 +16,9 @@ from napari_segscope.core.pool import run_each
 from napari_segscope.metrics.assignment import best_pairs, paired_ids
 from napari_segscope.metrics.foreground import (
     WHITE,
+    are_objects_of_mask,
     connected_pieces,
     foreground_pairs,
-    numbers_a_mask,
 )
 from napari_segscope.metrics.inputs import References, Window, references
 from napari_segscope.metrics.intensities import Intensities
@@ -30,7 +30,11 @@ Side = Literal["labels", "truth"]
 
 
 class Comparison:
-    """The labels against one reference, both cut to the window."""
+    """The labels and one reference, as (frames, Z, Y, X) arrays cut to the mask's bounding box.
+
+    `match` says how label ids are paired with the reference's ids: False pairs equal ids, True
+    pairs by the largest overlap, and a dict gives the reference's id for a label.
+    """
 
     def __init__(
         self, window: Window, labels: Array, truth: Array, match: bool | dict[int, int]
@@ -52,9 +56,9 @@ class Comparison:
         return other
 
     @cached_property
-    def numbers_a_mask(self) -> bool:
-        """Whether the labels number the objects that a binary reference only marks."""
-        return numbers_a_mask(self.labels, self.table)
+    def are_objects_of_mask(self) -> bool:
+        """Whether the labels are separate objects, and the reference is a binary mask of them."""
+        return are_objects_of_mask(self.labels, self.table)
 
     @property
     def by_object(self) -> "Comparison":
@@ -63,7 +67,10 @@ class Comparison:
 
     @cached_property
     def _reference_is_unnumbered(self) -> bool:
-        """Whether the reference has one class, and the labels are not such a mask as well."""
+        """Whether the reference has a single id, so that its objects are its connected pieces.
+
+        That is false if the labels also have a single id for several pieces.
+        """
         if np.count_nonzero(self.table.column_ids) != 1:
             return False
         has_one_label = np.count_nonzero(self.table.row_ids) == 1
@@ -76,14 +83,18 @@ class Comparison:
     @cached_property
     def best_pairs(self) -> dict[int, int]:
         """The reference's id for each label that has a partner, for the most overlap."""
-        return foreground_pairs(self.table) if self.numbers_a_mask else best_pairs(self.table)
+        return foreground_pairs(self.table) if self.are_objects_of_mask else best_pairs(self.table)
 
     def evident_pairs(self, *, are_objects: bool = False) -> dict[int, int]:
-        """Pair all labels with a binary reference's class, where id by id would be meaningless."""
+        """Pair every label with a binary reference's foreground, if equal ids would mean nothing.
+
+        That is so if the labels are objects, or if the foreground is 255 and no label has that id.
+        Otherwise no pairs are returned.
+        """
         pairs = foreground_pairs(self.table)
-        # Two labels may be the two sides of a black and white mask.
-        is_white = WHITE in pairs.values() and WHITE not in pairs and len(pairs) != 2
-        return pairs if are_objects or is_white or self.numbers_a_mask else {}
+        # Exactly two labels may be a foreground and a background, so they are not merged.
+        is_white_mask = WHITE in pairs.values() and WHITE not in pairs and len(pairs) != 2
+        return pairs if are_objects or is_white_mask or self.are_objects_of_mask else {}
 
     @cached_property
     def scored_ids(self) -> Array:
@@ -155,14 +166,17 @@ class Comparison:
         n_classes = len(self.classes)
         sides: list[Side] = ["labels", "truth"]
         surfaces = run_each(lambda side: surface(self.class_image(side)[0]), sides)
-        return self.both_ways(surfaces, n_classes)
+        return self.distances_both_ways(surfaces, n_classes)
 
-    def both_ways(
-        self, marks: list[Array], n_classes: int
+    def distances_both_ways(
+        self, surfaces: list[Array], n_classes: int
     ) -> tuple[SurfaceDistances, SurfaceDistances]:
-        """Measure the distances from the first of two (Z, Y, X) arrays to the second, and back."""
+        """Measure the distances from the first of two surfaces to the second, and back.
+
+        A surface is a (Z, Y, X) array with a class's number at each surface pixel, and 0 elsewhere.
+        """
         spacing = self.window.spacing
-        directions = [(marks[0], marks[1]), (marks[1], marks[0])]
+        directions = [(surfaces[0], surfaces[1]), (surfaces[1], surfaces[0])]
         there, back = run_each(lambda pair: SurfaceDistances(*pair, n_classes, spacing), directions)
         return there, back
 
@@ -171,7 +185,8 @@ class Scoring:
     """Labels with their references, mask and spacing, all checked.
 
     Any metric takes one in place of `labels`, and then uses its arrays and what it has already
-    worked out, whatever other arrays it is given. That is how `evaluate` shares the work.
+    worked out, whatever other arrays it is given. That is how `evaluate` shares the work. Callers
+    pass an empty list for the `truth` that such a metric still requires.
     """
 
     def __init__(
@@ -217,6 +232,7 @@ class Scoring:
     @classmethod
     def of_table(cls, table: Contingency, match: bool | dict[int, int] = False) -> Self:
         """Make a scoring without pixels, which serves the metrics that need only the overlaps."""
+        # The ids of the table's cells stand in for the two images.
         scoring = cls(*table.cell_ids, match=match)
         scoring.comparisons[0].table = table
         return scoring
@@ -226,7 +242,7 @@ class Scoring:
         self.comparisons = [each.with_match(match) for each in self.comparisons]
 
     def pair_where_evident(self, *, are_objects: bool = False) -> None:
-        """Take the labels as the foreground of each binary reference that they stand for."""
+        """Pair the labels with each reference by `Comparison.evident_pairs`."""
         self.comparisons = [
             each.with_match(each.evident_pairs(are_objects=are_objects))
             for each in self.comparisons
@@ -252,7 +268,7 @@ class Scoring:
 
     def per_class(self, score: Callable[[Comparison], Array]) -> dict[int, float]:
         """Average each class's score over the references for which either side has that class."""
-        if any(each.match is False and each.numbers_a_mask for each in self.required()):
+        if any(each.match is False and each.are_objects_of_mask for each in self.required()):
             note(
                 "The labels number objects but the reference is a mask, so few ids agree; "
                 "pair them by overlap (match=True) to score them as its foreground."

@@ -14,7 +14,7 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.core.tasks import run_tasks
 from napari_segscope.ndimage.label_runs import LabelRuns
 
-# Objects whose boxes start in one square of this many pixels a side are measured together.
+# Objects whose boxes start in one square of this many pixels per side are measured together.
 _GROUP_SIDE = 2048
 # No box may have more pixels than this, which keeps the work on one to about a gigabyte.
 _MAX_BOX_PIXELS = 2**25

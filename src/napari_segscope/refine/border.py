@@ -29,7 +29,7 @@ def clear_border(
         Also remove the pieces that come this near the edge, in the units of the spacing.
     stack_axis
         Take each slice or frame along this axis by itself, so that the first and the last are no
-        edge. The first axis of 4D labels always is one.
+        edge. The first axis of 4D labels is always treated so.
 
     Returns
     -------

@@ -25,7 +25,7 @@ _SEARCH_STEPS = 3
 # This fraction of the vote that a blank image would give is subtracted, because the interpolated
 # shape already holds that information.
 _PRIOR_FRACTION = 0.75
-# A tile has this many pixels a side.
+# A tile has this many pixels per side.
 _TILE = 12
 # This many tiles are compared in one NumPy call, which bounds the memory.
 _TILES_AT_ONCE = 24

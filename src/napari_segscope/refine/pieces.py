@@ -11,7 +11,8 @@ from napari_segscope.core.errors import SegscopeError, shape_text
 from napari_segscope.core.parameters import SIZE, Basic, Labels, Spacing
 from napari_segscope.refine.labels_copy import LabelsCopy, NewLabels, OneLabel, SliceBySlice
 
-# By default, a piece is removed if it is smaller than a square or cube of this many pixels a side.
+# By default, a piece is removed if it is smaller than a square or cube of this many pixels per
+# side.
 _SPECK_SIDE = 4
 # The limit is multiplied by this, so that a piece of exactly the given size is kept.
 _ROUNDING = 1 - 1e-6
@@ -105,7 +106,7 @@ def keep_clicked(
         The index of any pixel of the piece, a number for each axis.
     stack_axis
         Change only the pixel's own slice or frame along this axis. The first axis of 4D labels
-        always is one.
+        is always treated so.
 
     Examples
     --------

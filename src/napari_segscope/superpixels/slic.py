@@ -50,7 +50,7 @@ SliceAxis = Annotated[
     int | None,
     Doc(
         "Divide each slice along this axis by itself, in place of making supervoxels. The first "
-        "axis of a 4D image always is one."
+        "axis of a 4D image is always treated so."
     ),
 ]
 

@@ -38,10 +38,10 @@ def main() -> None:
 
     pool.set_threads(1)
     # This marker file exists once an earlier process has filled the cache.
-    seal = kernel_cache.seal()
-    if seal is None:
+    marker = kernel_cache.filled_marker()
+    if marker is None:
         return
-    is_filled = seal.exists()
+    is_filled = marker.exists()
     done = set()
     while queue:
         name = queue.popleft()
@@ -51,7 +51,7 @@ def main() -> None:
                     rehearse(name, scene)
             done.add(name)
             print(name, flush=True)
-    seal.touch()
+    marker.touch()
 
 
 def _detached_input() -> TextIO:

@@ -11,7 +11,7 @@ from napari_segscope.geometry import Scan, as_scan
 
 # The head phantoms are coarse, so that they are quick to segment.
 _HEAD_VOXEL_MM = 6
-# The other images have this many pixels a side, and a volume has this many slices.
+# The other images have this many pixels per side, and a volume has this many slices.
 _SIDE = 48
 _SLICES = 12
 # The balls are this many pixels apart.

@@ -78,7 +78,7 @@ def test_a_slider_moved_during_a_run_ends_on_its_last_value(dock, opened, settle
     opened("a_FLAIR")
     widget = dock("lesions")
     widget.slider.setValue(10)
-    widget.preview._settle.stop()
+    widget.preview._refit_timer.stop()
     widget.preview._refit()
     widget.slider.setValue(95)
     settle(widget)

@@ -47,7 +47,11 @@ def test_every_situation_has_a_few_different_offers_of_real_rows():
     [
         (ViewerState(ImageType.HEAD), Action.OPEN, "tissue"),
         (ViewerState(ImageType.FLAIR), Action.OPEN, "lesions"),
-        (ViewerState(ImageType.HEAD, labels=Kind.MASK, is_finding=True), Action.OPEN, "refine"),
+        (
+            ViewerState(ImageType.HEAD, labels=Kind.MASK, is_brain_structure=True),
+            Action.OPEN,
+            "refine",
+        ),
         (ViewerState(ImageType.STAINED), Action.OPEN, "nuclei"),
         (ViewerState(ImageType.HEAD, labels=Kind.MASK), Action.OPEN, "tissue"),
         (
@@ -89,7 +93,7 @@ def test_any_head_is_offered_lesions():
 
 
 def test_an_outline_leads_through_measure_to_save():
-    now = ViewerState(ImageType.VOLUME, labels=Kind.CLASSES, is_drawn=True)
+    now = ViewerState(ImageType.VOLUME, labels=Kind.CLASSES, is_from_annotate=True)
     firsts = [
         follow_up_offers(now, step)[0].short_title for step in ("annotate", "refine", "measure")
     ]

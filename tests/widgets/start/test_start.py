@@ -171,17 +171,17 @@ def test_a_folder_is_offered_only_if_it_holds_another_image(viewer, start, tmp_p
         if not viewer.layers:
             viewer.open(tmp_path / name, plugin=PLUGIN)
         start.refresh()
-        assert ("Run on the whole folder" in start.next.buttons) == is_offered
+        assert ("Run on the whole folder" in start.offer_cards.buttons) == is_offered
 
 
 def test_it_follows_the_layers(viewer, start, qtbot):
     assert start.jobs.isVisible()
     start.samples.buttons["Nuclei"].click()
-    qtbot.waitUntil(lambda: "Find nuclei" in start.next.buttons)
+    qtbot.waitUntil(lambda: "Find nuclei" in start.offer_cards.buttons)
     assert not start.jobs.isVisible()
     viewer.layers.clear()
     qtbot.waitUntil(start.jobs.isVisible)
-    assert not start.next.buttons
+    assert not start.offer_cards.buttons
 
 
 def test_the_keyboard_alone_finds_and_runs_a_method(viewer, start, qtbot):

@@ -28,7 +28,7 @@ from napari_segscope.ndimage.polygons import LabelledPolygons, Polygon, as_one_p
 # Labels stay lazy if a plane has more pixels than this, even if their image is in memory. Smaller
 # planes take at most 256 MB, and can be painted on.
 _MAX_PLANE_PIXELS = 2**26
-# Lazy labels are filled in tiles of this many pixels a side, which is about what a window shows.
+# Lazy labels are filled in tiles of this many pixels per side, which is about what a window shows.
 _TILE_SIDE = 1024
 # No image has a longer side than this, in pixels. Larger coordinates come from a geographic map.
 _LONGEST_SIDE = 2**21

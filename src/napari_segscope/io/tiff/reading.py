@@ -90,7 +90,7 @@ def read(path: Path, number: int = 0) -> list[Scan]:
             letters = letters.replace("C", "Q")
         axes = Axes.of(letters, levels[0].shape, path)
         data, *coarser = map(axes.arranged, levels)
-        size = metadata.size_of(file, series, axes.space)
+        size = metadata.read_pixel_size(file, series, axes.space)
         scan = Scan.picture(data, channel_axis=axes.channel_axis, levels=tuple(coarser), **size)
         if "C" not in axes.kept:
             return [scan]

@@ -38,16 +38,17 @@ class TiledPage:
                 return None
             if not page.is_tiled or page.axes not in ("YX", "YXS"):
                 return None
-            # Some scanners leave out the tiles of bare glass, and tifffile knows their colour.
+            # Some scanners leave out the tiles of bare glass. Such a page is left to tifffile,
+            # which knows the colour to fill them with.
             if len(page.databytecounts) != np.prod(page.chunked) or not all(page.databytecounts):
                 return None
             return cls(path, page) if all(page.dataoffsets) else None
 
     def __getitem__(self, index: tuple[int | slice, ...]) -> Array:
         """Read the pixels at an index of integers and slices, which has an entry for each axis."""
-        rows, rows_after = _bounds(index[0], self._page.imagelength)
-        columns, columns_after = _bounds(index[1], self._page.imagewidth)
-        return self._read_box((rows, columns))[rows_after, columns_after, *index[2:]]
+        rows, rows_in_box = _bounds(index[0], self._page.imagelength)
+        columns, columns_in_box = _bounds(index[1], self._page.imagewidth)
+        return self._read_box((rows, columns))[rows_in_box, columns_in_box, *index[2:]]
 
     def _read_box(self, box: Box) -> Array:
         page = self._page
@@ -78,6 +79,7 @@ class TiledPage:
         tile, _, _ = self._decode(
             encoded, number, jpegtables=page.jpegtables, jpegheader=page.jpegheader
         )
+        # tifffile puts a depth axis of length 1 first.
         return np.asarray(tile[0])
 
 

@@ -46,7 +46,7 @@ class TrainingImage:
         """
         bank = classifier.bank
         whole = self.extractor(bank)
-        if classifier.labels_unscanned:
+        if classifier.classifies_unscanned:
             return whole
         extractors = self._scanned_extractors
         if bank not in extractors:

@@ -183,7 +183,7 @@ def classify(
     """
     layout = spacing, channel_axis, stack_axis, channel_names
     prepared = prepare_image(
-        image, mask, None, *layout, bank=model.bank, keeps_unscanned=model.labels_unscanned
+        image, mask, None, *layout, bank=model.bank, keeps_unscanned=model.classifies_unscanned
     )
     block_model = ClassifierModel(model, FeatureExtractor(prepared, model.bank), exposure)
     background = model.background if background is None else background

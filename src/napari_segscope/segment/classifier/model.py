@@ -1,4 +1,9 @@
-"""A trained classifier: its training examples, and the network that was fitted to them."""
+"""A trained classifier: its training examples, and the network that was fitted to them.
+
+Two terms recur. The "fences" of an image are, as in Tukey's rule for outliers, the values beyond
+which a pixel is taken for debris and clipped. The "survey" of an image is the features of a random
+sample of its pixels.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -43,10 +48,12 @@ _MAX_GAIN = 16
 _PRIOR_POWER = 0.7
 # This fraction of an equal share is added to every class's share.
 _SHARE_FLOOR = 0.02
-# An area of one value has no normalised slope or curvature above this.
+# A pixel lies in a flat area if its normalised slope and curvatures are all below this.
 _FLAT = 1e-4
-# Strokes that merely stray into such an area have less than this share of their pixels there.
+# A flat, dark area was painted on purpose if it holds more than this share of the painted pixels.
 _MAX_STRAY_SHARE = 0.02
+# Features are clipped to this magnitude, so that they stay finite as float16.
+_MAX_FEATURE = 6e4
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,19 +73,23 @@ class TrainingExamples:
     shares: Mapping[int, float] = field(default_factory=dict)
     """How much of the image each class covers, as last estimated."""
     fences: Array | None = None
-    """The (2, channels) range of the image's values that are not debris. Format 1 had none."""
+    """The (2, channels) range of the image's values that are not debris.
+
+    It is None if the examples were read from a classifier file of format 1.
+    """
     survey: Array | None = None
     """The features of random pixels, from which `shares` are estimated. They are never saved."""
 
     @classmethod
     def of(cls, extractor: FeatureExtractor, places: Array, labels: Array) -> Self:
         """Collect the examples at the (4, n) frame, z, y and x of painted pixels."""
-        # Crowded pixels count for less, so that a dab is not drowned by a filled area.
+        # Crowded pixels count for less, so that a filled area does not outweigh a short stroke.
         classes = np.unique(labels, return_inverse=True)[1]
         cells = np.vstack([classes, places[0], places[1:] // _CROWD_CELL])
         keys = np.ravel_multi_index(tuple(cells), cells.max(axis=1) + 1)
-        _, cell_of, crowds = np.unique(keys, return_inverse=True, return_counts=True)
-        weights = 1 / crowds[cell_of].clip(_CROWD_CELL)
+        _, cell_of, pixels_per_cell = np.unique(keys, return_inverse=True, return_counts=True)
+        # A thin line across a cell, or anything less, gets the full weight.
+        weights = 1 / pixels_per_cell[cell_of].clip(_CROWD_CELL)
         # A class with too many pixels is sampled by weight, and the weights make up for that.
         draws = np.random.default_rng(0).random(len(labels))
         kept = np.ones(len(labels), bool)
@@ -92,17 +103,17 @@ class TrainingExamples:
         weights = weights[kept].astype(np.float32)
         fences = extractor.fences((places[:, kept], labels))
         extractor = extractor.clipped_to(fences)
-        features = extractor.at(places[:, kept]).clip(-6e4, 6e4).astype(np.float16)
+        features = extractor.at(places[:, kept])
+        features = features.clip(-_MAX_FEATURE, _MAX_FEATURE).astype(np.float16)
         variances = extractor.survey.var(axis=0)
         return cls(
-            features,
-            labels,
-            weights,
-            extractor.normalisation,
-            variances,
-            {},
-            fences,
-            extractor.survey,
+            features=features,
+            labels=labels,
+            weights=weights,
+            normalisation=extractor.normalisation,
+            variances=variances,
+            fences=fences,
+            survey=extractor.survey,
         )
 
     def features_under(self, normalisation: IntensityNormalisation, bank: FeatureBank) -> Array:
@@ -119,7 +130,7 @@ class TrainingExamples:
 NormalisedExamples = list[tuple[TrainingExamples, IntensityNormalisation]]
 
 
-class Reading(NamedTuple):
+class NormalisedImage(NamedTuple):
     """An image as a classifier sees it: clipped, and under the chosen normalisation."""
 
     extractor: FeatureExtractor
@@ -167,8 +178,8 @@ class Classifier:
             variances.append(examples.variances * gain**2)
         network = Network.fit(features, classes, weights, np.mean(variances, axis=0), bank)
 
-        # The network takes the classes as equally common. Unpainted pixels tell their true shares.
-        # Examples that were read from a file have no such pixels, and keep their stored shares.
+        # The network takes the classes as equally common, so the survey estimates their shares.
+        # Examples that were read from a file have no survey, and keep their stored shares.
         for index, (examples, normalisation) in enumerate(pairs):
             if examples.survey is not None:
                 survey = examples.normalisation.convert(examples.survey, normalisation, bank)
@@ -219,37 +230,43 @@ class Classifier:
         return _common_fences(self._pairs)
 
     @cached_property
-    def labels_unscanned(self) -> bool:
+    def classifies_unscanned(self) -> bool:
         """Whether black, unscanned areas get a class. They do if such an area was painted on.
 
-        With a model of format 1 they always do.
+        They always do if the classifier was read from a file of format 1.
         """
         is_flat = (np.abs(self.examples[:, self.bank.mask_of("shape", 1)]) < _FLAT).all(axis=1)
         is_dark = (pixel_levels(self.examples, self.bank) < 0).all(axis=1)
         return self._fences is None or bool(np.mean(is_flat & is_dark) > _MAX_STRAY_SHARE)
 
-    def reading_of(self, extractor: FeatureExtractor, choice: str = "auto") -> Reading:
-        """Choose how to read an image: without its debris, under the normalisation that suits."""
-        whole = self._best_reading(extractor, choice)
+    def normalise(self, extractor: FeatureExtractor, choice: str = "auto") -> NormalisedImage:
+        """Clip an image's debris, and choose the normalisation that makes it most like the strokes.
+
+        `choice` is "own" for the image's own normalisation, "taught" for that of a training image,
+        or "auto" for either.
+        """
+        unclipped = self._best_normalised(extractor, choice)
         if self._fences is None:
-            return whole
-        best = whole
-        is_as_trained = whole.normalisation is not extractor.normalisation
-        if not is_as_trained or self._clipped(extractor, whole) is not extractor:
-            # Debris may have misled that choice. So try without all that could be debris, which
-            # may include the objects of a sparse field.
+            return unclipped
+        best = unclipped
+        # An extractor with nothing to clip returns itself, so `is` tells whether it has debris.
+        uses_own_normalisation = unclipped.normalisation is extractor.normalisation
+        if uses_own_normalisation or self._clipped(extractor, unclipped) is not extractor:
+            # Debris may have misled the choice. So the choice is made again without anything that
+            # could be debris, even if that includes the objects of a sparse image.
             without_debris = extractor.clipped_to(extractor.fences())
             if without_debris is not extractor:
-                readings = self._best_reading(without_debris, choice), whole
-                best = readings[choose_normalisation([each.distance for each in readings])]
+                options = self._best_normalised(without_debris, choice), unclipped
+                best = options[choose_normalisation([each.distance for each in options])]
         clipped = self._clipped(extractor, best)
-        return whole if clipped is extractor else self._best_reading(clipped, choice)
+        return unclipped if clipped is extractor else self._best_normalised(clipped, choice)
 
-    def _clipped(self, extractor: FeatureExtractor, reading: Reading) -> FeatureExtractor:
+    def _clipped(self, extractor: FeatureExtractor, image: NormalisedImage) -> FeatureExtractor:
+        """Clip to the fences of the training images, as they lie under `image`'s normalisation."""
         assert self._fences is not None
-        return extractor.clipped_to(reading.normalisation.values_at(self._fences))
+        return extractor.clipped_to(image.normalisation.values_at(self._fences))
 
-    def _best_reading(self, extractor: FeatureExtractor, choice: str) -> Reading:
+    def _best_normalised(self, extractor: FeatureExtractor, choice: str) -> NormalisedImage:
         """Choose among the normalisations that `choice` allows: "auto", "own" or "taught"."""
         own = extractor.normalisation
         distance = self._distance
@@ -259,19 +276,19 @@ class Classifier:
         surveys = (own.convert(survey, each, self.bank) for each in candidates)
         distances = [float(distance.distances(each).mean()) for each in surveys]
         best = choose_normalisation(distances) if choice == "auto" else int(np.argmin(distances))
-        return Reading(extractor, candidates[best], distances[best])
+        return NormalisedImage(extractor, candidates[best], distances[best])
 
-    def network_for(self, reading: Reading) -> Network:
-        """Return the network adapted to the features as the reading's extractor gives them."""
+    def network_for(self, image: NormalisedImage) -> Network:
+        """Return the network adapted to the features as the image's extractor gives them."""
         return self.network.with_input_scaling(
-            *reading.extractor.normalisation.change_to(reading.normalisation, self.bank)
+            *image.extractor.normalisation.change_to(image.normalisation, self.bank)
         )
 
-    def is_unlike(self, reading: Reading) -> bool:
+    def is_unlike(self, image: NormalisedImage) -> bool:
         """Tell whether an image is of another kind than the training images."""
-        extractor = reading.extractor
+        extractor = image.extractor
         survey = extractor.normalisation.convert(
-            subsample(extractor.survey), reading.normalisation, self.bank
+            subsample(extractor.survey), image.normalisation, self.bank
         )
         return self._novelty_test.is_novel(survey)
 
@@ -311,18 +328,20 @@ def _common_normalisations(
             distances = np.zeros(len(candidates))
             for label in shared:
                 distance = FeatureDistance(np.vstack(earlier[label]), bank)
-                pairs = (own.convert(examples[label], each, bank) for each in candidates)
-                distances += [distance.distances(each).mean() for each in pairs]
+                converted = (own.convert(examples[label], each, bank) for each in candidates)
+                distances += [distance.distances(each).mean() for each in converted]
             chosen = candidates[choose_normalisation(distances.tolist())]
-        elif normalisations and np.abs(np.log(own.std / normalisations[0].std)).max() < np.log(
-            _MAX_GAIN
-        ):
+        elif normalisations and _have_similar_contrast(own, normalisations[0]):
             # With no class to compare, the images are assumed to come from the same instrument.
             chosen = normalisations[0]
         normalisations.append(chosen)
         for label, features in examples.items():
             earlier.setdefault(label, []).append(own.convert(features, chosen, bank))
     return normalisations
+
+
+def _have_similar_contrast(one: IntensityNormalisation, other: IntensityNormalisation) -> bool:
+    return bool(np.abs(np.log(one.std / other.std)).max() < np.log(_MAX_GAIN))
 
 
 def _examples(pairs: NormalisedExamples, bank: FeatureBank) -> Array:

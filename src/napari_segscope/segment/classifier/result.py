@@ -27,12 +27,12 @@ class ClassifierModel(BlockModel):
     def __init__(
         self, classifier: Classifier, extractor: FeatureExtractor, exposure: str = "auto"
     ) -> None:
-        reading = classifier.reading_of(extractor, exposure)
+        normalised = classifier.normalise(extractor, exposure)
         self.classifier = classifier
-        self.extractor = reading.extractor
+        self.extractor = normalised.extractor
         self.halo = extractor.halo
-        self.is_familiar = not classifier.is_unlike(reading)
-        self._network = classifier.network_for(reading)
+        self.is_familiar = not classifier.is_unlike(normalised)
+        self._network = classifier.network_for(normalised)
         self._exposure = exposure
         self.centres = classifier.centres
         self.sizes = self._network.probabilities(self.extractor.survey.T).sum(axis=1)
@@ -73,7 +73,7 @@ class ClassifierModel(BlockModel):
 
     def usual_mask(self, image: ArrayLike, channel_axis: int | str | None) -> Array | None:
         """Return a mask of the whole image if the classifier labels unscanned areas, else None."""
-        if not self.classifier.labels_unscanned:
+        if not self.classifier.classifies_unscanned:
             return None
         channels, _ = channels_first(np.broadcast_to(True, np.shape(image)), channel_axis)
         return np.asarray(channels[0])

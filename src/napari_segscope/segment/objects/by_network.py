@@ -108,6 +108,6 @@ def _clumps(prepared: PreparedImage, labels: Array, width: float) -> Array:
     for frame in frames:
         mask = frame.part_of(prepared.grid.fold(labels)) > 0
         pieces, _ = connected_pieces(mask, mask)
-        is_kept = np.bincount(pieces.ravel()) >= frame.ball(width / 6)
+        is_kept = np.bincount(pieces.ravel()) >= frame.pixels_in_ball(width / 6)
         parts.append(without_gaps(pieces * is_kept[pieces]))
     return join_frames(frames, parts)

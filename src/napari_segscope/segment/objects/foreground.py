@@ -91,14 +91,14 @@ def scored_candidates(
     # The blur turns a few impulses into a blob, but only a real object has many raised pixels.
     min_totals = search.significance * search.noise * np.sqrt(areas)
     is_significant = np.maximum(capped_totals, totals / 4) > min_totals
-    is_significant &= candidates.is_allowed & (areas >= frame.ball(search.smallest))
+    is_significant &= candidates.is_allowed & (areas >= frame.pixels_in_ball(search.smallest))
 
     peaks = candidates.tree.maxima(peaks[None])[0]
     spreads = background.spread_at(candidates.centres)
     spreads = np.maximum(spreads, search.texture_at(candidates.widths))
     scores = is_significant * peaks / spreads
     # A peak of texture is seldom wide, so a large candidate's score is raised.
-    scores *= np.minimum(areas / frame.ball(search.size), 4) ** 0.2 / search.significance
+    scores *= np.minimum(areas / frame.pixels_in_ball(search.size), 4) ** 0.2 / search.significance
     is_significant &= scores >= 1
     if not search.is_lit_surface:
         # A few peaks of texture reach a score of 1 too, so more is usually needed. The limit is
@@ -133,7 +133,7 @@ def _landscape(
         outline += background.level - search.noise
         marked &= grid.upsample(outline, sloping=True) < frame.pixels()
     del outline
-    marked = _without_holes(marked & frame.block.inside, frame.ball(search.size / 2))
+    marked = _without_holes(marked & frame.block.inside, frame.pixels_in_ball(search.size / 2))
     weights = grid.upsample(weights)
     weights *= marked & frame.block.inside
     weights *= gaussian_blur(distance_transform(marked.astype(np.float32), steps), steps, 1)

@@ -1,4 +1,4 @@
-"""Frames: the 2D or 3D parts of an image, with one value a pixel, in which objects are found."""
+"""Frames: the 2D or 3D parts of an image, with one value per pixel, in which objects are found."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -28,7 +28,7 @@ FrameAxis = Annotated[
     int | None,
     Doc(
         "Treat the image as separate slices or frames along this axis, each with objects of its "
-        "own. The first axis of a 4D image always is one."
+        "own. The first axis of a 4D image is always treated so."
     ),
 ]
 
@@ -67,7 +67,7 @@ class Frame:
         """Return a grid of this frame's pixels that are about `step` apart."""
         return CoarseGrid.of(self.block.inside.shape, self.steps, step)
 
-    def ball(self, width: float) -> float:
+    def pixels_in_ball(self, width: float) -> float:
         """Return about how many pixels a round object of that width covers."""
         sides = zip(self.steps, self.block.inside.shape, strict=True)
         diameters = [min(width / step, length) for step, length in sides]
@@ -81,14 +81,14 @@ class Frame:
 
     def values(self) -> Array:
         """Return a new image of the brightness. Outside the mask, it repeats values from inside."""
-        return fill_unknown(self._signal * np.float32(self.sign), self.block.inside)
+        return fill_unknown(self._grey * np.float32(self.sign), self.block.inside)
 
     def pixels(self) -> Array:
         """Return the same as `values`, often without a copy. The result must not be changed."""
-        return self._signal if self.sign > 0 and self.block.inside.all() else self.values()
+        return self._grey if self.sign > 0 and self.block.inside.all() else self.values()
 
     @cached_property
-    def _signal(self) -> Array:
+    def _grey(self) -> Array:
         return self.block.grey
 
 
@@ -106,21 +106,22 @@ def prepare_image(
     bytes_per_pixel: int,
 ) -> PreparedImage:
     """Return the image prepared for finding objects, after checking that there is memory."""
+    # Bright outliers that form a chain may be a thin object, such as a crack, so they are kept.
     layout = spacing, channel_axis, stack_axis
     prepared = PreparedImage(
         image, mask, *layout, is_real_outlier=crack_like, unscanned="for objects"
     )
     require_memory(bytes_per_pixel * prepared.blocks[0].inside.size)
-    if mask is not None or prepared.count == len(prepared.blocks) * prepared.blocks[0].inside.size:
+    n_pixels = len(prepared.blocks) * prepared.blocks[0].inside.size
+    are_all_pixels_valid = prepared.count == n_pixels
+    if mask is not None or are_all_pixels_valid:
         return prepared
     # A margin of NaN is cropped like a mask's margin, so that it does not affect the sizes.
     inside = prepared.restore([block.inside for block in prepared.blocks])
-    is_cropped = bounding_box(prepared.grid.fold(inside)) == prepared.box
-    return (
-        prepared
-        if is_cropped
-        else PreparedImage(image, inside, *layout, is_real_outlier=crack_like)
-    )
+    has_no_margin = bounding_box(prepared.grid.fold(inside)) == prepared.box
+    if has_no_margin:
+        return prepared
+    return PreparedImage(image, inside, *layout, is_real_outlier=crack_like)
 
 
 def each_frame(frames: list[Frame], stage: str) -> Iterator[Frame]:

@@ -87,7 +87,7 @@ class Spectrum:
             second += 1e-12
             skewness = third / second**1.5
             kurtosis = (fourth + 3e-24) / second**2
-            capacity = float(pixels / frames[0].ball(width))
+            capacity = float(pixels / frames[0].pixels_in_ball(width))
             bands.append(Band(width, capacity, second, skewness, kurtosis))
         return cls(bands)
 

@@ -14,11 +14,11 @@ from napari_segscope.core.grid import Box, absolute, box_shape, enclosing, overl
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.tasks import run_tasks
 
-# The survey averages squares of this many pixels a side, which reduces noise but keeps nuclei.
+# The survey averages squares of this many pixels per side, which reduces noise but keeps nuclei.
 _POOLING = 4
-# Averaging over this many pixels a side removes dust on the glass, but not wider objects.
+# Averaging over this many pixels per side removes dust on the glass, but not wider objects.
 _DUST_WIDTH = 2 * _POOLING
-# The survey divides the slide into square cells of this many pixels a side.
+# The survey divides the slide into square cells of this many pixels per side.
 CELL = 64
 # The slide is read in squares of this many cells a side.
 _CELLS_AT_ONCE = 32

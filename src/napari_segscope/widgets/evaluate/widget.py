@@ -45,7 +45,8 @@ from napari_segscope.widgets.panels.agreement import open_agreement
 if TYPE_CHECKING:
     from napari_segscope.study.evaluation.study import ScoredLabels
 
-# Blue, gold, magenta and mint differ in lightness too, and so under every common colour blindness.
+# These are the colours of the error map's values. They differ in lightness too, so that they can be
+# told apart with every common colour blindness.
 _COLOURS: dict[Any, Any] = {
     None: "transparent",
     1: "#648fff",
@@ -66,18 +67,24 @@ _SHORT_TITLES = {
     "undersegmentation_error": "Undersegmentation",
     "snr": "SNR",
 }
-_CLASSES_DRAWN = 9
-_THRESHOLDS_DRAWN = tuple(step / 20 for step in range(2, 20))
+# The confusion matrix shows at most this many classes.
+_MAX_CLASSES_PLOTTED = 9
+# Object F1 is plotted at these thresholds of intersection over union.
+_IOU_THRESHOLDS = tuple(step / 20 for step in range(2, 20))
+# About this many characters of class names fit side by side under the confusion matrix.
+_MAX_AXIS_CHARACTERS = 48
 
 
 @dataclass(frozen=True)
 class _Outcome:
+    """The scores, the error map and the plot, as a worker thread hands them to the dock."""
+
     frame: pd.DataFrame
     pairs: dict[int, int]
     description: str
     mistakes: Array | None = None
     legend: dict[int, str] = field(default_factory=dict)
-    paint: Callable[[Axes], None] | None = None
+    draw_plot: Callable[[Axes], None] | None = None
 
 
 class EvaluateWidget(DockWidget):
@@ -95,15 +102,16 @@ class EvaluateWidget(DockWidget):
         self.table = self.scores.table
         self.error_map = Output(self.viewer)
         self._hid_map = False
+        """Whether this dock hid an outdated error map, and must show the next one."""
         self._is_asked_for = False
         """Whether the next scores follow a press of the button, rather than an edit."""
         self.legend = self.add(QLabel())
         self.legend.setWordWrap(True)
         self.plot = self.add(Plot(self, height=220))
         self.add(button("Agreement between annotators…", self._open_agreement))
-        self.form.changed.connect(self._hide_pictures)
-        self.table.blanked.connect(self._hide_pictures)
-        self._hide_pictures()
+        self.form.changed.connect(self._hide_map_and_plot)
+        self.table.blanked.connect(self._hide_map_and_plot)
+        self._hide_map_and_plot()
         self._suggest_inputs()
         self.folders.set_open(self.form["labels"].value is None)
 
@@ -118,8 +126,9 @@ class EvaluateWidget(DockWidget):
         masks = [scored.mask] if scored.mask else []
         images = [scored.image] if scored.image else []
         added = self._case_layers.show([*images, *masks, *scored.references, scored.labels])
-        n_labels = len(masks) + len(scored.references) + 1
-        image_layers = added[:-n_labels]
+        # The layers come in the order of the files, but one image file may give several layers.
+        n_label_layers = len(masks) + len(scored.references) + 1
+        image_layers = added[:-n_label_layers]
         *references, labels = added[len(image_layers) + len(masks) :]
         self.form["labels"].value = labels
         self.form["truth"].value = references[0] if references else None
@@ -153,7 +162,7 @@ class EvaluateWidget(DockWidget):
             if len(likely) == 1:
                 self.form[name].value = likely[0]
 
-    def _hide_pictures(self) -> None:
+    def _hide_map_and_plot(self) -> None:
         self.legend.hide()
         self.plot.draw(None)
         if (mistakes := self.error_map.layer) is not None and mistakes.visible:
@@ -163,7 +172,7 @@ class EvaluateWidget(DockWidget):
     def run(self) -> None:
         """Score in the background."""
         self.scores.clear()
-        self._hide_pictures()
+        self._hide_map_and_plot()
         self._is_asked_for = True
         self._score()
 
@@ -177,7 +186,8 @@ class EvaluateWidget(DockWidget):
         names = outcome.legend.items()
         swatches = (f'<font color="{_COLOURS[k]}">■</font> {name}' for k, name in names)
         legend = "Errors: " + " ".join(swatches)
-        if legend != self.legend.text():  # the values of an earlier map mean something else
+        if legend != self.legend.text():
+            # The values of the earlier error map mean something else.
             self.error_map.remove()
             self.legend.setText(legend)
         if outcome.mistakes is not None:
@@ -191,26 +201,29 @@ class EvaluateWidget(DockWidget):
                 colormap=DirectLabelColormap(color_dict=dict(_COLOURS)),
                 opacity=1,
             )
-            if self._is_asked_for:  # any labels have colours like those of the mistakes
+            if self._is_asked_for:
+                # Other labels are hidden, since their colours could be taken for mistakes.
                 bring_forward(self.viewer, mistakes)
             mistakes.visible |= self._hid_map
             self._hid_map = self._is_asked_for = False
             self.legend.show()
-            self.plot.draw(outcome.paint)
+            self.plot.draw(outcome.draw_plot)
         self.scores.show(outcome.frame, outcome.pairs)
         self.note.say(outcome.description)
 
 
 def _evaluate(request: ScoreRequest) -> _Outcome:
     scoring = request.scoring()
-    if as_objects := _scores_objects(request, scoring):
+    as_objects = _should_score_objects(request, scoring)
+    if as_objects:
         scoring.pair(False)
         request = replace(request, match=None)
     table = evaluate(scoring, kind="objects" if as_objects else "classes")
     description = request.describe(scoring, set(table["metric"]))
     if len(scoring.comparisons) > 1:
         description += " The pictures show the first reference."
-    if table["label"].nunique() > _CLASSES_DRAWN:  # or the classes would bury the rest
+    if table["label"].nunique() > _MAX_CLASSES_PLOTTED:
+        # The scores of the whole image go first, so that they are not lost among the classes.
         table = table.sort_values("label", key=pd.notna, kind="stable")
     if as_objects:
         # Counts show without decimals.
@@ -228,22 +241,30 @@ def _evaluate(request: ScoreRequest) -> _Outcome:
     progress.report("Drawing the mistakes", 1)
     first = scoring.comparisons[0]
     names = request.class_names(scoring)
+    # The error maps take the references from `scoring`, so their `truth` is an empty list.
     if as_objects:
         objects = first.by_object.table
-        curve = [Matching(objects, least).scores()["f1"] for least in _THRESHOLDS_DRAWN]
-        return outcome(object_error_map(scoring, []), OBJECT_MISTAKES, partial(_paint_f1, curve))
-    confusion = confusion_matrix(first.confusion, _CLASSES_DRAWN).rename(index=names, columns=names)
-    return outcome(error_map(scoring, []), MISTAKES, partial(_paint_confusion, confusion))
+        curve = [Matching(objects, iou).scores()["f1"] for iou in _IOU_THRESHOLDS]
+        return outcome(object_error_map(scoring, []), OBJECT_MISTAKES, partial(_plot_f1, curve))
+    confusion = confusion_matrix(first.confusion, _MAX_CLASSES_PLOTTED).rename(
+        index=names, columns=names
+    )
+    return outcome(error_map(scoring, []), MISTAKES, partial(_plot_confusion, confusion))
 
 
-def _scores_objects(request: ScoreRequest, scoring: Scoring) -> bool:
-    """A pairing that the user chose is one of classes."""
+def _should_score_objects(request: ScoreRequest, scoring: Scoring) -> bool:
+    """Return whether to score the labels as objects, and not as classes.
+
+    With the kind "auto", a user who chose how to pair the ids is taken to mean classes.
+    """
     kind = request.call.settings["kind"]
     match = request.match
     if kind != "auto" or not isinstance(match, AutomaticPairing):
         return kind == "objects" and bool(scoring.comparisons)
-    is_known = match.computed and match.kind is Kind.OBJECTS
-    return match.kind is Kind.OBJECTS and holds_objects(scoring, labels_are_objects=is_known)
+    are_known_objects = match.computed and match.kind is Kind.OBJECTS
+    return match.kind is Kind.OBJECTS and holds_objects(
+        scoring, labels_are_objects=are_known_objects
+    )
 
 
 def _title(name: str, unit: str) -> str:
@@ -251,12 +272,12 @@ def _title(name: str, unit: str) -> str:
     return f"{title_with_unit(title, name, unit)} {'↑' if is_higher_better(name) else '↓'}"
 
 
-def _paint_f1(scores: list[float], axes: Axes) -> None:
-    axes.plot(_THRESHOLDS_DRAWN, scores, color=_COLOURS[1], marker=".")
+def _plot_f1(scores: list[float], axes: Axes) -> None:
+    axes.plot(_IOU_THRESHOLDS, scores, color=_COLOURS[1], marker=".")
     axes.set(xlabel="Least IoU of a match", ylabel="Object F1", xlim=(0, 1), ylim=(0, 1.03))
 
 
-def _paint_confusion(counts: pd.DataFrame, axes: Axes) -> None:
+def _plot_confusion(counts: pd.DataFrame, axes: Axes) -> None:
     shares = counts.to_numpy() / np.maximum(counts.to_numpy().sum(axis=1, keepdims=True), 1)
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
     for (true, found), share in np.ndenumerate(shares):
@@ -265,7 +286,7 @@ def _paint_confusion(counts: pd.DataFrame, axes: Axes) -> None:
             ink = "white" if share > 0.5 else "black"
             axes.text(found, true, text, color=ink, ha="center", va="center")
     names = [str(name)[:12] for name in counts.index]
-    crowded = len(names) * max(map(len, names)) > 48
-    axes.set_xticks(range(len(names)), names, rotation=90 * crowded)
+    is_crowded = len(names) * max(map(len, names)) > _MAX_AXIS_CHARACTERS
+    axes.set_xticks(range(len(names)), names, rotation=90 if is_crowded else 0)
     axes.set_yticks(range(len(names)), names)
     axes.set(xlabel="Labelled as (% of the row)", ylabel="Reference")

@@ -223,7 +223,7 @@ class MethodWidget(FunctionWidget):
             channel = getattr(model, "channel", None)
             if channel is not None:
                 names = channel_names(channels)
-                index = channel.among(len(channels), names)
+                index = channel.index_in(len(channels), names)
                 self.form["image"].value = channels[index]
                 self.note.say(f"It takes the channel {names[index]}, as the model did.")
 

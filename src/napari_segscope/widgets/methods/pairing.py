@@ -60,7 +60,7 @@ class AutomaticPairing:
         looks_binary = classes == [255] or self.boolean_reference or is_0_only_in_reference
         reference_is_mask = len(classes) == 1 and looks_binary
         if not (reference_is_mask or self.computed or self.computed_reference):
-            return len(classes) == 1 and comparisons[0].numbers_a_mask
+            return len(classes) == 1 and comparisons[0].are_objects_of_mask
         # Against a mask, a single label or many objects all count as its foreground. Two labels may
         # instead be the foreground and the background, so they are paired by overlap.
         are_objects = self.kind is Kind.OBJECTS or (not self.computed and len(labels) > 2)

@@ -63,21 +63,23 @@ class Preview:
         self._viewer = widget.viewer
         self.switch = CheckBox(text="Live preview", tooltip=self.tooltip)
         self.layer: Labels | None = None
+        # This is the method with its inputs and settings, as last read from the form.
         self._call: Call | None = None
         # This is the whole image while `_call` runs on a crop of it, and None otherwise.
         self._whole_image: Layer | None = None
         self._follows_camera = False
         self._labeller: SliceLabeller | None = None
         self._labelled_slices: list[Box] = []
+        # The preview has hidden these layers, and shows them again when it ends.
         self._hidden: list[Labels] = []
         self._connections = ExitStack()
         self._fit_worker = Worker(widget.native)
         self._slice_worker = Worker(widget.native)
-        self._settle = single_shot(widget.native, self._refit)
+        self._refit_timer = single_shot(widget.native, self._refit)
 
         self.switch.changed.connect(self._on_switch)
         widget.form.changed.connect(self.invalidate)
-        self._fit_worker.progressed.connect(self._tell_stage)
+        self._fit_worker.progressed.connect(self._show_progress)
         for worker in (self._fit_worker, self._slice_worker):
             worker.failed.connect(self._fail)
         dims = self._viewer.dims.events
@@ -92,20 +94,20 @@ class Preview:
     @property
     def busy(self) -> bool:
         """Whether the layer is still to catch up with the form or the view."""
-        return self._settle.isActive() or self._fit_worker.busy or self._slice_worker.busy
+        return self._refit_timer.isActive() or self._fit_worker.busy or self._slice_worker.busy
 
     def invalidate(self) -> None:
         """Discard the fit, and fit again after a short delay."""
         if self.switch.value:
             self._drop_fit()
-            self._settle.start(_SETTLE_MS)
+            self._refit_timer.start(_SETTLE_MS)
 
     def _on_camera(self) -> None:
         if self.switch.value and self._follows_camera:
             self._drop_fit()
-            self._settle.start(_CAMERA_SETTLE_MS)
+            self._refit_timer.start(_CAMERA_SETTLE_MS)
 
-    def _tell_stage(self, stage: str) -> None:
+    def _show_progress(self, stage: str) -> None:
         self._widget.note.say(f"Preview: {stage}…")
 
     def _on_switch(self, on: bool) -> None:
@@ -116,7 +118,7 @@ class Preview:
             self._stop()
 
     def _drop_fit(self) -> None:
-        self._settle.stop()
+        self._refit_timer.stop()
         self._fit_worker.cancel()
         self._slice_worker.cancel()
         self._watch([])
@@ -130,6 +132,7 @@ class Preview:
         for layer in inputs:
             tracker = tracker_of(layer)
             if isinstance(layer, Labels):
+                # This records the pixels as they are, so that an edit from the console is noticed.
                 tracker.verify()
             for signal in (tracker.edited, tracker.moved):
                 self._connections.enter_context(connected(signal, self.invalidate))
@@ -226,10 +229,9 @@ class Preview:
         assert self._call is not None
         source = self._call.source
         # Slices that cross would overwrite each other, so only parallel ones are kept together.
-        parallel = self._labelled_slices and box_shape(self._labelled_slices[0]) == box_shape(
-            region
-        )
-        if parallel and self.layer is not None and np.can_cast(labels.dtype, self.layer.dtype):
+        earlier = self._labelled_slices
+        is_parallel = bool(earlier) and box_shape(earlier[0]) == box_shape(region)
+        if is_parallel and self.layer is not None and np.can_cast(labels.dtype, self.layer.dtype):
             self.layer.data[region] = labels
             self.layer.refresh(thumbnail=False, extent=False)
         else:
@@ -247,7 +249,7 @@ class Preview:
             self._widget.note.say(f"Preview of what is in view. Run labels {extent}.")
 
     def _show(self, data: Array, call: Call, fitted: Result | None) -> None:
-        """Put the labels in the preview layer, and create that layer if it is missing or unfit."""
+        """Put the labels in the preview layer, which is made anew unless it matches the image."""
         layer = self.layer
         source = call.source
         colormap = colormap_of({} if fitted is None else call.classes_of(fitted))
@@ -255,12 +257,12 @@ class Preview:
         image = self._whole_image or source
         if layer is not None and self._whole_image is not None:
             layer.translate = source.translate
-        fits = (
+        is_aligned = (
             layer is not None
             and layer.ndim == data.ndim
             and layers.has_same_placement(layer, source)
         )
-        if layer is not None and fits and lineage.is_made_for(layer, image):
+        if layer is not None and is_aligned and lineage.is_made_for(layer, image):
             layer.data = data
             set_colours(layer, colormap)
         else:
@@ -296,13 +298,13 @@ class VolumePreview(Preview):
         """Run again, as soon as no run on the same layers is under way."""
         if self._fit_worker.busy and self._reads_same_layers():
             self._is_outdated = True
-        elif not self._settle.isActive():
+        elif not self._refit_timer.isActive():
             super().invalidate()
 
-    def _tell_stage(self, stage: str) -> None:
+    def _show_progress(self, stage: str) -> None:
         """Show progress only before the first result, so that its figures stay readable."""
         if self.layer is None:
-            super()._tell_stage(stage)
+            super()._show_progress(stage)
 
     def _reads_same_layers(self) -> bool:
         form = self._widget.form

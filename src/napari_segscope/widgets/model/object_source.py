@@ -174,7 +174,7 @@ def _channels_named(step: Step, channels: list[Image]) -> list[Image]:
     ]
     model = step.parameters.get("model")
     if not chosen and model is not None and model.channel is not None and len(channels) > 1:
-        return [channels[model.channel.among(len(channels), names)]]
+        return [channels[model.channel.index_in(len(channels), names)]]
     if step.method != "nuclei":
         return chosen or channels[:1]
     named = [

@@ -31,10 +31,10 @@ def segmentation_of(layer: Labels | None) -> ShownResult | None:
 class MembershipNote(Note):
     """A note that follows the mouse. One pixel at a time is computed on a worker thread."""
 
-    def __init__(self, dock: DockWidget, chosen: Callable[[], Labels | None]) -> None:
+    def __init__(self, dock: DockWidget, get_layer: Callable[[], Labels | None]) -> None:
         super().__init__()
         self._viewer = dock.viewer
-        self._chosen = chosen
+        self._get_layer = get_layer
         self._position: Any = None
         self.worker = Worker(self)
         self.worker.failed.connect(self.explain)
@@ -48,7 +48,7 @@ class MembershipNote(Note):
     def reset(self) -> None:
         """Show a hint, or explain why there are no memberships to show."""
         self.worker.cancel()
-        if segmentation_of(self._chosen()):
+        if segmentation_of(self._get_layer()):
             self.say("Point at a pixel to read its memberships.")
         else:
             self.say("Memberships show here for labels that a method with classes has just made.")
@@ -59,7 +59,7 @@ class MembershipNote(Note):
             self._look_up()
 
     def _look_up(self) -> None:
-        layer = self._chosen()
+        layer = self._get_layer()
         position = self._position
         result = segmentation_of(layer)
         if layer is None or result is None or self._viewer.dims.ndisplay == 3:
@@ -80,6 +80,7 @@ class MembershipNote(Note):
             text = ", ".join(parts) if memberships.any() else "outside the mask"
             self.say(f"Memberships at {tuple(index)}:\n{text}")
             if self._position is not position:
+                # The mouse moved while this pixel was being computed.
                 self._look_up()
 
         pixel = tuple(slice(coordinate, coordinate + 1) for coordinate in index)

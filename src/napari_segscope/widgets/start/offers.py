@@ -94,22 +94,22 @@ class ViewerState:
     # The image is a region of a large image.
     is_region: bool = False
     # The labels are a region's copy of the labels of a large image.
-    is_copy: bool = False
+    is_region_copy: bool = False
     # The image has no physical pixel size.
     lacks_size: bool = False
     labels: Kind | None = None
     # This is the name of the main method that made the labels.
     made_by: str = ""
     # The labels were made together with others, as cells are with their nuclei and spots.
-    keeps_results: bool = False
+    has_sibling_results: bool = False
     # The image is a tissue section with a brown immunostain (DAB).
     has_brown: bool = False
     # The objects are already classified as positive or negative for that stain.
     is_scored: bool = False
     # The labels were made in Annotate.
-    is_drawn: bool = False
+    is_from_annotate: bool = False
     # The labels mark something inside the brain, such as lesions, so they are not a brain mask.
-    is_finding: bool = False
+    is_brain_structure: bool = False
     # There are scribbles, but no labels yet.
     has_scribbles: bool = False
     # If the labels come from scribbles, this many open images have scribbles.
@@ -298,7 +298,7 @@ def follow_up_offers(state: ViewerState, step: str) -> list[Offer]:
     is_study = step in ("batch", "review") or (state.is_reviewing and state.is_on_study)
     found = _for_study(state) if is_study else _for_layers(state)
     position = next((index for index, offer in enumerate(found) if opens_this_step(offer)), None)
-    if position is not None and not state.is_drawn:
+    if position is not None and not state.is_from_annotate:
         # The offers that come after the open step go first.
         found = found[position + 1 :] + found[:position]
     follow_ups = [offer for offer in found if offer.short_title and not opens_this_step(offer)]
@@ -338,7 +338,7 @@ def _for_layers(state: ViewerState) -> list[Offer]:
     """Return the steps for the focused image and its labels."""
     if state.is_large:
         return _for_large_image(state)
-    if state.is_copy:
+    if state.is_region_copy:
         return [CORRECT, PUT_BACK, MEASURE, REFINE]
     if state.n_training_images:
         return _for_trained_classifier(state)
@@ -389,7 +389,7 @@ def _for_unlabelled_image(state: ViewerState) -> list[Offer]:
 
 def _for_labels(state: ViewerState, kind: Kind) -> list[Offer]:
     found = list(_FOR_LABELS[kind])
-    if state.is_drawn:
+    if state.is_from_annotate:
         found = [MEASURE, SAVE, REFINE, DRAW]
     elif state.is_scored:
         # The stain is scored in Measure. With Measure last, its follow-ups start with the folder.
@@ -399,13 +399,17 @@ def _for_labels(state: ViewerState, kind: Kind) -> list[Offer]:
     if state.has_reference:
         found.insert(1, SCORE)
     method = _likeliest_method(state)
-    if kind is Kind.MASK and method and not (state.is_drawn or state.is_finding):
+    if kind is Kind.MASK and method and not (state.is_from_annotate or state.is_brain_structure):
         found.insert(0, replace(method, detail="Inside this mask only.", uses_mask=True))
-    elif not (state.made_by or state.is_drawn):
+    elif not (state.made_by or state.is_from_annotate):
         found += _first_steps(state)[:1]
     if state.made_by and state.folder:
-        what = "The same steps" if state.keeps_results else catalog.operation(state.made_by).title
-        is_likeliest = state.is_study or state.keeps_results
+        what = (
+            "The same steps"
+            if state.has_sibling_results
+            else catalog.operation(state.made_by).title
+        )
+        is_likeliest = state.is_study or state.has_sibling_results
         found.insert(0 if is_likeliest else found.index(SAVE) + 1, _on_folder(state, what))
     if state.is_region and SAVE in found:
         after_save = found.index(SAVE) + 1
@@ -414,7 +418,7 @@ def _for_labels(state: ViewerState, kind: Kind) -> list[Offer]:
             found.insert(after_save + 1, ALL_NUCLEI)
     if kind is Kind.OBJECTS and state.has_brown and not state.is_scored:
         found.insert(0, SCORE_STAIN)
-    return _with_pixel_size(state, found) if state.is_drawn else found
+    return _with_pixel_size(state, found) if state.is_from_annotate else found
 
 
 def _with_pixel_size(state: ViewerState, found: list[Offer]) -> list[Offer]:

@@ -1,6 +1,7 @@
-"""Finds the layers that the user is working on, and describes them for Start's offers.
+"""Finds the layers that the user is working on, and describes them for the Start dock.
 
-The thresholds in this module were chosen by hand. They only affect the order of the offers.
+The dock uses the description to choose its offers, which are the next steps that it suggests. The
+thresholds in this module were chosen by hand. They only affect the order of the offers.
 """
 
 import os
@@ -57,6 +58,7 @@ class FocusedLayers:
     image: Image | None = None
     labels: Labels | None = None
     scribbles: Labels | None = None
+    # These labels were opened from a file, and can serve as a reference for scoring.
     truth: Labels | None = None
     file: Path | None = None
     folder: Path | None = None
@@ -64,7 +66,7 @@ class FocusedLayers:
     is_study: bool = False
     # This many of the open images have scribbles.
     n_scribbled: int = 0
-    # This is a mask that was opened from a file for the image.
+    # This mask was opened from a file, and marks where to work in the image.
     mask: Labels | None = None
     # Other channels of the image are open.
     has_channels: bool = False
@@ -73,7 +75,10 @@ class FocusedLayers:
 
 
 def find_focused_layers(viewer: Any, study: Path | None = None) -> FocusedLayers:
-    """Return the selected layer, or else the top layer, with the layers that belong to it."""
+    """Return the selected layer, or else the top layer, with the layers that belong to it.
+
+    `study` is the folder of images that the user opened, if any.
+    """
     layer_list = viewer.layers
     active = viewer.layers.selection.active
     usable = [
@@ -124,6 +129,7 @@ def find_focused_layers(viewer: Any, study: Path | None = None) -> FocusedLayers
         mask=mask,
         has_channels=has_channels,
     )
+    # Drawn regions are ignored on a crop, on a scan, and on a small image that already has labels.
     if image is None or lineage.uncropped_image(image) is not image or scans.is_scan(image):
         return focus
     if labels is not None and not layers.is_large(image):
@@ -157,18 +163,18 @@ def describe_layers(focus: FocusedLayers) -> ViewerState:
     provenance = record_of(labels).provenance
     methods = [step.method for step in provenance.recipe().steps] if provenance else []
     is_on_head = state.image_type in (ImageType.HEAD, ImageType.FLAIR)
-    is_opened_finding = is_on_head and is_external(labels) and labels is not focus.mask
+    is_opened_structure = is_on_head and is_external(labels) and labels is not focus.mask
     comes_from_scribbles = scribbles is not None and lineage.are_paired(scribbles, labels)
     return replace(
         state,
-        is_finding=is_opened_finding or "lesions" in methods,
+        is_brain_structure=is_opened_structure or "lesions" in methods,
         labels=lineage.kind_of(labels),
-        is_copy=whole_labels(labels) is not None,
+        is_region_copy=whole_labels(labels) is not None,
         made_by=next((name for name in reversed(methods) if name in METHOD_NAMES), ""),
-        keeps_results=provenance is not None and len(provenance.whole_recipe) > 1,
+        has_sibling_results=provenance is not None and len(provenance.whole_recipe) > 1,
         has_brown=state.image_type is ImageType.STAINED and _has_brown(image),
         is_scored=dab_threshold(labels) is not None,
-        is_drawn=lineage.follows_scribbles(labels),
+        is_from_annotate=lineage.follows_scribbles(labels),
         n_training_images=focus.n_scribbled if comes_from_scribbles else 0,
         has_reference=focus.truth is not None,
     )
@@ -209,7 +215,8 @@ def _guess_from_colours(colours: Array) -> ImageType:
     # Haematoxylin and eosin both absorb green the most, and the slide around them is bright.
     is_most_stained = colours[:, 1] <= np.percentile(colours[:, 1], 10)
     red, green, blue = colours[is_most_stained].mean(axis=0)
-    has_eosin = green < min(red, blue) and 2 * median > high
+    is_mostly_bright = 2 * median > high
+    has_eosin = green < min(red, blue) and is_mostly_bright
     # An immunostain is brown or blue on a slide that is nearly white.
     is_pale = (
         lower_quartile > _PALE_BRIGHTEST_CHANNEL * high
@@ -238,19 +245,23 @@ def _folder_has_other_images(focus: FocusedLayers) -> bool:
     """Return whether the folder seems to hold another image besides the focused one."""
     if focus.file is None or focus.folder is None or focus.file.parent != focus.folder:
         return True
-    # Hidden files do not count, nor do files named after this one, such as "a_labels" for "a".
-    own = re.compile(rf"\.|{re.escape(formats.stem_of(focus.file))}(\.|[_\- ][^\W\d])")
+    # Hidden files do not count, nor do files named after this one. For "a.tif" those are "a.png"
+    # and "a_labels.tif", but not "a_2.tif", where a digit follows the separator.
+    ignored = re.compile(rf"\.|{re.escape(formats.stem_of(focus.file))}(\.|[_\- ][^\W\d])")
     with suppress(OSError), os.scandir(focus.folder) as entries:
         return any(
             formats.suffix_of(Path(each.name)) or (each.is_dir() and focus.is_study)
             for each in entries
-            if not own.match(each.name)
+            if not ignored.match(each.name)
         )
     return False
 
 
 def _image_of(layer: Image | Labels, layer_list: Any) -> Image | None:
-    """Return the image that a layer belongs to. An extra image of a result gives its source."""
+    """Return the image that a layer belongs to.
+
+    An image that was added beside a result belongs to the image that the result was computed from.
+    """
     if isinstance(layer, Labels):
         return lineage.image_of(layer, layer_list)
     record = record_of(layer)

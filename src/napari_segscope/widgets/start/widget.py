@@ -1,4 +1,8 @@
-"""The Start dock, which assembles the search, the offers and the open steps."""
+"""The Start dock, which assembles the search, the offers and the open steps.
+
+An offer is a suggested next step for the open layers. A job is a task to begin with, which first
+asks for a file or a folder. An open step is a tool's widget, shown inside this dock.
+"""
 
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -68,7 +72,7 @@ class StartWidget(DockWidget):
         self.steps = OpenSteps(self.viewer)
         self.note = Note()
         self.dispatcher = ActionDispatcher(self, self.note)
-        self.next = ButtonList(QVBoxLayout())
+        self.offer_cards = ButtonList(QVBoxLayout())
         self.jobs = ButtonList(QVBoxLayout())
         self.open_steps = ButtonList(flow_layout(), "Still open:")
         self.samples = ButtonList(flow_layout(), "Or try a sample:")
@@ -93,17 +97,28 @@ class StartWidget(DockWidget):
         self._heading.setStyleSheet("font-weight: bold; font-size: 14px; padding-top: 4px")
         self.jobs.fill(map(self._job_card, JOBS))
         self.samples.fill(
-            button(title, self._attempt(self.viewer.open_sample, PLUGIN, name))
+            button(title, self._reporting_errors(self.viewer.open_sample, PLUGIN, name))
             for name, title in catalog.SAMPLES.items()
         )
         opening = row(
-            button("Open a file…", self._attempt(self._ask_for_files), "Or drop it on the window."),
-            button("Open a folder…", self._attempt(self._ask_for_folder), "DICOM, or a study."),
+            button(
+                "Open a file…",
+                self._reporting_errors(self._ask_for_files),
+                "Or drop it on the window.",
+            ),
+            button(
+                "Open a folder…", self._reporting_errors(self._ask_for_folder), "DICOM, or a study."
+            ),
         )
         self._other_jobs = CollapsibleSection("Another job, or a sample", self.jobs, self.samples)
         self._restore = button("Restore unsaved labels…", self._open_restore)
         self._overview = column(
-            self._restore, opening, self._heading, self.next, self.open_steps, self._other_jobs
+            self._restore,
+            opening,
+            self._heading,
+            self.offer_cards,
+            self.open_steps,
+            self._other_jobs,
         )
         self._restore.setVisible(bool(self.autosave.store.leftovers()))
         self.add(self._overview)
@@ -118,10 +133,10 @@ class StartWidget(DockWidget):
 
     def _job_card(self, job: Job) -> Card:
         """Return a job's card. A job on one scan has a second button, to choose a folder."""
-        ask = self._attempt(self._ask_and_begin, job, job.asks_for_folder)
+        ask = self._reporting_errors(self._ask_and_begin, job, job.asks_for_folder)
         card = Card(job.title, job.detail, ask)
         if not job.asks_for_folder:
-            ask_for_folder = self._attempt(self._ask_and_begin, job, True)
+            ask_for_folder = self._reporting_errors(self._ask_and_begin, job, True)
             card.add_button(button("From a folder…", ask_for_folder, "Such as a DICOM study."))
         return card
 
@@ -129,9 +144,9 @@ class StartWidget(DockWidget):
         events = self.viewer.layers.events
         for event in (events.inserted, events.removed, events.reordered):
             self.listen(event, self._follow_layers)
-        self.listen(events.inserted, self._note_batch_seen)
+        self.listen(events.inserted, self._mark_batch_as_seen)
         self.listen(self.viewer.layers.selection.events.active, self._refresh_timer.start)
-        self.steps.changed.connect(self._on_steps)
+        self.steps.changed.connect(self._on_steps_changed)
         self.search.toggled.connect(lambda: self._overview.setVisible(not self.search.is_open))
         self.search.chosen.connect(self.take)
         for end in (
@@ -208,7 +223,7 @@ class StartWidget(DockWidget):
         self._shown_content = content
         found = offers(state)
         warm_up(*(each.entry_name for each in found if each.entry_name))
-        self.next.fill(
+        self.offer_cards.fill(
             Card(each.title, each.detail, partial(self.take, each), is_highlighted=each is found[0])
             for each in found
         )
@@ -237,7 +252,7 @@ class StartWidget(DockWidget):
         follow_up.setStyleSheet(HIGHLIGHT_STYLE if is_highlighted else "")
         return follow_up
 
-    def _on_steps(self) -> None:
+    def _on_steps_changed(self) -> None:
         is_home = self.steps.current is None
         was_home = not self.scroller.isHidden()
         if is_home != was_home:
@@ -254,16 +269,20 @@ class StartWidget(DockWidget):
             if isinstance(layer, Image | Labels | Shapes):
                 signals += [tracker_of(layer).edited, tracker_of(layer).moved]
             for signal in signals:
-                self._connections.enter_context(connected(signal, self._on_layer))
+                self._connections.enter_context(connected(signal, self._on_layer_changed))
         self._refresh_timer.start()
 
-    def _on_layer(self) -> None:
+    def _on_layer_changed(self) -> None:
         self._refresh_timer.start()
 
-    def _note_batch_seen(self) -> None:
+    def _mark_batch_as_seen(self) -> None:
         self._batch_seen = getattr(find_widget(self.viewer, "batch"), "summary", None)
 
-    def _attempt(self, action: Callable[..., object], *arguments: Any) -> Callable[[], None]:
+    def _reporting_errors(
+        self, action: Callable[..., object], *arguments: Any
+    ) -> Callable[[], None]:
+        """Return a callback that runs `action`, and shows any error in the dock's note."""
+
         def run() -> None:
             self.note.say("")
             with reporting(self.note):

@@ -41,8 +41,8 @@ def clearest_channel(network: Network, block: Block) -> int | None:
     if len(preferences) == 1:
         return 0
     merits = {}
-    for turn, (channel, preference) in enumerate(preferences.items()):
-        progress.report("Choosing the channel", turn / len(preferences))
+    for index, (channel, preference) in enumerate(preferences.items()):
+        progress.report("Choosing the channel", index / len(preferences))
         with progress.muted():
             found = estimate_size(network, [_fullest_part(NetworkInput.of(block, channel))])
         merits[channel] = preference * found.merit

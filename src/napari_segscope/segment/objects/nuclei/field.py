@@ -26,7 +26,10 @@ _MAX_ZOOM = 2.0
 _VOLUME_STEP = 2
 # A volume's flows are blurred by a Gaussian of this sigma, in the field's pixels.
 _VOLUME_BLUR = 0.8
+# About this much memory is needed for each pixel of the field.
 _BYTES_PER_PIXEL = 64
+# The network's input has red, green and blue, and then this channel with the clicks.
+_CLICK_CHANNEL = 3
 # Pixels outside the mask get these log odds, so that no nucleus lies there.
 _OUTSIDE_LOG_ODDS = -20.0
 
@@ -41,7 +44,7 @@ class Field:
     log_odds: Array
     """The (Z, Y, X) log odds that a pixel lies in a nucleus."""
     pixel_size: float
-    """The side of the field's pixels, in the image's finest pixels."""
+    """The side of the field's pixels, in units of the image's smallest spacing."""
 
     @property
     def is_volume(self) -> bool:
@@ -57,10 +60,10 @@ def zoom_for(width: float, *, is_volume: bool = False) -> float:
     return min(float(best) / width, _MAX_ZOOM)
 
 
-def shown_steps(image: NetworkInput, width: float) -> Array:
+def network_input_steps(image: NetworkInput, width: float) -> Array:
     """Return the pixel size at which the image is shown to the network.
 
-    It is limited to half a nucleus's width, since stretching distant slices shows no more.
+    It is limited to half a nucleus's width, since stretching thick slices further adds no detail.
     """
     return np.asarray(np.minimum(image.steps, max(width / 2, 1)))
 
@@ -74,18 +77,22 @@ def predict_field(
     *,
     sees_sides: bool = True,
 ) -> Field:
-    """Run the network. `clicks` are (N, 3) pixel indices, each in a nucleus of about `width`."""
-    steps = shown_steps(image, width)
+    """Run the network. `clicks` are (N, 3) pixel indices, each in a nucleus of about `width`.
+
+    With `sees_sides`, the network runs on a volume's planes across all three axes, and not only on
+    its slices.
+    """
+    steps = network_input_steps(image, width)
     extents = np.where(np.array(image.shape) > 1, np.multiply(image.shape, steps) * zoom, 1)
-    zoomed = np.rint(extents).astype(int).clip(1)
-    dots = _Dots((clicks + 0.5) / image.shape * zoomed - 0.5, width * zoom)
+    zoomed_shape = np.rint(extents).astype(int).clip(1)
+    dots = _Dots((clicks + 0.5) / image.shape * zoomed_shape - 0.5, width * zoom)
     if image.is_volume:
-        # The side of a stack that is thinner than a nucleus shows nothing that the network knows.
-        is_thin = zoomed[image.slice_axis] < dots.width
+        # If a stack is thinner than a nucleus, its side views hold no whole nucleus to recognise.
+        is_thin = zoomed_shape[image.slice_axis] < dots.width
         axes = [0, 1, 2] if sees_sides and not is_thin else [image.slice_axis]
-        field = _field_of_volume(network, image, zoomed, dots, _VOLUME_STEP / zoom, axes)
+        field = _field_of_volume(network, image, zoomed_shape, dots, _VOLUME_STEP / zoom, axes)
     else:
-        field = _field_of_plane(network, image, zoomed, dots, 1 / zoom)
+        field = _field_of_plane(network, image, zoomed_shape, dots, 1 / zoom)
     if not image.inside.all():
         field.log_odds[resize(image.inside, field.log_odds.shape) == 0] = _OUTSIDE_LOG_ODDS
     return field
@@ -98,10 +105,10 @@ class _Dots:
     places: Array
     width: float
 
-    def draw(self, plane: Array, axis: int, height: float) -> None:
-        """Draw the clicks that lie near a plane, which is at `height` along an axis."""
+    def draw(self, plane: Array, axis: int, position: float) -> None:
+        """Draw the clicks that lie near a plane, which is at `position` along an axis."""
         sigma = max(1.2, self.width / 12)
-        is_near = np.abs(self.places[:, axis] - height) <= max(self.width / 3, 1)
+        is_near = np.abs(self.places[:, axis] - position) <= max(self.width / 3, 1)
         for place in np.delete(self.places[is_near], axis, axis=1):
             top, left = (place - 4 * sigma).astype(int).clip(0)
             bottom, right = np.minimum((place + 4 * sigma).astype(int) + 1, plane.shape)
@@ -112,20 +119,21 @@ class _Dots:
 
 
 def _field_of_plane(
-    network: Network, image: NetworkInput, zoomed: Array, dots: _Dots, pixel_size: float
+    network: Network, image: NetworkInput, zoomed_shape: Array, dots: _Dots, pixel_size: float
 ) -> Field:
-    require_memory(_BYTES_PER_PIXEL * int(zoomed.prod()))
-    planes = _planes_of(image.values, zoomed[1:])
-    dots.draw(planes[0, 3], 0, 0)
+    require_memory(_BYTES_PER_PIXEL * int(zoomed_shape.prod()))
+    planes = _planes_of(image.values, zoomed_shape[1:])
+    dots.draw(planes[0, _CLICK_CHANNEL], axis=0, position=0)
     outputs = network.predict(planes)[0]
     if len(dots.places):
         # People click on nuclei that are hard to see, so a second prediction, on the image turned
         # by 180 degrees, is averaged in.
         turned = network.predict(planes[..., ::-1, ::-1])[0, :, ::-1, ::-1]
+        # Turning the image reverses the flows, so they are subtracted.
         outputs[:2] -= turned[:2]
         outputs[2] += turned[2]
         outputs /= 2
-    flows = np.zeros((3, *zoomed), np.float32)
+    flows = np.zeros((3, *zoomed_shape), np.float32)
     np.divide(outputs[:2], FLOW_LENGTH, out=flows[1:, 0])
     return Field(flows, outputs[2, None].copy(), pixel_size)
 
@@ -133,7 +141,7 @@ def _field_of_plane(
 def _field_of_volume(
     network: Network,
     image: NetworkInput,
-    zoomed: Array,
+    zoomed_shape: Array,
     dots: _Dots,
     pixel_size: float,
     axes: list[int],
@@ -142,24 +150,25 @@ def _field_of_volume(
 
     The planes across one axis give the flows along the other two. All planes give the log odds.
     """
-    shape = (zoomed // _VOLUME_STEP).clip(1)
+    shape = (zoomed_shape // _VOLUME_STEP).clip(1)
     require_memory(_BYTES_PER_PIXEL * int(shape.prod()))
     flows = np.zeros((3, *shape), np.float32)
     log_odds = np.zeros(shape, np.float32)
     n_votes = np.zeros(3, np.float32)
-    for turn, axis in enumerate(axes):
+    for n_axes_done, axis in enumerate(axes):
         others = [other for other in range(3) if other != axis]
         n_votes[others] += 1
-        across = np.array(image.shape)
-        across[axis] = shape[axis]
-        stack = np.moveaxis(resize(image.values, across.tolist()), 1 + axis, 1)
-        at_once = max(PIXELS_AT_ONCE // int(zoomed[others].prod()), 1)
-        for first in range(0, shape[axis], at_once):
-            progress.report("Running the network", (turn + first / shape[axis]) / len(axes))
-            batch = slice(first, first + at_once)
-            planes = _planes_of(stack[:, batch], zoomed[others])
+        stack_shape = np.array(image.shape)
+        stack_shape[axis] = shape[axis]
+        stack = np.moveaxis(resize(image.values, stack_shape.tolist()), 1 + axis, 1)
+        batch_size = max(PIXELS_AT_ONCE // int(zoomed_shape[others].prod()), 1)
+        for first in range(0, shape[axis], batch_size):
+            progress.report("Running the network", (n_axes_done + first / shape[axis]) / len(axes))
+            batch = slice(first, first + batch_size)
+            planes = _planes_of(stack[:, batch], zoomed_shape[others])
             for index, plane in enumerate(planes, first):
-                dots.draw(plane[3], axis, (index + 0.5) * zoomed[axis] / shape[axis] - 0.5)
+                position = (index + 0.5) * zoomed_shape[axis] / shape[axis] - 0.5
+                dots.draw(plane[_CLICK_CHANNEL], axis, position)
             with progress.muted():
                 outputs = resize(network.predict(planes), shape[others].tolist())
             for output, other in enumerate(others):

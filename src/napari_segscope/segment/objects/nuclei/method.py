@@ -76,7 +76,7 @@ def nuclei(
     size
         The width of a typical nucleus, in the units of the spacing. By default it is estimated.
     points
-        Pixel indices, a row a point. Each lies in a nucleus of its own, which is found however
+        Pixel indices, one row per point. Each lies in a nucleus of its own, which is found however
         faint it is.
     sensitivity
         Higher also takes what the network is less sure of; lower leaves out more.

@@ -32,7 +32,7 @@ class Channel(_FrozenModel):
     count: PositiveInt
     name: str = ""
 
-    def among(self, count: int, names: Sequence[str]) -> int:
+    def index_in(self, count: int, names: Sequence[str]) -> int:
         """Return the channel's index in another image, by its name if that image has names."""
         if self.name:
             order = trained_channel_order([self.name], names)
@@ -50,9 +50,9 @@ class ObjectSize(_FrozenModel):
     """The size of the objects in the training images."""
 
     width: PositiveFloat
-    """The diameter of a disc with a typical object's area, in finest pixels."""
+    """The diameter of a disc with a typical object's area, in units of the smallest spacing."""
     pixel_size: PositiveFloat | None = None
-    """The size of those pixels, if it was known."""
+    """That smallest spacing, if it was known."""
 
     def pixel_ratio(self, prepared: PreparedImage) -> float:
         """Return the size of an image's pixels relative to those of the training images."""
@@ -68,7 +68,7 @@ class ObjectSize(_FrozenModel):
         return 1.0
 
     def width_in(self, prepared: PreparedImage) -> float:
-        """Return the same objects' width in the finest pixels of another image."""
+        """Return the same objects' width in units of another image's smallest spacing."""
         return self.width / self.pixel_ratio(prepared)
 
 
@@ -84,7 +84,7 @@ class InferenceSettings(_FrozenModel):
     sees_sides: bool = True
     """Whether the network is also run on the planes across a volume's other two axes."""
     leniency: Annotated[float, Field(ge=-1, le=1)] = 0.0
-    """This is added to the score of every candidate."""
+    """This is added to the score of every candidate object, so a higher value finds more."""
     confidence: Annotated[float, Field(ge=0)] = 0.0
     """The mean confidence of the candidates in the training images."""
 
@@ -97,13 +97,16 @@ class Validation(_FrozenModel):
     """The object F1 on a part of the labels that was left out of the training."""
 
     before: float
+    """The F1 of the earlier model."""
     after: float
+    """The F1 of the newly trained model."""
     overlap_before: float
     """The mean intersection over union of the objects that were found."""
     overlap_after: float
     n_objects: int
     """The number of objects in the part that was left out."""
     has_gained: bool
+    """Whether the new model is clearly better than the earlier one."""
 
     @property
     def sentence(self) -> str:
@@ -146,5 +149,6 @@ class ObjectModel:
         return Network(self.weights)
 
     def __getstate__(self) -> dict[str, object]:
-        # A batch sends the model to other processes, and an open session cannot be pickled.
+        # A batch sends the model to other processes, and the network's open ONNX Runtime session
+        # cannot be pickled.
         return {name: value for name, value in vars(self).items() if name != "network"}

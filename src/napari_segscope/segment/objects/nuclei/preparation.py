@@ -42,7 +42,7 @@ def channel_for(
             "channel to use another."
         )
         return 0
-    return known.among(len(channels), names or ())
+    return known.index_in(len(channels), names or ())
 
 
 def prepare_channel(

@@ -23,7 +23,7 @@ MIN_MEAN_CONFIDENCE = 0.45
 
 # Each zoom suits nuclei that it makes 8 to 48 pixels wide, so these overlap and reach 750 pixels.
 _ZOOMS = 1.0, 0.4, 0.16, 0.064
-# A zoom is skipped if it would shrink the image to fewer pixels a side than this.
+# A zoom is skipped if it would shrink the image to fewer pixels per side than this.
 _MIN_SIDE = 16
 # Any clump looks like one nucleus if it is shrunk enough, so the evidence is divided by this factor
 # for each further zoom.
@@ -44,12 +44,13 @@ class SizeEstimate:
     """The result of the trial at the zoom with the most evidence."""
 
     width: float = USUAL_WIDTH
-    """The width of a typical nucleus, in finest pixels."""
+    """The width of a typical nucleus, in units of the image's smallest spacing."""
     evidence: float = 0.0
     """Roughly the sum of the widths of the confident nuclei. A sum of areas would favour clumps."""
     confidence: float = 0.0
     """The mean confidence of all candidates."""
     count: int = 0
+    """The number of nuclei that were found."""
     unzoomed: Sequence[Candidates] = ()
     """The candidates of each plane without zoom, which the caller may reuse."""
 
@@ -71,8 +72,8 @@ def estimate_size(network: Network, planes: Sequence[NetworkInput]) -> SizeEstim
     """Estimate the width of the nuclei in some 2D images together."""
     best = SizeEstimate()
     unzoomed: list[Candidates] = []
-    for turn, zoom in enumerate(_zooms_for(planes[0])):
-        progress.report("Measuring the nuclei", turn / len(_ZOOMS))
+    for index, zoom in enumerate(_zooms_for(planes[0])):
+        progress.report("Measuring the nuclei", index / len(_ZOOMS))
         with progress.muted():
             found = [Candidates.of(predict_field(network, p, zoom, USUAL_WIDTH)) for p in planes]
         unzoomed = unzoomed or found
@@ -80,7 +81,7 @@ def estimate_size(network: Network, planes: Sequence[NetworkInput]) -> SizeEstim
         confidences = np.concatenate([each.confidences[each.chosen()] for each in found])
         weights = confidences**_CONFIDENCE_POWER
         evidence = float(widths @ weights)
-        evidence *= len(widths) / (len(widths) + _HALF_WEIGHT_COUNT) / _ZOOM_PENALTY**turn
+        evidence *= len(widths) / (len(widths) + _HALF_WEIGHT_COUNT) / _ZOOM_PENALTY**index
         if evidence > best.evidence:
             width = weighted_median(widths, widths * weights)
             best = SizeEstimate(width, evidence, mean_confidence(found), len(widths))
@@ -88,7 +89,7 @@ def estimate_size(network: Network, planes: Sequence[NetworkInput]) -> SizeEstim
             len(widths) >= _CLEAR_COUNT and _CLEAR_WIDTHS[0] <= best.width <= _CLEAR_WIDTHS[1]
         )
         if (
-            turn == 0
+            index == 0
             and is_clear
             and np.average(confidences, weights=widths**2) >= _CLEAR_CONFIDENCE
         ):
@@ -97,5 +98,6 @@ def estimate_size(network: Network, planes: Sequence[NetworkInput]) -> SizeEstim
 
 
 def _zooms_for(plane: NetworkInput) -> Iterator[float]:
+    """Yield the zooms that leave the plane large enough along y and x."""
     side = np.multiply(plane.shape, plane.steps)[1:].min()
     return (zoom for zoom in _ZOOMS if zoom == 1 or side * zoom >= _MIN_SIDE)

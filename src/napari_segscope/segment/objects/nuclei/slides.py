@@ -32,12 +32,12 @@ _MIN_WIDTH = 14
 # The network gives the same outputs for the same pixels if they move by a multiple of 16. Tiles
 # start at multiples of twice that, in its own pixels, so that two agree on what they both see.
 _PERIOD = 32
-# A tile has this many of the network's pixels a side.
+# A tile has this many of the network's pixels per side.
 _TILE_SIDE = 2048
 # A tile's rim extends this many of the network's pixels beyond an object's edge.
 _CONTEXT = 40
-# A tile has at most this many of the image's pixels a side. This bounds its memory when the network
-# sees a shrunken image.
+# A tile has at most this many of the image's pixels per side. This bounds its memory when the
+# network sees a shrunken image.
 _LONGEST_SIDE = 4096
 # A cell of the survey is glass if its values span less than this share of the network's range.
 # The faintest nuclei that are found have about 0.1, and a scanner's glass has 0.02 to 0.05.

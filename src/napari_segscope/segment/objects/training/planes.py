@@ -8,7 +8,7 @@ import numpy as np
 from napari_segscope.core.grid import bounding_box
 from napari_segscope.core.parameters import Array
 from napari_segscope.ndimage.resizing import resize
-from napari_segscope.segment.objects.nuclei.field import shown_steps
+from napari_segscope.segment.objects.nuclei.field import network_input_steps
 from napari_segscope.segment.objects.nuclei.finder import NucleusFinder
 from napari_segscope.segment.objects.training.examples import Example
 from napari_segscope.segment.objects.training.targets import flows_of
@@ -59,7 +59,7 @@ def planes_of(example: Example, left_out: Array | None, finder: NucleusFinder) -
     assert finder.fit is not None
     image = finder.input_of(example.block)
     width = finder.width
-    zooms = shown_steps(image, width) * finder.fit.zoom_for(width)
+    zooms = network_input_steps(image, width) * finder.fit.zoom_for(width)
     axes = [0, 1, 2] if shows_sides(example, width) else [example.slice_axis]
     for axis in axes:
         own_zooms = np.delete(zooms, axis)

@@ -14,7 +14,7 @@ from scipy import ndimage, stats
 
 from napari_segscope import io, metrics, samples
 from napari_segscope.cli import main
-from napari_segscope.study.cases import labels_in
+from napari_segscope.study.cases import folder_names, labels_in
 from napari_segscope.study.evaluation.study import evaluate_folders
 from napari_segscope.study.review import Review
 
@@ -221,7 +221,7 @@ def test_names_stay_text_and_folders_of_one_name_are_told_apart(segscope):
         Path(parent).mkdir()
         Path(folder).rename(Path(parent, "out"))
     segscope(f"evaluate {odd}/out plain/out --truth truth --metrics dice --out scores")
-    assert pd.read_csv("scores/summary.csv")["method"].tolist() == [f"'{odd}/out", "plain/out"]
+    assert pd.read_csv("scores/summary.csv")["method"].tolist() == [f"'{odd}", "plain"]
     assert "<b>" not in Path("scores/report.html").read_text()
 
 
@@ -305,6 +305,24 @@ def test_a_case_without_an_image_is_left_out_only_if_a_score_needs_it():
     assert len(kept.cases) == N_CASES
     fewer = scored("good", images=Path("images"), metrics=["dice", "nonuniformity"])
     assert len(fewer.cases) == N_CASES - 1
+    # Without the image, no method could have labelled the case.
+    Path("good/p0.nii.gz").unlink()
+    attempted = scored("good", images=Path("images"), metrics=["dice"])
+    assert len(attempted.cases) == N_CASES - 1
+    assert "no method has them: p0." in " ".join(attempted.sentences)
+
+
+def test_names_that_differ_only_in_punctuation_pair_with_their_namesakes():
+    for size, name in enumerate(("1-2", "1_2")):
+        save(f"dashed/{name}.tif", box(size))
+        save(f"copied/{name}.tif", box(size))
+    assert values(scored("copied", truth="dashed", metrics=["dice"]), "copied", "dice") == [1, 1]
+
+
+def test_a_patients_folder_gives_no_method_or_annotator_its_name():
+    assert folder_names([Path("anna/Doe_Jane"), Path("ben/Doe_Jane")]) == ["anna", "ben"]
+    folders = [Path("a/labels"), Path("b/labels"), Path("c")]
+    assert folder_names(folders) == ["a/labels", "b/labels", "c"]
 
 
 def test_the_figures_and_maps_of_a_consensus_are_no_cases():

@@ -122,7 +122,7 @@ def test_cases_are_paired_by_name_and_folder(tmp_path, files, outputs):
 def test_files_are_one_case_and_give_what_the_function_gives(tmp_path):
     files = [folder / "cell1.tif" for folder in annotators(tmp_path, 1)]
     study = compare_annotators(files, tmp_path / "agreed", Rule(method="staple"))
-    assert study.annotators == ["anna/cell1.tif", "ben/cell1.tif", "chen/cell1.tif"]
+    assert study.annotators == ["anna", "ben", "chen"]
     scans = list(map(io.read, files))
     expected = metrics.agreement(scans, method="staple")
     assert study.summary["mean"].tolist() == pytest.approx(expected["value"].tolist())
@@ -210,3 +210,11 @@ def test_a_verdict_of_format_1_holds_and_names_nobody(tmp_path):
     path.write_text(json.dumps(old))
     verdict = Review(images, tmp_path / "labels").items["cell1"].verdict
     assert (verdict.status, verdict.note, verdict.reviewer) == ("accepted", "ok", "")
+
+
+def test_a_consensus_that_is_not_made_again_is_named(tmp_path, without_figures):
+    folders = touch_all(tmp_path, ["a/p1.tif", "a/p2.tif", "b/p1.tif", "b/p2.tif"])
+    assert not compare_annotators(folders, tmp_path / "agreed").remarks
+    (tmp_path / "b/p2.tif").unlink()
+    study = compare_annotators(folders, tmp_path / "agreed")
+    assert study.sentence.endswith("an earlier run's consensus: p2_labels.tif.")

@@ -52,10 +52,15 @@ def is_folder_of_cases(path: Path) -> bool:
 
 
 def folder_names(folders: Sequence[Path]) -> list[str]:
-    """Name each folder, with as many of its parents as tell it from the others."""
+    """Name each folder, with as many of its parents as tell it from the others.
+
+    A last name that all of them share is left out, since it may be a patient's.
+    """
     parts = [folder.expanduser().resolve().parts for folder in folders]
     if len(set(parts)) < len(parts):
         raise SegscopeError("One folder is given twice; give each once.")
+    while len(parts) > 1 and len({own[-1] for own in parts}) == 1:
+        parts = [own[:-1] for own in parts]
     names = []
     for own in parts:
         depth = 1
@@ -178,9 +183,17 @@ def _are_of_other_series(first: io.Source, second: io.Source) -> bool:
 
 
 def _pair_by_name(cases: Sequence[io.Source], labels: Sequence[io.Source]) -> list[Partner]:
+    namesakes = defaultdict(list)
+    for each in labels:
+        namesakes[each.name].append(each)
+    n_cases_named = Counter(case.name for case in cases)
     paired: list[Partner] = []
-    for found in pair(cases, labels, RESULT):
-        if isinstance(found, AmbiguousCompanionError):
+    for case, found in zip(cases, pair(cases, labels, RESULT), strict=True):
+        is_ambiguous = isinstance(found, AmbiguousCompanionError)
+        if is_ambiguous and len(namesakes[case.name]) == n_cases_named[case.name] == 1:
+            # Pairing ignores punctuation and capitals, which may be all that tells cases apart.
+            paired.append(namesakes[case.name][0])
+        elif is_ambiguous:
             paired.append(AmbiguousCompanionError("Several files fit its name."))
         else:
             paired.append(found if isinstance(found, io.Source) else None)
@@ -227,7 +240,7 @@ def note_unpaired(
     unused = without(list(files), [each for each in paired if isinstance(each, io.Source)])
     if unused:
         names = listed([each.name for each in unused])
-        note(f"Not used, since no {lacking} has a name that fits: {names} in {title}.")
+        note(f"Not used, since they pair with no {lacking} by name: {names} in {title}.")
 
 
 def remarks_on_history(title: str, files: Sequence[io.Source]) -> list[str]:

@@ -54,6 +54,7 @@ def test_a_click_opens_the_case_with_its_errors_and_keeps_painted_ones(widget, v
     np.testing.assert_array_equal(errors.data, metrics.error_map(bar(17), bar(9)))
     assert errors.data[viewer.dims.current_step[0]].any()
     assert widget.table.frame["value"][0] == pytest.approx(value) == pytest.approx(18 / 26)
+    assert widget.folders.case_note.text().startswith("Dice: 0.6923. Opened c9 of far. In the")
 
     click(widget, qtbot, "far", "c20")
     assert [layer.name for layer in viewer.layers] == ["c20 reference", "c20 far", "c20 far errors"]
@@ -77,3 +78,9 @@ def test_what_is_shown_is_saved_and_goes_when_a_folder_changes(widget, qtbot, tm
     folders.truth.paths = [tmp_path / "near"]
     assert folders.study is None
     assert not folders.summary.isVisibleTo(folders)
+
+
+def test_a_case_that_changed_after_it_was_scored_says_so(widget, qtbot, tmp_path):
+    tifffile.imwrite(tmp_path / "far" / "c9.tif", bar(9), photometric="minisblack")
+    click(widget, qtbot, "far", "c9")
+    assert "have changed since they were scored" in widget.folders.case_note.text()

@@ -1,5 +1,6 @@
 """What a folder of consensus labels remembers of each file, for the next run and for Review."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -38,6 +39,15 @@ def read_dispute(folder: Path, labels: Path) -> Dispute | None:
         return Dispute.model_validate_json(_path(folder, output).read_bytes())
     except (OSError, ValueError):
         return None
+
+
+def consensus_outputs(folder: Path) -> list[str]:
+    """List the files of a folder that any run has written as a consensus."""
+    outputs = []
+    for path in _records_folder(folder).glob("*.json"):
+        with suppress(OSError, ValueError):
+            outputs.append(Dispute.model_validate_json(path.read_bytes()).output)
+    return sorted(each for each in outputs if (folder / each).exists())
 
 
 def holds_consensus(folder: Path) -> bool:

@@ -22,7 +22,7 @@ from napari_segscope.metrics.annotators import (
     require_method_fits,
 )
 from napari_segscope.study.annotators.cases import AnnotatedCase, find_cases
-from napari_segscope.study.annotators.disputes import Dispute, read_dispute
+from napari_segscope.study.annotators.disputes import Dispute, consensus_outputs, read_dispute
 from napari_segscope.study.annotators.report import write_results
 from napari_segscope.study.annotators.tables import CaseResult, StudyAgreement
 from napari_segscope.study.batch.inputs import listed_paths, require_writable, without_folders
@@ -78,6 +78,9 @@ def compare_annotators(
         remarks += remarks_on_history(
             name, [each.files[name] for each in cases if name in each.files]
         )
+    earlier = [each for each in consensus_outputs(out) if each not in run.outputs]
+    if earlier:
+        remarks.append(f"The folder also holds an earlier run's consensus: {listed(earlier)}.")
     study = StudyAgreement(names, rule, results, run.classes, remarks)
     write_results(study, out)
     return study
@@ -92,6 +95,8 @@ class _Run:
         self.rule = rule
         self.writes_consensus = writes_consensus
         self.classes: dict[int, LabelClass] = {}
+        self.outputs: set[str] = set()
+        """The consensus's file of each case that this run has merged."""
         self._records = Records(out)
 
     def result_of(self, case: AnnotatedCase) -> CaseResult:
@@ -126,6 +131,7 @@ class _Run:
         if not self.writes_consensus:
             return
         output = case.output("labels", suffix).as_posix()
+        self.outputs.add(output)
         path = self.out / output
         try:
             with ExitStack() as holding:

@@ -84,7 +84,7 @@ class StudyAgreement:
     results: list[CaseResult]
     classes: Mapping[int, LabelClass]
     remarks: list[str]
-    """What Review or a batch has recorded against the annotators' files."""
+    """Sentences on the history of the annotators' files, and on earlier results in the folder."""
 
     @cached_property
     def scored(self) -> list[CaseResult]:

@@ -116,7 +116,15 @@ def _rules(scores: pd.DataFrame) -> Iterator[str]:
     if is_filled_distance.any():
         yield "Where a case or a class is missing on one side, a distance is the image diagonal."
     if "both_empty" in rules:
-        yield "Where neither the labels nor the reference has a class, it gets the best value."
+        metric = scores.query("rule == 'both_empty'")["metric"].iloc[0]
+        own = scores[scores["metric"] == metric]
+        if own["label"].notna().any():
+            own = own.dropna(subset="label")
+        share = (own["rule"] == "both_empty").mean()
+        yield (
+            "Where neither the labels nor the reference has a class, it gets the best value. That "
+            f"holds for {100 * share:.3g}% of the values of {metric}."
+        )
 
 
 def _inapplicable(cases: Sequence[CaseScores], protocol: Protocol) -> Iterator[str]:

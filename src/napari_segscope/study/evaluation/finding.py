@@ -54,7 +54,7 @@ def find_cases(
 ) -> list[Case]:
     """Make a case of each file of the first reference or, without one, of each image.
 
-    A case that lacks its image is left out only if a score `needs_images`.
+    A case that lacks its image is left out if a score `needs_images`, or if no method has it.
     """
     if not methods:
         raise SegscopeError("Choose at least one folder of labels to score.")
@@ -101,9 +101,7 @@ def find_cases(
     if needs_images:
         cases = _only_those_with(cases, "image")
     elif images is not None:
-        imageless = [case.name for case in cases if case.image is None]
-        if imageless:
-            note(f"Scored without an image, since none has a name that fits: {listed(imageless)}.")
+        cases = _only_those_attempted(cases)
     if masks is not None:
         cases = _only_those_with(cases, "mask")
     return cases
@@ -164,6 +162,23 @@ def _only_those_with(cases: list[Case], role: str) -> list[Case]:
     if lacking:
         note(f"Left out for every method, since no {role} has a name that fits: {listed(lacking)}.")
     return [case for case in cases if getattr(case, role) is not None]
+
+
+def _only_those_attempted(cases: list[Case]) -> list[Case]:
+    """Leave out the references that have neither an image nor any method's labels."""
+    kept = []
+    left_out = []
+    for case in cases:
+        if case.image or any(case.labels.values()):
+            kept.append(case)
+        else:
+            left_out.append(case.name)
+    if left_out:
+        note(f"Left out, since they have no image and no method has them: {listed(left_out)}.")
+    imageless = [case.name for case in kept if case.image is None]
+    if imageless:
+        note(f"Scored without an image, since none has a name that fits: {listed(imageless)}.")
+    return kept
 
 
 def methods_with_arbitrary_ids(cases: Sequence[Case]) -> set[str]:

@@ -139,4 +139,7 @@ def _reference_ids(samples: Sequence[Sample]) -> list[int]:
 
 def _is_all_foreground(sample: Sample) -> bool:
     are_objects = sample.labels.label_kind is Kind.OBJECTS
-    return bool(sample.scoring.comparisons[0].evident_pairs(are_objects=are_objects))
+    comparison = sample.scoring.comparisons[0]
+    row_ids = comparison.table.row_ids.tolist()
+    is_white_on_one = row_ids == [0, WHITE] and comparison.table.column_ids.tolist() == [0, 1]
+    return is_white_on_one or bool(comparison.evident_pairs(are_objects=are_objects))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from napari_segscope.core.text import number_text
 from napari_segscope.metrics.wording import LENGTHS
 from napari_segscope.study.evaluation.score_names import is_higher_better, title_of
 from napari_segscope.study.evaluation.scoring import CaseScores, labels_or_none
@@ -81,6 +82,15 @@ class Results:
             return f"{title}, mean of classes"
         names = (case.classes.get(label) for case in self.cases)
         return f"{title}, {next(filter(None, names), f'label {label}')}"
+
+    def describe_point(self, key: Key, method: str, case: str) -> str:
+        """Give one case's score in a sentence, or nothing if it has no such score."""
+        rows = rows_of(self.scores, [key])
+        own = rows[(rows["method"] == method) & (rows["case"] == case)]
+        if own.empty:
+            return ""
+        remark = ", by the rule for missing and empty labels" if own["rule"].iloc[0] else ""
+        return f"{self.title(key)}: {number_text(own['value'].iloc[0])}{remark}."
 
     def column_name(self, key: Key) -> str:
         """Name a score for a column or a file: `dice`, or `dice_2` among several classes."""

@@ -17,6 +17,7 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import run_each
 from napari_segscope.metrics.evaluation import SCORES, needs_image, require_metrics
 from napari_segscope.study.batch.inputs import Paths, listed_paths, without_folders
+from napari_segscope.study.batch.records import stamp_of
 from napari_segscope.study.cases import require_outside
 from napari_segscope.study.evaluation import files, statistics
 from napari_segscope.study.evaluation.description import describe
@@ -61,6 +62,8 @@ class Study:
     protocol: Protocol
     cases: Mapping[str, Case]
     folders: Sequence[Path]
+    stamps: Mapping[str, str]
+    """For each case, the stamp of its files from before they were scored."""
 
     def save(self, out: str | Path) -> Path:
         """Write the tables, the figures and the report into a folder; return the report's path."""
@@ -89,6 +92,8 @@ class Study:
         description = f"Opened {name} of {method}."
         if not has_labels:
             description += f" It has no labels that could be scored. {scores.note}".rstrip()
+        if _stamp_of(case) != self.stamps[name]:
+            description += " The case's files have changed since they were scored; score again."
         return ScoredLabels(
             as_scan(np.asarray(scoring), method, given),
             [as_scan(each, "reference", loaded.reference) for each in grid.references],
@@ -137,6 +142,7 @@ def evaluate_folders(
     )
     with noting() as notes:
         cases = find_cases(method_folders, truth_folders, images, masks, needs_images=needs_images)
+    stamps = {case.name: _stamp_of(case) for case in cases}
     arbitrary = methods_with_arbitrary_ids(cases)
     matches = {name: name in arbitrary if match is None else match for name in cases[0].labels}
     # What reading the samples has to tell is told again when their cases are scored.
@@ -158,7 +164,11 @@ def evaluate_folders(
         n_unreadable=len(cases) - len(scored),
     )
     folders = [*method_folders, *truth_folders, *filter(None, (images, masks))]
-    return Study(results, protocol, {case.name: case for case in cases}, folders)
+    return Study(results, protocol, {case.name: case for case in cases}, folders, stamps)
+
+
+def _stamp_of(case: Case) -> str:
+    return " ".join(map(stamp_of, case.sources))
 
 
 def _samples(cases: Sequence[Case]) -> list[Sample]:

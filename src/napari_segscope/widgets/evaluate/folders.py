@@ -209,11 +209,14 @@ class StudyScores(CollapsibleSection):
     def open_case(self, method: str, case: str) -> None:
         """Read one method's labels of a case in the background, and show them."""
         if self.study is not None:
-            self.run_bar.start(partial(self.study.read, method, case), self._show_case)
+            results = self.study.results
+            point = results.describe_point(results.keys[self.score.value], method, case)
+            read = partial(self.study.read, method, case)
+            self.run_bar.start(read, partial(self._show_case, point))
 
-    def _show_case(self, scored: "ScoredLabels") -> None:
+    def _show_case(self, point: str, scored: "ScoredLabels") -> None:
         with reporting(self.case_note):
-            self.case_note.say(self._open_case(scored))
+            self.case_note.say(f"{point} {self._open_case(scored)}".lstrip())
 
     def _choose_folder_and_save(self) -> None:
         start = str(self.methods[0].parent)

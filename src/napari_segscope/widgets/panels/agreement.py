@@ -144,6 +144,7 @@ class AgreementWidget(DockWidget):
         self.save_button = SaveButton(self, lambda: self.output.layer, self.table.note)
         self.table.buttons.layout().insertWidget(0, self.save_button)
         self._results: Path | None = None
+        self._suggested_out: Path | None = None
         self.watch = EditWatch(self, self._outdate, self._follow_edit)
         self.table.about_to_export.connect(self.watch.check)
 
@@ -289,8 +290,10 @@ class AgreementWidget(DockWidget):
         folders = self.folders.paths
         if len(folders) < 2:
             raise SegscopeError("Choose a folder for each of two or more annotators.")
-        if not self.folders.out.paths:
-            self.folders.out.paths = [folder_beside(folders[0], self.entry.name)]
+        # The folder that was suggested for other annotators holds another study's results.
+        if self.folders.out.paths in ([], [self._suggested_out]):
+            self._suggested_out = folder_beside(folders[0], self.entry.name)
+            self.folders.out.paths = [self._suggested_out]
         out = self.folders.out.paths[0].absolute()
         work = partial(
             compare_annotators,

@@ -9,10 +9,12 @@ from qtpy.QtGui import QKeyEvent
 from qtpy.QtWidgets import QApplication
 
 from napari_segscope import catalog, io
+from napari_segscope.core.errors import SegscopeError
 from napari_segscope.study.batch import Batch
 from napari_segscope.study.batch.summary import Summary
 from napari_segscope.study.review import Review
 from napari_segscope.widgets.base.dock import PLUGIN
+from napari_segscope.widgets.evaluate.case_layers import CaseLayers
 from tests.study.folders import discs, pictures
 
 
@@ -363,3 +365,18 @@ def test_another_reviewers_images_are_passed_over(user):
     with other.hold("cell2"):
         user.widget.case_list.chosen.emit("cell2")
     assert (user.image.name, user.message) == ("cell3", "Somebody else has cell2 open.")
+
+
+@pytest.mark.parametrize("verdict", ["accepted", "rejected"])
+def test_a_case_that_evaluate_opened_is_not_taken_for_the_one_under_review(user, verdict):
+    first = on_disk(user)
+    scans = [io.read(user.images / "cell3.tif"), io.read(user.out / "cell3_labels.tif")]
+    other_image, other_labels = CaseLayers(user.viewer).show(scans)
+    other_labels.paint((2, 2), 9)
+    with pytest.raises(SegscopeError, match="cell1 was out of sight"):
+        user.widget.judge(verdict)
+    np.testing.assert_array_equal(on_disk(user), first)
+    assert user.rows["cell1"][0] == ""
+    assert user.labels.visible
+    assert user.image.visible
+    assert not other_image.visible

@@ -86,6 +86,8 @@ class LayerRecord:
     """This is None if the kind is unknown, in which case `lineage.kind_of` infers it."""
     is_overlay: bool = False
     """This is true for a preview or another visual aid, which is never an input or saved."""
+    is_from_study: bool = False
+    """This is true if Evaluate opened the layer as part of a case of a scored study."""
 
     file: Path | None = None
     """The layer was opened from this file, or last saved to it. An autosave does not store it."""

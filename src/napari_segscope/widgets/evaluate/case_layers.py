@@ -10,6 +10,7 @@ from napari.layers import Labels, Layer
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.widgets.adapters.edit_tracker import tracker_of
 from napari_segscope.widgets.adapters.layers import go_to
+from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.files import add_scans
 
 
@@ -30,6 +31,7 @@ class CaseLayers:
             layer.visible = False
         added = add_scans(self._viewer, scans)
         for layer in added:
+            record_of(layer).is_from_study = True
             if isinstance(layer, Labels):
                 tracker_of(layer).mark_as_made()
         self._layers = weakref.WeakSet(added)

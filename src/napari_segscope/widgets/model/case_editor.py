@@ -177,6 +177,7 @@ class CaseEditor:
 
     def judge(self, status: Status, reviewer: str = "") -> None:
         """Save the labels and then the verdict on them, or else raise an error."""
+        self._require_own_case_in_sight()
         if status == "accepted":
             self._take_labels_on_screen()
         else:
@@ -374,6 +375,17 @@ class CaseEditor:
 
     def _has_any_label(self) -> bool:
         return not isinstance(self.labels.data, np.ndarray) or bool(self.labels.data.any())
+
+    def _require_own_case_in_sight(self) -> None:
+        """If Evaluate has put another case on screen, bring this one back and raise an error."""
+        from_study = [each for each in self._viewer.layers if record_of(each).is_from_study]
+        shows_image = any(each.visible for each in self.images)
+        is_displaced = not shows_image or any(each.visible for each in from_study)
+        if from_study and is_displaced and not self.screen.shows_own:
+            for layer in from_study:
+                layer.visible = False
+            self._show_labels()
+            raise SegscopeError(f"No verdict: {self.case.name} was out of sight. Look at it first.")
 
     def _take_labels_on_screen(self) -> None:
         """Make the visible labels the case's labels, or raise an error if they are ambiguous."""

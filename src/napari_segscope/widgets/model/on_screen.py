@@ -39,7 +39,8 @@ def on_screen(viewer: Any, own: Labels, image: Image, mask: object) -> OnScreen:
         if layer is own or layer is mask or _is_tool(layer):
             continue
         is_in_memory = isinstance(layer.data, np.ndarray)
-        if record_of(layer).is_overlay or not is_in_memory or not lineage.shares_grid(layer, image):
+        is_for_looking = record_of(layer).is_overlay or record_of(layer).is_from_study
+        if is_for_looking or not is_in_memory or not lineage.shares_grid(layer, image):
             previews.append(layer)
         elif _are_equal(layer, own):
             shows_own = True

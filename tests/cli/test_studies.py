@@ -350,3 +350,12 @@ def test_labels_that_were_corrected_or_rejected_in_review_are_named(segscope):
         said = " ".join(segscope(line).split())
         assert "rejected in Review: p0." in said
         assert "corrected after they were made: p1." in said
+
+
+def test_compare_does_not_score_the_earlier_labels_of_an_image_that_has_gone(segscope):
+    for case in range(3):
+        save(f"images/p{case}.nii.gz", box(case) * 90 + 7)
+    segscope("segment threshold images --out scores/labels/threshold")
+    Path("images/p0.nii.gz").unlink()
+    segscope("compare images --truth truth --methods threshold --metrics dice --out scores")
+    assert pd.read_csv("scores/cases.csv")["case"].tolist() == ["p1", "p2"]

@@ -45,7 +45,10 @@ def compare_on_folder(
             folders.append(batch.out)
     if not folders:
         raise SegscopeError(failures[0])
-    study = evaluate_folders(folders, truth or (), images=images, masks=masks, metrics=metrics)
+    # An earlier run may have left the labels of an image that has gone since.
+    study = evaluate_folders(
+        folders, truth or (), images=images, masks=masks, metrics=metrics, only_with_images=True
+    )
     study.results.sentences.extend(failures)
     return study
 

@@ -17,7 +17,7 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import run_each
 from napari_segscope.metrics.evaluation import SCORES, needs_image, require_metrics
 from napari_segscope.study.batch.inputs import Paths, listed_paths, without_folders
-from napari_segscope.study.batch.records import stamp_of
+from napari_segscope.study.batch.record_fields import stamp_of
 from napari_segscope.study.cases import require_outside
 from napari_segscope.study.evaluation import files, statistics
 from napari_segscope.study.evaluation.description import describe
@@ -114,6 +114,7 @@ def evaluate_folders(
     metrics: Sequence[str] | None = None,
     kind: StudyKind | Literal["auto"] = "auto",
     match: bool | dict[int, int] | None = None,
+    only_with_images: bool = False,
 ) -> Study:
     """Score one or more folders of labels, case by case.
 
@@ -132,14 +133,15 @@ def evaluate_folders(
     match
         How classes are paired with the reference's, as for any metric. By default, only those of
         a batch's clustering are paired by overlap.
+    only_with_images
+        Leave out every case that lacks its image, even if no score needs the image.
     """
     method_folders = listed_paths(methods)
     truth_folders = listed_paths(truth)
     require_metrics(metrics or (), has_truth=bool(truth_folders), has_image=images is not None)
     progress.report("Listing the files")
-    needs_images = not truth_folders or any(
-        name in SCORES and needs_image(name) for name in metrics or ()
-    )
+    image_metrics = [name for name in metrics or () if name in SCORES and needs_image(name)]
+    needs_images = only_with_images or not truth_folders or bool(image_metrics)
     with noting() as notes:
         cases = find_cases(method_folders, truth_folders, images, masks, needs_images=needs_images)
     stamps = {case.name: _stamp_of(case) for case in cases}

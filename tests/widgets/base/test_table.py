@@ -5,7 +5,13 @@ from qtpy.QtCore import QRect, Qt
 from qtpy.QtWidgets import QTreeWidgetItem
 
 from napari_segscope.segment.brain.anatomy import structure_classes
-from napari_segscope.widgets.base.columns import cell_format, heading, informative_columns, wrapped
+from napari_segscope.widgets.base.columns import (
+    cell_format,
+    heading,
+    informative_columns,
+    sort_study_columns,
+    wrapped,
+)
 from napari_segscope.widgets.base.table import Table
 from napari_segscope.widgets.review.case_list import CaseList
 
@@ -17,10 +23,33 @@ from napari_segscope.widgets.review.case_list import CaseList
         ({"volume_ml": 1e-9, "count": 9, "volume (µm³)": 1000.0}, ["volume (µm³)"]),
         ({"count": 9, "area": 9.0, "mean": 2.0}, ["area", "mean"]),
         ({"count": 9, "partial_volume_ml": np.nan}, ["count"]),
+        ({"input": "a", "note": ""}, ["input"]),
+        ({"Gland area": 9.0, "unit": "mm"}, ["Gland area"]),
+        ({"dice": 0.5, "unit": "mm"}, ["dice", "unit"]),
     ],
 )
 def test_one_measure_of_size_is_shown(columns, kept):
     assert informative_columns(pd.DataFrame([columns])) == kept
+
+
+@pytest.mark.parametrize(
+    ("name", "units", "expected"),
+    [
+        ("area", ["pixels", "pixels"], "area (pixels)"),
+        ("Gland area", ["mm", None], "Gland area (mm²)"),
+        ("volume", ["pixels", "pixels"], "volume (voxels)"),
+        ("area", ["mm", "pixels"], "area"),
+        ("regions", ["mm", "mm"], "regions"),
+    ],
+)
+def test_a_studys_headings_say_the_unit_that_its_rows_share(name, units, expected):
+    assert heading(pd.DataFrame({name: [1.0, 2.0], "unit": units}), name) == expected
+
+
+def test_a_studys_results_come_before_its_background_and_its_square_millimetres():
+    names = ["input", "unit", "Background area", "Gland area", "Gland area_um2"]
+    assert sort_study_columns(names)[:2] == ["input", "Gland area_um2"]
+    assert sort_study_columns(names[:-1])[:2] == ["input", "Gland area"]
 
 
 def test_headings_say_their_unit():

@@ -1,7 +1,7 @@
 """Choose the columns that a table shows, and format its headings and numbers."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import accumulate
 from numbers import Real
 from typing import NamedTuple
@@ -11,6 +11,7 @@ import pandas as pd
 
 from napari_segscope import catalog
 from napari_segscope.core.text import heading_text, number_text
+from napari_segscope.measure.columns import LENGTH_POWERS, SUPERSCRIPTS
 
 _SCORE_TITLES = {
     entry.name: entry.title for entry in catalog.ENTRIES if isinstance(entry, catalog.Metric)
@@ -27,18 +28,67 @@ _MAX_DECIMALS = 5
 _MAX_WITHOUT_EXPONENT = 1e12
 # This many columns from the left matter most, such as a label, its name and its size.
 FIRST_COLUMNS = 3
+# A study's columns are sorted by these ranks. Most others, such as a class's size, have rank 0.
+_STUDY_RANKS = {
+    "input": -4,
+    "status": -3,
+    "lesion_count": -2,
+    "lesion_ml": -2,
+    "percent_positive": -2,
+    "h_score": -1,
+    "intracranial_ml": -1,
+    "brain_ml": -1,
+    "warnings": 2,
+    "note": 2,
+    "reviewer": 2,
+    "edited": 3,
+    "unit": 3,
+}
+# The background's size has this rank, and so has a size that is also given in micrometres.
+_MINOR_SIZE_RANK = 1
+
+
+def sort_study_columns(names: Iterable[str]) -> list[str]:
+    """Return the columns of a study's table with the results first, since only a few fit."""
+    names = list(names)
+
+    def rank(name: str) -> int:
+        has_micrometres = f"{name}_um2" in names or f"{name}_um3" in names
+        if has_micrometres or name.startswith("Background "):
+            return _MINOR_SIZE_RANK
+        return _STUDY_RANKS.get(name, 0)
+
+    return sorted(names, key=rank)
 
 
 def informative_columns(frame: pd.DataFrame) -> list[str]:
     """Return the columns that are not empty, with only one of the columns that give a size."""
-    names = [name for name in frame.columns if frame.empty or frame[name].notna().any()]
+    names = [name for name in frame.columns if frame.empty or _has_values(frame[name])]
     sizes = [name for name in names if name.partition(" (")[0] in ("area", "volume")]
     if "volume_ml" in names:
         is_large = not sizes or frame["volume_ml"].median() >= MIN_MILLILITRES
         repeated = {"count", *sizes} if is_large else {"count", "volume_ml"}
     else:
         repeated = {"count"} if sizes else set()
+    if _shared_unit(frame) and any(map(_length_power, names)):
+        # The headings say the unit.
+        repeated.add("unit")
     return [name for name in names if name not in repeated]
+
+
+def _has_values(column: pd.Series) -> bool:
+    return bool(column.dropna().ne("").any())
+
+
+def _shared_unit(frame: pd.DataFrame) -> str | None:
+    """Return the value of the column `unit`, if all rows that have one agree."""
+    units = frame["unit"].dropna().unique() if "unit" in frame else []
+    return str(units[0]) if len(units) == 1 else None
+
+
+def _length_power(name: str) -> int | None:
+    """Return 1 for a length, 2 for an area and 3 for a volume. A class's name may come first."""
+    return LENGTH_POWERS.get(str(name).rpartition(" ")[2])
 
 
 class ColumnWidth(NamedTuple):
@@ -80,15 +130,26 @@ def _count_fitting(widths: Mapping[str, int], available: int) -> int:
 
 
 def heading(frame: pd.DataFrame, name: str) -> str:
-    """Return a column's name in words. A size that is a pixel count gets that as its unit."""
+    """Return a column's name in words, with its unit where the table gives it away."""
     if name in ("area", "volume") and "count" in frame and (frame[name] == frame["count"]).all():
         return f"{name} ({'pixels' if name == 'area' else 'voxels'})"
+    unit = _shared_unit(frame)
+    power = _length_power(name)
+    if unit and power:
+        words = _SHORT_TITLES.get(name) or heading_text(name)
+        return f"{words} ({_unit_text(unit, power)})"
     if name.endswith(_CLASS_VOLUME_SUFFIX):
         return f"{name.removesuffix(_CLASS_VOLUME_SUFFIX)} (mL)"
     stem = name.partition(" (")[0]
     if stem in _SHORT_TITLES:
         return name.replace(stem, _SHORT_TITLES[stem])
     return _SCORE_TITLES.get(name) or heading_text(name)
+
+
+def _unit_text(unit: str, power: int) -> str:
+    if unit == "pixels":
+        return "voxels" if power == 3 else "pixels"
+    return unit + SUPERSCRIPTS[power]
 
 
 def wrapped(text: str) -> str:

@@ -26,6 +26,7 @@ from napari_segscope.study.batch.summary import Summary
 from napari_segscope.study.folder import folder_beside
 from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.adapters.source_files import own_file
+from napari_segscope.widgets.base.columns import sort_study_columns
 from napari_segscope.widgets.base.dock import DockWidget, open_widget, reporting
 from napari_segscope.widgets.base.form import Fields, Form
 from napari_segscope.widgets.base.lifetime import single_shot
@@ -43,6 +44,16 @@ from napari_segscope.widgets.base.table import Table
 
 _THRESHOLD_DECIMALS = 3
 _COMPANION_TITLES = {"mask": "Masks", "lesions": "Lesions", "t1": "T1"}
+_OVERVIEW_COLUMNS = (
+    "percent_positive",
+    "h_score",
+    "intracranial_ml",
+    "brain_ml",
+    "lesion_ml",
+    "unit",
+)
+# A column with one of these endings may start with the name of a class.
+_OVERVIEW_ENDINGS = "regions", *SIZES, "area_um2", "volume_um3"
 
 
 class BatchWidget(DockWidget):
@@ -380,15 +391,14 @@ def _overview(summary: Summary) -> pd.DataFrame:
     outcomes = sorted(summary.outcomes, key=lambda each: not each.message)
     rows = [(each.name, each.status, _note(each)) for each in outcomes]
     statuses = pd.DataFrame(rows, columns=["input", "status", "note"])
-    endings = ("regions", *SIZES, "intracranial_ml", "brain_ml", "lesion_ml")
-    sizes = [name for name in summary.subjects if str(name).endswith(endings)]
-    # Only the first columns fit in the dock, and the count and the volume matter most for lesions.
-    if "lesion_count" in sizes:
-        sizes.sort(key=lambda name: name not in ("lesion_count", "lesion_ml"))
-    if "percent_positive" in summary.subjects:
-        sizes = ["percent_positive", "h_score", *sizes]
-    table = statuses.merge(summary.subjects[["input", *sizes]], how="left", on="input")
-    return table[["input", *sizes, "status", "note"]]
+    results = sort_study_columns(name for name in summary.subjects.columns if _is_result(name))
+    table = statuses.merge(summary.subjects[["input", *results]], how="left", on="input")
+    return table[["input", *results, "status", "note"]]
+
+
+def _is_result(column: str) -> bool:
+    """Return whether a column of the subjects' table belongs in the overview."""
+    return column in _OVERVIEW_COLUMNS or column.endswith(_OVERVIEW_ENDINGS)
 
 
 def _step_title(step: io.Step) -> str:

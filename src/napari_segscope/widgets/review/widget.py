@@ -24,6 +24,7 @@ from napari_segscope.study.review.case import Case
 from napari_segscope.study.review.review import read_first_labels_recipe
 from napari_segscope.widgets import key_names
 from napari_segscope.widgets.adapters import layers
+from napari_segscope.widgets.base.columns import sort_study_columns
 from napari_segscope.widgets.base.dock import DockWidget, open_below, open_widget, reporting
 from napari_segscope.widgets.base.form import Fields
 from napari_segscope.widgets.base.keys import DockKeys, is_mouse_up, once_per_press
@@ -46,22 +47,6 @@ _POLL_MS = 20
 # The field for the reviewer's name is at most this many screen pixels wide.
 _NAME_WIDTH = 80
 _VERDICT_KEYS = "Y", "T", "R"
-# The table's columns are sorted by these ranks. Any other column, such as a size, has rank 0.
-_COLUMN_RANKS: dict[object, int] = {
-    "input": -4,
-    "status": -3,
-    "lesion_count": -2,
-    "lesion_ml": -2,
-    "percent_positive": -2,
-    "h_score": -1,
-    "intracranial_ml": -1,
-    "brain_ml": -1,
-    "warnings": 1,
-    "note": 1,
-    "reviewer": 1,
-    "edited": 2,
-    "unit": 2,
-}
 
 
 class ReviewWidget(DockWidget):
@@ -283,7 +268,7 @@ class ReviewWidget(DockWidget):
         def show(summary: Summary) -> None:
             self._require_session().rank(summary)
             frame = summary.subjects.replace("", None).dropna(axis=1, how="all")
-            self.table.show_frame(frame[sorted(frame, key=lambda name: _COLUMN_RANKS.get(name, 0))])
+            self.table.show_frame(frame[sort_study_columns(frame.columns)])
             self.table.caption.say(f"Saved as {summary.subjects_path}")
             self.scroll_to(self.table)
 

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from napari.layers import Image
+from napari.layers import Image, Labels
 from skimage import data
 
 from napari_segscope import catalog, samples
@@ -19,7 +19,11 @@ from napari_segscope.widgets.start.offers import (
     offers,
 )
 from napari_segscope.widgets.start.search_index import find
-from napari_segscope.widgets.start.viewer_state import guess_image_type
+from napari_segscope.widgets.start.viewer_state import (
+    FocusedLayers,
+    describe_layers,
+    guess_image_type,
+)
 
 
 def test_every_situation_has_a_few_different_offers_of_real_rows():
@@ -84,6 +88,36 @@ def test_every_situation_has_a_few_different_offers_of_real_rows():
 )
 def test_the_likeliest_step(now, do, row):
     assert (offers(now)[0].action, offers(now)[0].entry_name) == (do, row)
+
+
+EOSIN = 225, 140, 200
+HAEMATOXYLIN = 170, 180, 215
+BROWN = 140, 90, 50
+
+
+def section(colour, side):
+    pixels = np.full((side, side, 3), 240, np.uint8)
+    pixels[: side // 2] = colour
+    return pixels
+
+
+def test_a_slide_that_fits_in_memory_is_offered_regions():
+    def actions(side):
+        state = describe_layers(FocusedLayers(Image(section(EOSIN, side))))
+        return [each.action for each in offers(state)]
+
+    assert Action.DRAW_REGION in actions(1500)
+    assert Action.DRAW_REGION not in actions(500)
+
+
+@pytest.mark.parametrize(("colour", "is_dab"), [(HAEMATOXYLIN, True), (EOSIN, False)])
+def test_a_speck_of_brown_is_dab_only_without_eosin(colour, is_dab):
+    pixels = section(colour, 100)
+    pixels[:7, :7] = BROWN
+    focus = FocusedLayers(Image(pixels), Labels(np.ones((100, 100), np.uint8)))
+    state = describe_layers(focus)
+    assert state.image_type is ImageType.STAINED
+    assert state.has_brown is is_dab
 
 
 def test_any_head_is_offered_lesions():

@@ -124,6 +124,8 @@ class ViewerState:
     # Other channels of the image are open.
     has_channels: bool = False
     is_colour: bool = False
+    # The image has so many pixels that a region of it is worked on faster.
+    is_worth_cropping: bool = False
 
 
 @dataclass(frozen=True)
@@ -384,6 +386,9 @@ def _for_unlabelled_image(state: ViewerState) -> list[Offer]:
     if method and state.has_regions:
         title = f"{method.title} in the regions"
         found.insert(0, replace(method, title=title, action=Action.IN_REGION))
+    elif state.is_worth_cropping and state.image_type is ImageType.STAINED:
+        # A small slide fits in memory, but is counted by region like any other.
+        found.insert(1, DRAW_REGION)
     return _with_pixel_size(state, found)
 
 

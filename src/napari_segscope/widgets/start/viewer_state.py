@@ -17,6 +17,7 @@ from napari.layers import Image, Labels, Shapes
 from napari_segscope.core.parameters import Array
 from napari_segscope.io import formats
 from napari_segscope.widgets.adapters import layers, lineage, scans
+from napari_segscope.widgets.adapters.cropping import is_worth_cropping
 from napari_segscope.widgets.adapters.edit_tracker import tracker_of
 from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.adapters.region_copies import whole_labels
@@ -39,6 +40,11 @@ from napari_segscope.widgets.start.offers import METHOD_NAMES, ImageType, Viewer
 _BROWN_RATIO = 1.25
 # An image has DAB if this fraction of its pixels is brown, which a few positive nuclei cover.
 _MIN_BROWN_FRACTION = 0.001
+# A pixel has eosin if its red and its blue are more than these multiples of its green.
+_EOSIN_RED_RATIO = 1.15
+_EOSIN_BLUE_RATIO = 1.05
+# H&E has some brown in blood and pigment, but fewer than this many pixels for each with eosin.
+_MIN_BROWN_PER_EOSIN = 0.03
 # A volume with voxels smaller than this many millimetres comes from a microscope.
 _FINEST_SCAN_MM = 0.05
 # Fluorescence has an empty background, so its median is below this fraction of its range.
@@ -153,6 +159,7 @@ def describe_layers(focus: FocusedLayers) -> ViewerState:
         has_channels=focus.has_channels,
         is_colour=image is not None and image.rgb,
         is_large=image is not None and layers.is_large(image),
+        is_worth_cropping=image is not None and is_worth_cropping(image),
         has_regions=focus.shapes is not None,
         is_region=image is not None and _is_region_of_large_image(image),
         lacks_size=image is not None and layers.length_unit(image) is None,
@@ -238,7 +245,9 @@ def _has_brown(image: Image | None) -> bool:
         return False
     red, green, blue = np.moveaxis(sample[..., :3].astype(np.float32), -1, 0)
     is_brown = (red > green) & (green > blue) & (red > _BROWN_RATIO * blue)
-    return bool(is_brown.mean() > _MIN_BROWN_FRACTION)
+    has_eosin = (red > _EOSIN_RED_RATIO * green) & (blue > _EOSIN_BLUE_RATIO * green)
+    least_brown = max(_MIN_BROWN_FRACTION, _MIN_BROWN_PER_EOSIN * has_eosin.mean())
+    return bool(is_brown.mean() > least_brown)
 
 
 def _folder_has_other_images(focus: FocusedLayers) -> bool:

@@ -60,3 +60,9 @@ def test_one_value_has_no_interval_and_equal_values_a_point():
 def test_wilcoxon_equals_scipy_without_ties(n_cases):
     differences = np.random.default_rng(n_cases).normal(0.3, 1, n_cases)
     assert wilcoxon_p(differences) == pytest.approx(stats.wilcoxon(differences).pvalue)
+
+
+@pytest.mark.parametrize("n_cases", [2, 7, 20, 80])
+def test_wilcoxon_equals_scipy_with_ties(n_cases):
+    differences = np.random.default_rng(n_cases).choice([-1.0, 1, 1, 2], n_cases)
+    assert wilcoxon_p(differences) == pytest.approx(stats.wilcoxon(differences).pvalue)

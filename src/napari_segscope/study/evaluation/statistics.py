@@ -13,8 +13,8 @@ CONFIDENCE = 0.95
 N_RESAMPLES = 9999
 # Resamples are drawn this many at a time, which bounds the memory for a study of many cases.
 _BATCH = 500
-# With more differences than this, Wilcoxon's test takes the normal approximation, as SciPy does.
-_MOST_EXACT_CASES = 50
+# SciPy's Wilcoxon test tries every sign of up to this many differences, if any are tied.
+_MOST_PERMUTED_CASES = 13
 
 DIFFERENCE_COLUMNS = [
     *("method", "other", "metric", "label", "n"),
@@ -97,24 +97,16 @@ def wilcoxon_p(differences: Array) -> float:
     non_zero = rounded[rounded != 0]
     if not len(non_zero):
         return 1.0
-    if len(non_zero) > _MOST_EXACT_CASES:
+    ranks = stats.rankdata(np.abs(non_zero))
+    has_ties = len(np.unique(ranks)) < len(ranks)
+    if not has_ties or len(ranks) > _MOST_PERMUTED_CASES:
         return float(stats.wilcoxon(non_zero).pvalue)
-    return _exact_p(stats.rankdata(np.abs(non_zero)), non_zero > 0)
-
-
-def _exact_p(ranks: Array, is_positive: Array) -> float:
-    """Count the ways to sign the ranks, by the sum of the positive ones.
-
-    With ties, SciPy tries each way by itself, which takes seconds for 13 cases.
-    """
-    # A tied rank may end in a half.
-    doubled = np.rint(2 * ranks).astype(int)
-    chances = np.zeros(doubled.sum() + 1)
-    chances[0] = 1
-    for rank in doubled:
-        chances = (chances + np.roll(chances, rank)) / 2
-    smaller_sum = min(doubled[is_positive].sum(), doubled[~is_positive].sum())
-    return min(1.0, 2 * float(chances[: smaller_sum + 1].sum()))
+    # This is the permutation test that `stats.wilcoxon` makes of a few tied values. It ranks them
+    # again for every permutation, which takes seconds, although the ranks never change.
+    result = stats.permutation_test(
+        (np.sign(non_zero) * ranks,), np.sum, permutation_type="samples", vectorized=True
+    )
+    return float(result.pvalue)
 
 
 def holm(p_values: Array) -> Array:

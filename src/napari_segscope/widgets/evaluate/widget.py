@@ -154,10 +154,13 @@ class EvaluateWidget(DockWidget):
         if labels is None:
             return
         images = [each for each in self.form["image"].choices if each is not None]
-        if own := lineage.image_of(labels, self.viewer.layers):
+        own = lineage.image_of(labels, self.viewer.layers)
+        if own:
             images = [own]
         others = self.form["labels"].choices
-        references = [e for e in others if e is not labels and not lineage.is_computed(e)]
+        references = [
+            each for each in others if each is not labels and not lineage.is_computed(each)
+        ]
         for name, likely in (("image", images), ("truth", references)):
             if len(likely) == 1:
                 self.form[name].value = likely[0]
@@ -165,7 +168,8 @@ class EvaluateWidget(DockWidget):
     def _hide_map_and_plot(self) -> None:
         self.legend.hide()
         self.plot.draw(None)
-        if (mistakes := self.error_map.layer) is not None and mistakes.visible:
+        mistakes = self.error_map.layer
+        if mistakes is not None and mistakes.visible:
             mistakes.visible = False
             self._hid_map = True
 
@@ -205,7 +209,8 @@ class EvaluateWidget(DockWidget):
                 # Other labels are hidden, since their colours could be taken for mistakes.
                 bring_forward(self.viewer, mistakes)
             mistakes.visible |= self._hid_map
-            self._hid_map = self._is_asked_for = False
+            self._hid_map = False
+            self._is_asked_for = False
             self.legend.show()
             self.plot.draw(outcome.draw_plot)
         self.scores.show(outcome.frame, outcome.pairs)

@@ -150,6 +150,15 @@ def test_a_crack_one_pixel_wide_is_one_object_with_its_length(slope):
     assert result.table["length"][0] == pytest.approx(50 * np.hypot(1, slope), rel=0.02)
 
 
+@pytest.mark.parametrize("turns", range(4))
+def test_a_glimpse_past_the_edge_of_a_part_is_no_flaw_but_a_crack_from_there_is(turns):
+    surroundings = (Y < 3) & (abs(X - 40) < 8)
+    crack = (Y < 90) & (X == 110)
+    image = noisy(LIGHTINGS["even"] - 60 * (surroundings | crack))
+    labels = objects(np.rot90(image, turns), polarity="dark").labels
+    assert_found(np.rot90(labels, -turns), crack)
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_the_samples_are_found(seed):
     tile = samples.cracked_tile(seed)

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import ndimage
 
 from napari_segscope.core import progress
-from napari_segscope.core.grid import box_shape
+from napari_segscope.core.grid import Box, box_shape
 from napari_segscope.core.parameters import Array
 from napari_segscope.ndimage.blur import gaussian_blur
 from napari_segscope.ndimage.label_boxes import expand_box, label_boxes
@@ -21,6 +21,10 @@ _DEFAULT_SIGNIFICANCE = 6.0
 _MIN_RELATIVE_EVIDENCE = 0.5
 # The blur makes a hairline seem pale, so a mark keeps at least this share of its own depth.
 _HAIRLINE_SHARE = 0.5
+# A mark that runs along the image's border for more than this many times its reach into the image
+# is the dark surroundings of the part. The value is that of a disc with its centre on the border.
+# On the magnetic tiles used for tuning, flaws stay under 1, and the surroundings have 3 or more.
+_MAX_BORDER_RATIO = 2.0
 
 # A crack is at most this many pixels from its middle to its side.
 _MAX_CRACK_HALF_WIDTH = 3.2
@@ -50,6 +54,8 @@ def flaws_among(labels: Array, frame: Frame, surface: Array, significance: float
     for label, box in boxes.items():
         progress.checkpoint()
         own = labels[box] == label
+        if _is_surroundings(own, box, labels.shape):
+            continue
         deepest = darkest - surface[box][own].mean()
         depth = max(blurred[box][own].mean(), _HAIRLINE_SHARE * depths[box][own].mean(), 0)
         darkness = depth / max(deepest, 1e-6)
@@ -65,6 +71,14 @@ def flaws_among(labels: Array, frame: Frame, surface: Array, significance: float
             box = expand_box(boxes[label], reach, frame.steps, labels.shape)
             _follow_crack(flaws[box], ids[label], depths[box], blurred[box], frame)
     return np.asarray(flaws)
+
+
+def _is_surroundings(own: Array, box: Box, shape: tuple[int, ...]) -> bool:
+    """Return whether a mark lies along the border, where an image shows past the part's edge."""
+    corner = [side.start for side in box[1:]]
+    pixels = np.argwhere(own.any(axis=0)) + corner
+    to_border = np.minimum(pixels + 1, shape[1:] - pixels).min(axis=1)
+    return bool(np.count_nonzero(to_border == 1) > _MAX_BORDER_RATIO * to_border.max())
 
 
 def _evidence(

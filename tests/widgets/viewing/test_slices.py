@@ -80,6 +80,30 @@ def test_a_change_from_the_console_reaches_the_side_views(viewer, open_scan, doc
     assert side.rendering.pixelColor(side.crosshair_position().toPoint()).red() == 255
 
 
+def test_a_lower_image_shows_only_where_the_upper_one_lets_it(viewer, dock, settle):
+    white = np.ones((9, 9, 9), np.float32)
+    viewer.add_image(white, contrast_limits=(0, 1))
+    upper = viewer.add_image(0 * white, contrast_limits=(0, 1))
+    side = dock("views").sides[0]
+    settle()
+
+    def shown():
+        side.grab()
+        return side.rendering.pixelColor(side.crosshair_position().toPoint()).red()
+
+    assert shown() == 0
+    upper.opacity = 0.5
+    assert shown() == pytest.approx(127, abs=2)
+    upper.opacity = 1
+    upper.data = np.nan * white
+    assert shown() == 255
+    upper.data = 0 * white[..., :2]
+    assert shown() == 255
+    upper.data = 0 * white
+    upper.colormap = {"name": "clear to red", "colors": [[0, 0, 0, 0], [1, 0, 0, 1]]}
+    assert shown() == 255
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_a_plane_holds_the_nearest_voxels_wherever_the_layer_lies(seed):
     rng = np.random.default_rng(seed)

@@ -1,10 +1,11 @@
 """A cache of the slices of one view, which are cut and coloured again only after a change."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
+import numpy as np
 from napari.layers import Image, Labels, Layer
 from qtpy.QtGui import QImage
 
@@ -12,6 +13,7 @@ from napari_segscope.widgets.adapters.edit_tracker import tracker_of
 from napari_segscope.widgets.adapters.layers import PLACEMENT
 from napari_segscope.widgets.viewing.drawing import plane_to_qimage
 from napari_segscope.widgets.viewing.planes import Plane, cut_plane
+from napari_segscope.widgets.viewing.state import is_opaque
 
 # After these events of a layer, its slice must be cut again.
 _CHANGES_PLANE = "data", "visible", *PLACEMENT
@@ -59,7 +61,28 @@ class PlaneCache:
         self._qimages.clear()
         return True
 
-    def get(self, layer: Image | Labels, axes: tuple[int, ...]) -> tuple[Plane, QImage] | None:
+    def uncovered(
+        self, drawn: Sequence[Image | Labels], axes: tuple[int, ...]
+    ) -> list[tuple[Image | Labels, Plane, QImage]]:
+        """Return each layer with its slice and its coloured image, from the bottom up.
+
+        A layer that an image above it hides completely is left out, and so is never cut.
+        """
+        slices = []
+        covers: list[Layer] = []
+        for layer in reversed(drawn):
+            if any(_has_same_grid(layer, cover) for cover in covers):
+                continue
+            cut = self._get(layer, axes)
+            if cut is None:
+                continue
+            plane, qimage = cut
+            slices.append((layer, plane, qimage))
+            if _is_solid(layer, plane):
+                covers.append(layer)
+        return slices[::-1]
+
+    def _get(self, layer: Image | Labels, axes: tuple[int, ...]) -> tuple[Plane, QImage] | None:
         """Return a layer's slice and its coloured image, or None if the plane misses the layer."""
         if layer not in self._planes:
             self._planes[layer] = cut_plane(layer, self._viewer.dims, axes)
@@ -107,3 +130,16 @@ class PlaneCache:
     def _forget_qimage(self, layer: Layer) -> None:
         self._qimages.pop(layer, None)
         self._changed()
+
+
+def _is_solid(layer: Layer, plane: Plane) -> bool:
+    """Return whether nothing shows through a layer's slice, by its colours or where it is NaN."""
+    if not is_opaque(layer):
+        return False
+    alphas = layer.colormap.colors[:, 3]
+    return bool((alphas == 1).all() and not np.isnan(plane.values).any())
+
+
+def _has_same_grid(first: Layer, second: Layer) -> bool:
+    has_same_box = np.array_equal(first.extent.world, second.extent.world)
+    return has_same_box and np.array_equal(first.extent.step, second.extent.step)

@@ -179,10 +179,9 @@ class SliceView(QWidget):
         painter = QPainter(rendering)
         beside = self._state.beside if self._shows_second_scan else None
         try:
-            for layer in layers_drawn(self._viewer.layers, beside):
-                cut = self._planes.get(layer, self.axes[1:])
-                if cut is not None:
-                    drawing.draw_layer(painter, viewport, layer, *cut)
+            drawn = layers_drawn(self._viewer.layers, beside)
+            for layer, plane, qimage in self._planes.uncovered(drawn, self.axes[1:]):
+                drawing.draw_layer(painter, viewport, layer, plane, qimage)
         finally:
             painter.end()
         return rendering

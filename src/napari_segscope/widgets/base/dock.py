@@ -21,7 +21,7 @@ from napari_segscope.widgets import docks
 from napari_segscope.widgets.adapters.autosave import enable_autosave
 from napari_segscope.widgets.base.class_polling import start_class_polling
 from napari_segscope.widgets.base.lifetime import Lifetime, single_shot
-from napari_segscope.widgets.base.parts import Note, native
+from napari_segscope.widgets.base.parts import LAYOUT_MS, Note, native
 from napari_segscope.widgets.base.region_labels import watch_for_region_labels
 from napari_segscope.widgets.base.worker import RunBar
 from napari_segscope.widgets.compat.no_qt import unwrapped
@@ -31,9 +31,6 @@ from napari_segscope.widgets.model.pending_work import pending_work
 PLUGIN = "napari-segscope"
 
 W = TypeVar("W")
-
-# Qt is given this many milliseconds to lay a widget out before the dock scrolls to it.
-_LAYOUT_MS = 50
 
 
 class DockWidget(Container):  # type: ignore[type-arg]
@@ -101,7 +98,7 @@ class DockWidget(Container):  # type: ignore[type-arg]
 
     def scroll_to(self, part: QWidget) -> None:
         """Scroll a child widget into view, once Qt has laid it out."""
-        single_shot(part, lambda: self.scroller.ensureWidgetVisible(part, 0, 0), _LAYOUT_MS).start()
+        single_shot(part, lambda: self.scroller.ensureWidgetVisible(part, 0, 0), LAYOUT_MS).start()
 
     def add(self, widget: W, stretch: int = 0) -> W:
         """Put a Qt or magicgui widget at the end of the column."""

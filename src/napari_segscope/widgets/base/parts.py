@@ -11,6 +11,7 @@ from qtpy.QtWidgets import (
     QListWidget,
     QListWidgetItem,
     QPushButton,
+    QScrollArea,
     QSizePolicy,
     QToolButton,
     QVBoxLayout,
@@ -18,7 +19,10 @@ from qtpy.QtWidgets import (
 )
 
 from napari_segscope.core.text import error_message
+from napari_segscope.widgets.base.lifetime import single_shot
 
+# Qt is given this many milliseconds to lay a widget out before the dock scrolls to it.
+LAYOUT_MS = 50
 _WARNING_STYLE = "border-left: 3px solid #e0662b; padding-left: 4px"
 
 
@@ -76,6 +80,8 @@ class CollapsibleSection(QWidget):
         self.body = column(*content)
         _fill(QVBoxLayout(self), (self.heading, self.body))
         self.heading.toggled.connect(self.set_open)
+        self._scroll_timer = single_shot(self, self._scroll_into_view, LAYOUT_MS)
+        self.heading.clicked.connect(lambda: self._scroll_timer.start())
         self.set_open(False)
 
     def set_open(self, is_open: bool) -> None:
@@ -83,6 +89,15 @@ class CollapsibleSection(QWidget):
         self.heading.setChecked(is_open)
         self.heading.setText(f"{'▾' if is_open else '▸'} {self._title}")
         self.body.setVisible(is_open)
+
+    def _scroll_into_view(self) -> None:
+        """Show as much of the section as fits, or a click at the dock's end would seem to fail."""
+        scroller = self.parentWidget()
+        while scroller is not None and not isinstance(scroller, QScrollArea):
+            scroller = scroller.parentWidget()
+        if scroller is not None:
+            scroller.ensureWidgetVisible(self, 0, 0)
+            scroller.ensureWidgetVisible(self.heading, 0, 0)
 
 
 class CheckList(QListWidget):

@@ -11,12 +11,13 @@ import pytest
 import tifffile
 from napari._app_model import get_app_model
 from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QFileDialog
+from qtpy.QtWidgets import QFileDialog, QLabel, QScrollArea
 
 from napari_segscope import io, samples, segment
 from napari_segscope.widgets.base.dock import PLUGIN
+from napari_segscope.widgets.base.parts import CollapsibleSection, column
 from napari_segscope.widgets.start import dispatcher
-from napari_segscope.widgets.start.offers import JOBS, Action
+from napari_segscope.widgets.start.offers import JOBS, Action, Offer
 from napari_segscope.widgets.start.viewer_state import FocusedLayers, find_focused_layers
 from support.hands import Hands
 from tests.pictures import bands
@@ -58,6 +59,37 @@ def rest(qtbot, widget):
 
 def from_menu(name):
     get_app_model().commands.execute_command(f"{PLUGIN}.{name}").result()
+
+
+def test_a_reference_that_is_opened_after_the_result_is_offered_for_scoring(viewer, start, run):
+    image = np.zeros((16, 16), np.float32)
+    image[4:9] = 1
+    viewer.add_image(image)
+    start.take(Offer("Threshold", "", "threshold"))
+    run(start.steps.widgets["threshold"])
+    result = viewer.layers[-1]
+    reference = viewer.add_labels(image.astype(np.uint8), name="reference")
+    start.refresh()
+    start.offer_cards.buttons["Score against the reference"].click()
+    form = start.steps.widgets["evaluate"].form
+    assert form["labels"].value is result
+    assert form["truth"].value is reference
+
+
+def test_a_section_that_is_opened_below_the_fold_scrolls_into_view(qtbot):
+    content = QLabel("content")
+    content.setFixedHeight(80)
+    above = QLabel("above")
+    above.setFixedHeight(150)
+    section = CollapsibleSection("More", content)
+    scroller = QScrollArea()
+    qtbot.addWidget(scroller)
+    scroller.setWidgetResizable(True)
+    scroller.setWidget(column(above, section))
+    scroller.resize(300, 200)
+    scroller.show()
+    section.heading.click()
+    qtbot.waitUntil(lambda: content.visibleRegion().boundingRect().height() == 80)
 
 
 def test_nuclei_are_tried_run_reviewed_and_exported(viewer, start, follow, run, qtbot, wells):

@@ -23,7 +23,7 @@ from napari_segscope.widgets.base.parts import Note
 from napari_segscope.widgets.base.progress_dialog import run_with_progress
 from napari_segscope.widgets.base.regions import open_region, put_back
 from napari_segscope.widgets.base.save_button import ask_to_save_layer
-from napari_segscope.widgets.start.offers import METHOD_NAMES, TEACH, Action, Offer
+from napari_segscope.widgets.start.offers import METHOD_NAMES, SCORE, TEACH, Action, Offer
 from napari_segscope.widgets.start.viewer_state import FocusedLayers, find_focused_layers
 
 
@@ -139,6 +139,9 @@ class ActionDispatcher:
         widget = open_widget(self._viewer, offer.entry_name)
         if offer.uses_mask:
             widget.choose_layers(image=focus.image, mask=focus.labels)
+        elif offer is SCORE and focus.result is not None:
+            # The reference was opened last, so it is the focused layer.
+            widget.choose_layers(image=focus.image, labels=focus.result, truth=focus.labels)
         elif offer.tool:
             # The tool decides whether to continue with these labels or to start new ones.
             widget.choose_layers(image=focus.image, labels=focus.labels)

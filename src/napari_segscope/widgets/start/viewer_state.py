@@ -78,6 +78,8 @@ class FocusedLayers:
     has_channels: bool = False
     # This layer holds the regions that are drawn on the image.
     shapes: Shapes | None = None
+    # If the labels were opened from a file, this result of a method can be scored against them.
+    result: Labels | None = None
 
 
 def find_focused_layers(viewer: Any, study: Path | None = None) -> FocusedLayers:
@@ -121,6 +123,8 @@ def find_focused_layers(viewer: Any, study: Path | None = None) -> FocusedLayers
     is_study = bool(file and study and file != study and file.is_relative_to(study))
     folder = study if is_study else file and file.parent
     truth = next(references, None)
+    is_reference = labels is not None and is_external(labels) and labels is not mask
+    results = (each for each in others if is_reference and not is_external(each))
     n_scribbled = sum(map(lineage.is_scribbles, usable))
     has_channels = image is not None and has_several_stains(image, layer_list)
     focus = FocusedLayers(
@@ -134,6 +138,7 @@ def find_focused_layers(viewer: Any, study: Path | None = None) -> FocusedLayers
         n_scribbled=n_scribbled,
         mask=mask,
         has_channels=has_channels,
+        result=next(results, None),
     )
     # Drawn regions are ignored on a crop, on a scan, and on a small image that already has labels.
     if image is None or lineage.uncropped_image(image) is not image or scans.is_scan(image):
@@ -183,7 +188,7 @@ def describe_layers(focus: FocusedLayers) -> ViewerState:
         is_scored=dab_threshold(labels) is not None,
         is_from_annotate=lineage.follows_scribbles(labels),
         n_training_images=focus.n_scribbled if comes_from_scribbles else 0,
-        has_reference=focus.truth is not None,
+        has_reference=focus.truth is not None or focus.result is not None,
     )
 
 

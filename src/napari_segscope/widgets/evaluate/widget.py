@@ -46,15 +46,15 @@ if TYPE_CHECKING:
     from napari_segscope.study.evaluation.study import ScoredLabels
 
 # These are the colours of the error map's values. They differ in lightness too, so that they can be
-# told apart with every common colour blindness.
+# told apart with every common colour blindness. None is pink or purple, which H&E would hide.
 _COLOURS: dict[Any, Any] = {
     None: "transparent",
     1: "#648fff",
     2: "#ffb000",
-    3: "#dc267f",
+    3: "#00802f",
     4: "#00e0b0",
 }
-_COLOUR_NAMES = {1: "blue", 2: "gold", 3: "magenta", 4: "mint"}
+_COLOUR_NAMES = {1: "blue", 2: "gold", 3: "dark green", 4: "mint"}
 
 # These titles are short enough for the dock, where the usual ones are not.
 _SHORT_TITLES = {

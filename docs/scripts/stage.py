@@ -40,5 +40,7 @@ def press_run(widget):
 def shoot(viewer, name, folder=IMAGES):
     """Save the whole window as NAME.png."""
     viewer.reset_view()
-    wait()
+    # On a slow machine, one repaint can use up a wait, and nested layouts need several passes.
+    for _ in range(5):
+        wait()
     viewer.screenshot(str(Path(folder) / f"{name}.png"), canvas_only=False, flash=False)

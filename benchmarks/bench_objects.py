@@ -34,7 +34,7 @@ def tiles():
     """Finding defects.
 
     Mean Dice on magnetic tiles with `polarity="dark"`. False alarms is the fraction of faultless
-    tiles on which anything is found. The other half was scored five times during development, but
+    tiles on which anything is found. The other half was scored seven times during development, but
     never looked at.
     """
     first = list(datasets.tiles())

@@ -8,8 +8,11 @@ shape    whether a candidate of `segment.objects` is one whole object
 doubts   whether a place that `annotation.object_doubts` examines is a mistake
 outline  which guessed outline a click takes
 
-The shipped weights were fitted on the benchmarks' images instead, so a refit gives other numbers.
-Before replacing them, compare the benchmarks that use them, such as `outline.click`.
+The shipped weights of shape, and `NUCLEUS_WEIGHTS`, are this script's output. The examples of shape
+depend a little on the present weights, so a refit moves those by a few hundredths.
+
+`MISTAKE_WEIGHTS` and `OUTLINE_WEIGHTS` were fitted on the benchmarks' images instead, so a refit
+gives other numbers. Before replacing them, compare `nuclei.doubts` and `outline.click`.
 """
 
 import argparse
@@ -44,6 +47,8 @@ CLICKS_PER_IMAGE = 4
 MIN_CLICK_DEPTH = 0.6
 # This is the ridge penalty on the outline's weights, against a mean Dice from 0 to 1.
 OUTLINE_PENALTY = 2e-4
+# The archive has no volumes, so the shapes are also fitted on this many generated stacks.
+N_STACKS = 20
 
 
 def read_images(path, per_set):
@@ -115,7 +120,7 @@ def shape_cases(result, truth):
     found = scored_candidates(frame, search, split=True)
     if found is None:
         return [], []
-    truth = frame.part_of(truth[None, None])
+    truth = frame.part_of(truth.reshape(1, -1, *truth.shape[-2:]))
     by_basin = overlap_table(found.basins.labels, truth)
     by_candidate = found.candidates.tree.sums(np.ascontiguousarray(by_basin[1:].T)).T
     answers = is_right(by_candidate, by_basin.sum(axis=0))
@@ -126,9 +131,27 @@ def shape_cases(result, truth):
     return features[found.is_significant], answers[found.is_significant]
 
 
+def drawn_stack(seed, shape=(32, 64, 64)):
+    """Return a volume of mottled ellipsoids, of which many touch, and their labels."""
+    random = np.random.default_rng(seed)
+    truth = np.zeros(shape, np.int32)
+    places = np.moveaxis(np.indices(shape), 0, -1)
+    for _ in range(40):
+        radii = random.uniform(5, 8) * random.uniform(0.75, 1.25, 3)
+        own = np.linalg.norm((places - random.uniform(0, shape)) / radii, axis=-1) < 1
+        if np.mean(truth[own] > 0) < 0.05:
+            truth[own & (truth == 0)] = truth.max() + 1
+    stain = np.append(0, random.uniform(0.4, 1, truth.max()))[truth]
+    chromatin = ndimage.gaussian_filter(random.normal(size=shape), 1.5)
+    stain *= 1 + 0.2 * chromatin / chromatin.std()
+    return random.normal(ndimage.gaussian_filter(stain, (1.5, 1, 1)), 0.05), truth
+
+
 def fit_shape(examples):
     """Yield the name, the shipped value and the refitted value of the weights of `objects`."""
-    weights = logistic_regression(shape_cases(*each) for each in results_of_objects(examples))
+    stacks = [("stacks", *drawn_stack(seed)) for seed in range(N_STACKS)]
+    results = results_of_objects(examples + stacks)
+    weights = logistic_regression(shape_cases(*each) for each in results)
     yield "SHAPE_WEIGHTS", candidates.SHAPE_WEIGHTS.tolist(), weights[:4]
     yield "WIDTH_WEIGHT", candidates.WIDTH_WEIGHT, weights[4]
     yield "HEIGHT_WEIGHT", candidates.HEIGHT_WEIGHT, weights[5]

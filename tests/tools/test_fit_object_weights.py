@@ -36,6 +36,7 @@ def test_refitted_weights_prefer_elliptic_objects_and_clear_edges(tmp_path, monk
                 with archive.open(name, "w") as file:
                     Image.fromarray(pixels).save(file, "PNG")
     monkeypatch.setattr(sys, "argv", ["fit", str(path), "--models", "shape", "outline"])
+    monkeypatch.setattr(fit_object_weights, "N_STACKS", 1)
     fit_object_weights.main()
 
     lines = (line.split(" = ") for line in capsys.readouterr().out.splitlines())

@@ -43,7 +43,8 @@ _MIN_PEAK_HEIGHT = 0.2
 
 # These are the logistic regressions for each kind of mistake: an intercept, then a weight for each
 # feature. They were fitted on the mistakes of `objects` in the tuning half of the benchmark's
-# nuclei. `tools/fit_object_weights.py` refits them, and the weights below.
+# nuclei. `tools/fit_object_weights.py` does not reproduce them: it fits the network's training
+# images, and its weights would list even a typical, elliptic object as a possible merge.
 MISTAKE_WEIGHTS = {
     # The features are the log of an object's size over the typical size, and its misfit to an
     # ellipse minus the typical misfit.
@@ -54,8 +55,9 @@ MISTAKE_WEIGHTS = {
     "miss": (-4.9, 9.8),
 }
 # These are the intercept and the weight of the margin in the log odds that a candidate of the
-# network is a real nucleus.
-NUCLEUS_WEIGHTS = (-0.3, 7.0)
+# network is a real nucleus. `tools/fit_object_weights.py` fitted them on the network's training
+# images.
+NUCLEUS_WEIGHTS = (-0.78, 8.47)
 
 
 @declared

@@ -25,14 +25,14 @@ _MIN_PROMINENCE = 0.1
 _NECK = 0.45
 # A crack, whose depth is under this many pixels, is not split at such a neck.
 _MAX_CRACK_DEPTH = 2.75
-# These are the weights of the logistic regression, which was fitted on labelled nuclei.
-# `tools/fit_object_weights.py` refits them.
+# These are the weights of the logistic regression. `tools/fit_object_weights.py` fitted them on the
+# nuclei that the network was trained on, and on generated stacks.
 # The weights of `Candidates.shape_features`:
-SHAPE_WEIGHTS = np.array([3.2, -0.9, -6.8, 2.6])
+SHAPE_WEIGHTS = np.array([2.27, -1.04, -5.65, 2.75])
 # The weight of the absolute logarithm of a candidate's width over the typical width:
-WIDTH_WEIGHT = -3.5
+WIDTH_WEIGHT = -3.17
 # The weight of the logarithm of a candidate's height over the typical height, if it is lower:
-HEIGHT_WEIGHT = 1.4
+HEIGHT_WEIGHT = 1.44
 # Before the typical width is known, every width is taken to be off by this logarithm.
 _ASSUMED_WIDTH_DEVIATION = 0.6
 # Each object costs this much probability, so that parts must be much likelier than their whole.

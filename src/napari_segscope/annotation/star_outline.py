@@ -46,7 +46,9 @@ _EDGE_QUANTILE = 0.2
 # of all samples.
 _CONTRAST_FLOOR = 0.02
 # The guess with the highest weighted sum of its `_features` is chosen. The weights were tuned on
-# half of the images of the benchmark `outline.click`. `tools/fit_object_weights.py` refits them.
+# half of the images of the benchmark `outline.click`. `tools/fit_object_weights.py` does not
+# reproduce them: it fits the network's training images, and its weights lose 0.03 of Dice on
+# gliomas.
 OUTLINE_WEIGHTS = np.array([4.1, 1.45, -0.77, -0.85, -4.2])
 
 

@@ -23,8 +23,9 @@ f32 = np.float32
 
 # The odds of a border are this factor, times each of `border_features` to its exponent. The seven
 # weights were fitted on every other photograph of the Berkeley validation set, and checked on the
-# rest. `tools/fit_merge_cost.py` refits them. Its weights differ a little from these, and score
-# about as well.
+# rest. `tools/fit_merge_cost.py` fits the same photographs, but does not reproduce these numbers:
+# its weights differ a little, and score about as well. Weights that were fitted on generated
+# collages instead lowered the Rand index of the other photographs from 0.79 to 0.65.
 ODDS_FACTOR = 6.55
 EXPONENTS = (0.59, 0.1, -0.55, 0.91, 0.81, 0.42)
 

@@ -64,6 +64,7 @@ class Appearance:
         self._shape = (_BINS,) * min(len(values) + 1, _MAX_FEATURES)
         self._bins = self._bin_indices([*values, around])
         self._evidence_by_bin = np.zeros(np.prod(self._shape), np.float32)
+        # Cells with a value that is not finite go to one extra bin, whose evidence is always -1.
         self._bins[~is_known] = len(self._evidence_by_bin)
 
     def learn(self, inside: Examples, outside: Examples) -> Array:

@@ -1,4 +1,8 @@
-"""Putting the corrections of one box into labels that are larger than memory."""
+"""Putting the corrections of one box into labels that are larger than memory.
+
+A person edits a copy of one box (`BoxCopy`). The edits become a `LabelPatch`, which is laid over
+the large labels whenever they are read.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -49,9 +53,11 @@ class BoxCopy:
         A new object needs a label that no other object has. Only then are the `whole` labels read.
         """
         ids = {each: each for each in [0, *np.unique(self.pixels).tolist()]} | self.ids
-        # A deleted object may go on beyond the box, while a new one has taken its label here.
+        # A label with no unchanged pixel was deleted, and a new object in the copy may reuse it.
+        # The deleted object may continue beyond the box, so the new one needs another id.
         gone = np.setdiff1d(self.pixels, self.pixels[corrected == self.pixels]).tolist()
-        known = {0, *ids.keys() - set(gone if are_objects else ())}
+        freed = set(gone) if are_objects else set()
+        known = {0} | (ids.keys() - freed)
         new = [each for each in np.unique(corrected).tolist() if each not in known]
         if new and are_objects:
             first_free = max(_highest_label(whole), *ids.values()) + 1
@@ -72,6 +78,7 @@ class BoxCopy:
         """
         is_changed = later.pixels != self.pixels
         redrawn = {*self.pixels[is_changed].tolist(), *later.pixels[is_changed].tolist()}
+        # A call is the "Positive" or "Negative" that DAB scoring adds to the name of a class.
         is_scored = any(call_of(each.name) for each in whole.values())
         plain_before = without_calls(self.classes)
         plain = without_calls(later.classes)

@@ -21,6 +21,7 @@ class Corrections:
         self.automatic = automatic
         self._index_type = np.min_scalar_type(max(automatic.shape) - 1)
         self._strokes: list[tuple[list[Array], int]] = []
+        """Each protected stroke, as parts of (axes, N) pixel indices, with the label it painted."""
 
     @classmethod
     def around(cls, labels: Array, corrected: Array) -> Self:

@@ -13,6 +13,8 @@ _WINDOW = 3
 _MIN_DOUBT = 0.05
 # A visit counts as showing at least this many pixels on each side of the visited pixel.
 _MIN_VIEW_RADIUS = 16
+# Pixels with this fraction of the highest doubt in a place form its peak, whose middle is visited.
+_PEAK_FRACTION = 0.99
 
 
 def doubt(memberships: Array) -> Array:
@@ -60,7 +62,7 @@ class Tour:
         members = unseen & (self._places == np.bincount(self._places[unseen]).argmax())
         pixels = np.transpose(np.unravel_index(self._pixels[members], self.seen.shape))
         levels = self._levels[members]
-        peaks = pixels[levels >= 0.99 * levels.max()]
+        peaks = pixels[levels >= _PEAK_FRACTION * levels.max()]
         point = peaks[np.square(peaks - peaks.mean(axis=0)).sum(axis=1).argmin()]
         self.seen[*pixels[np.abs(pixels - point).max(axis=1) <= self._view_radius].T] = True
         return tuple(point.tolist())

@@ -9,6 +9,11 @@ which lets the result follow a long structure.
 geodesic distances to both kinds of stroke. The structure is where the score is above 0.
 
 Lengths are in radii of the structure, so that nothing depends on its size or on the unit.
+
+A section is the part of the structure on one slice. Evidence says how much a cell looks like the
+structure, from -1 to 1 (see `appearance`). The guide says where tracking found the structure, from
+-1 (beside it) to 1 (inside it), and is 0 where nothing is known. Seeds are the cells that are known
+to be inside. `steps` is the size of a pixel along each axis, in units of the smallest spacing.
 """
 
 from collections.abc import Iterator
@@ -131,12 +136,12 @@ def grow(image: Any, steps: Steps, inside: Array, outside: Array) -> Iterator[Gr
         yield from (Grown(each.pixels, np.ones(len(each.pixels)), []) for each in sections)
         return
     for group, strokes in _structures(sections, inside, steps):
-        outwards = _grow_tracked if group and shape[0] > 1 else _grow_untracked
-        yield outwards(image, steps, strokes, outside, group)
+        grow_structure = _grow_tracked if group and shape[0] > 1 else _grow_untracked
+        yield grow_structure(image, steps, strokes, outside, group)
 
 
 def _position_score(near: Array, far: Array, radius: float, weights: _Weights) -> Array:
-    """Return the score for the distance `near` to the inside and `far` to the outside."""
+    """Return the score of cells at distances `near` from the inside and `far` from the outside."""
     nearness = weights.nearness * (far - near) / (far + near)
     return np.asarray(nearness - np.float32(weights.remoteness / radius) * near + weights.bias)
 
@@ -164,12 +169,15 @@ def _segment_section(
     inner_pixels, _ = strokes_in_window.structure(score)
     found[*window.within(np.vstack([inside, inner_pixels])).T] = True
     pixels = np.argwhere(found) + window.corner
+    # This is the radius of a disc with the area of the section.
     radius = float(np.sqrt(len(pixels) * np.prod(steps) / steps[ring.axis] / np.pi))
-    box = _with_room(box_of(pixels), ring.axis, radius, _DEPTH_MARGIN, steps, image.shape[1:])
+    box = _box_with_margins(
+        box_of(pixels), ring.axis, radius, _DEPTH_MARGIN, steps, image.shape[1:]
+    )
     return _Section(ring, pixels, radius, box)
 
 
-def _with_room(
+def _box_with_margins(
     box: Box, axis: int, radius: float, depth: float, steps: Steps, shape: tuple[int, ...]
 ) -> Box:
     """Widen a box for the structure at its sides, and by `depth` radii along an axis."""
@@ -268,12 +276,15 @@ def _grow_tracked(
     def body_along(stretches: list[Stretch]) -> _Body:
         parts = [(box_of(inside), axis), *((each.box, each.axis) for each in stretches)]
         parts += [(box_of(each.pixels), each.ring.axis) for each in sections]
-        box = enclosing([_with_room(*part, radius, _END_ROOM, steps, shape) for part in parts])
+        box = enclosing(
+            [_box_with_margins(*part, radius, _END_ROOM, steps, shape) for part in parts]
+        )
         window = Window(image, box, steps, _cells_for(box, steps, radius))
         return _Body(window, inside, outside, sections, radius, stretches, _GUIDED)
 
     body = body_along(stretches)
     pixels, scores = body.structure()
+    # An inside stroke beyond the tracked slices starts a further track.
     covered = enclosing([each.ring.box for each in sections] + [each.box for each in stretches])
     further: list[Stretch] = []
     for direction, section in _sections_beyond(covered, axis, inside, pixels):
@@ -282,13 +293,12 @@ def _grow_tracked(
     if further:
         body = body_along(stretches + further)
         pixels, scores = body.structure()
-    ends = [
-        end
-        for end in open_ends(
-            body.strokes_in_window.window, body.score > 0, body.evidence, axis, radius
-        )
-        if 0 <= end.pixel[axis] < shape[axis] and not is_answered(end, outside, steps, radius)
-    ]
+    window = body.strokes_in_window.window
+    ends = []
+    for end in open_ends(window, body.score > 0, body.evidence, axis, radius):
+        is_in_image = 0 <= end.pixel[axis] < shape[axis]
+        if is_in_image and not is_answered(end, outside, steps, radius):
+            ends.append(end)
     return Grown(pixels, scores, ends)
 
 
@@ -328,7 +338,7 @@ def _sections_beyond(
 
 
 class _Body:
-    """A structure in a window, with its sections and the stretches that were followed."""
+    """The scores of one whole structure in a window, from its sections and tracked stretches."""
 
     def __init__(
         self,
@@ -340,10 +350,10 @@ class _Body:
         stretches: list[Stretch],
         weights: _Weights,
     ) -> None:
-        core, self._drawn = np.zeros((2, *window.shape), bool)
+        core, self._in_ring_boxes = np.zeros((2, *window.shape), bool)
         for each in sections:
             core |= window.marked(each.pixels)
-            self._drawn[window.cells_in(each.ring.box)] = True
+            self._in_ring_boxes[window.cells_in(each.ring.box)] = True
         self.strokes_in_window = StrokeWindow(window, inside, outside, core)
         self._radius = radius
         self._weights = weights
@@ -353,18 +363,21 @@ class _Body:
         """Return the (N, 3) pixels of the structure, and their scores."""
         return self.strokes_in_window.structure(self.score)
 
-    def _placement(self, guide: Array, evidence: Array) -> Array:
+    def _score_from_strokes_and_guide(self, guide: Array, evidence: Array) -> Array:
         """Return the score for where a cell lies among the sections, the strokes and the guide."""
         strokes_in_window = self.strokes_in_window
         radius = self._radius
         reach = _STROKE_REACH * radius
         fade = _GUIDE_FADE * radius
-        added = strokes_in_window.inside & ~self._drawn
-        removed = strokes_in_window.outside & ~self._drawn
+        # Strokes outside the boxes of the rings are corrections, which add or remove a part.
+        added = strokes_in_window.inside & ~self._in_ring_boxes
+        removed = strokes_in_window.outside & ~self._in_ring_boxes
         # Paths along the tracked structure count as short, from both the section and its ring.
         lengths = np.clip(1 - guide, _GUIDED_LENGTH, 1)
         near = strokes_in_window.distance(strokes_in_window.seeds, -evidence, lengths)
-        far = strokes_in_window.distance(self._drawn & ~strokes_in_window.seeds, -evidence, lengths)
+        far = strokes_in_window.distance(
+            self._in_ring_boxes & ~strokes_in_window.seeds, -evidence, lengths
+        )
         score = np.zeros_like(near)
         if added.any():
             to_stroke = strokes_in_window.distance(added)
@@ -376,6 +389,8 @@ class _Body:
             far = np.minimum(far, strokes_in_window.distance(removed, -evidence))
             to_stroke = strokes_in_window.distance(removed)
             to_seeds = strokes_in_window.distance(strokes_in_window.seeds)
+            # The loss is complete nearer to the stroke than to the seeds, and falls to 0 at the
+            # seeds.
             share = np.minimum(2 * to_seeds / (to_stroke + to_seeds), 1)
             score -= _OUTSIDE_STROKE_LOSS * share * np.exp(-to_stroke / reach)
             guide = np.minimum(guide, to_stroke / fade)
@@ -388,7 +403,7 @@ class _Body:
         """Return the score and the evidence of each cell, after learning the appearance twice."""
         strokes_in_window = self.strokes_in_window
         radius = self._radius
-        background = self._drawn & ~strokes_in_window.seeds
+        background = self._in_ring_boxes & ~strokes_in_window.seeds
         # Without a guide, only what lies far from the sections is likely to be outside.
         remote = (
             guide < 0
@@ -402,18 +417,16 @@ class _Body:
             (remote, _REMOTE_WEIGHT),
         ]
         evidence = strokes_in_window.appearance.learn(within, without)
-        place = self._placement(guide, evidence)
+        place = self._score_from_strokes_and_guide(guide, evidence)
 
-        guess = ((evidence + place > 0) | strokes_in_window.seeds) & ~(
-            strokes_in_window.outside | background
-        )
+        known_outside = strokes_in_window.outside | background
+        guess = ((evidence + place > 0) | strokes_in_window.seeds) & ~known_outside
         within.append((guess, _BODY_WEIGHT))
         without[-1] = (~guess, _REMOTE_WEIGHT)
         evidence = strokes_in_window.appearance.learn(within, without)
         reach = self._weights.smoothing * radius
-        return strokes_in_window.smoothed_score(
-            evidence + place, evidence, reach, background
-        ), evidence
+        score = strokes_in_window.smoothed_score(evidence + place, evidence, reach, background)
+        return score, evidence
 
 
 def _guide_in(window: Window, stretches: list[Stretch]) -> Array:

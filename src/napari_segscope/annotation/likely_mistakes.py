@@ -2,6 +2,10 @@
 
 Each kind of mistake has a small logistic regression on features of the labels as they are now, so
 the ranking works whatever method made the labels.
+
+The doubt of a place is the probability of a mistake there. A candidate is a possible nucleus that
+the network proposes, and its margin is its score minus the score that a nucleus needs. The height
+of a pixel is its brightness above the local background.
 """
 
 import math
@@ -38,7 +42,7 @@ _MIN_UNLABELLED_FRACTION = 0.7
 _BACKGROUND_WIDTHS = 4
 # Before peaks are searched for, the image is blurred with a sigma of this many object widths.
 _BLUR_WIDTHS = 0.2
-# A peak below this fraction of the objects' height could never reach the doubt that is listed.
+# A peak below this fraction of the objects' height could never reach `_MIN_DOUBT`.
 _MIN_PEAK_HEIGHT = 0.2
 
 # These are the logistic regressions for each kind of mistake: an intercept, then a weight for each
@@ -171,9 +175,11 @@ def network_cases(
 ) -> Iterator[tuple[str, Array, Array]]:
     """Yield the margins and places of the candidates that are labelled, and of the unlabelled.
 
-    Every other candidate has been corrected by a person, and is not listed.
+    A candidate that is still labelled as the network drew it is "unsure", and an unlabelled one is
+    a "miss". Every other candidate has been corrected by a person, and is not listed.
     """
     table = Contingency.of(candidates, labels)
+    # Each cell of the table is one pair of a candidate (`own`) and a label (`other`).
     own, other = table.cell_ids
     own_sizes, _ = table.cell_sizes
     runs = LabelRuns.of(candidates)
@@ -229,8 +235,8 @@ def shape_cases(frame: Frame, labels: Array, has_image: bool) -> Iterator[tuple[
 def touching_pairs(labels: Array, runs: LabelRuns) -> tuple[Array, Array]:
     """Return the pairs of objects that share a face, as two arrays of indices into `runs.ids`.
 
-    If two runs touch, the first pixel of one of them has a neighbour in the other. So only the
-    neighbours of the runs' first pixels are read.
+    A run is a stretch of one label along a row. If two runs touch, the first pixel of one of them
+    has a neighbour in the other. So only the neighbours of the runs' first pixels are read.
     """
     n_objects = len(runs.ids)
     owners = runs.per_run(np.arange(n_objects))
@@ -244,6 +250,7 @@ def touching_pairs(labels: Array, runs: LabelRuns) -> tuple[Array, Array]:
         touches = is_in_image & (neighbours != 0) & (neighbours != own_ids)
         own = owners[touches]
         other = runs.ids.searchsorted(neighbours[touches])
+        # Each pair becomes one number, so that `np.unique` can drop the repeats.
         pair_codes.append(np.minimum(own, other) * n_objects + np.maximum(own, other))
     first, second = np.divmod(np.unique(np.concatenate(pair_codes)), n_objects)
     return first, second

@@ -1,4 +1,7 @@
-"""An image's superpixels at every size, made once and shared by the tools."""
+"""An image's superpixels at every size, made once and shared by the tools.
+
+A frame is one 2D image or one 3D volume. A series has several frames.
+"""
 
 from __future__ import annotations
 

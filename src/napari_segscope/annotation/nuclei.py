@@ -1,4 +1,8 @@
-"""Using the nuclei network to outline a clicked nucleus, and to list uncertain nuclei."""
+"""Using the nuclei network to outline a clicked nucleus, and to list uncertain nuclei.
+
+A frame is one 2D image or one 3D volume. A series has several frames. A `Block` holds the prepared
+pixels of one frame. A finest pixel is a unit of length: the smallest spacing of the image.
+"""
 
 from collections.abc import Sequence
 from typing import Self
@@ -77,6 +81,7 @@ class NetworkAssistant:
         box, labels = self.finder.around(block, places, are_clicks=are_clicks, reach=reach)
         grid = self.prepared.grid
         sides = [slice(0, 1)] * len(grid.shape)
+        # The box is converted from (frame, Z, Y, X) within the block to the axes of the image.
         starts = block.frame, *(a.start + b.start for a, b in zip(box, block.box, strict=True))
         for axis, start, length in zip(grid.axes, starts, (1, *labels.shape), strict=True):
             if axis is not None:

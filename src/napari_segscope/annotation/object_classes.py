@@ -51,6 +51,8 @@ class Example(BaseModel):
         for label, shared in zip(ids.tolist(), counts.tolist(), strict=True):
             if label == 0:
                 continue
+            # The shared pixels must be more than half of the example, or more than half of the
+            # label.
             if 2 * shared > len(pixels) or 2 * shared > np.count_nonzero(labels == label):
                 found.append(label)
         return found
@@ -164,6 +166,7 @@ class ObjectClasses(BaseModel):
         kept = [each for each in self.examples if each.labels_in(labels) != [label]]
         if name is None:
             return self.changed(examples=tuple(e for e in kept if label not in e.labels_in(labels)))
+        # The edges are alternately the start and the stop of a run of the flattened object.
         edges = np.flatnonzero(np.diff(labels.ravel() == label, prepend=False, append=False))
         runs = tuple(zip(edges[::2].tolist(), edges[1::2].tolist(), strict=True))
         example = Example(name=name, owner=self.mark, runs=runs)

@@ -128,7 +128,8 @@ def split_between_parts(
     for number, part in enumerate(parts, 1):
         own = np.transpose(part)[labels[part] == label]
         markers[*(own - corner).T] = number
-    # An axis along which the object is one pixel thick says nothing of its necks.
+    # Along an axis where the object is one pixel thick, every pixel is at the outline. A very long
+    # step along that axis keeps it out of the distances.
     flat_steps = np.where(np.ptp(where, axis=0) > 0, steps, sum(object_mask.shape) * max(steps))
     depths = ndimage.distance_transform_edt(object_mask, flat_steps)
     # A seed on a slope would be cut off by another seed's flood, so each seed first takes its whole
@@ -161,6 +162,8 @@ def continued_label(labels: Array, inside: Indices, across: Collection[int]) -> 
 
     That object must cover more of the loop than any other label does, and must not reach the loop's
     own slice.
+
+    `inside` holds the pixels within the loop, and `across` the axes perpendicular to its plane.
     """
     for axis, step in product(across, (-1, 1)):
         here = int(inside[axis][0])
@@ -185,9 +188,8 @@ def redraw_object(labels: Array, inside: Indices, plane: tuple[int, ...], new_la
     areas = np.array([np.count_nonzero(labels[slice_index] == each) for each in ids])
     is_replaced = (ids != 0) & (2 * counts > areas)
     label = int(ids[np.argmax(counts * is_replaced)]) if is_replaced.any() else new_label
-    after = np.where(np.isin(labels[slice_index], ids[is_replaced]), 0, labels[slice_index]).astype(
-        np.int64
-    )
+    is_cleared = np.isin(labels[slice_index], ids[is_replaced])
+    after = np.where(is_cleared, 0, labels[slice_index]).astype(np.int64)
     after[*(inside[axis] for axis in sorted(plane))] = label
     changed = np.nonzero(after != labels[slice_index])
     in_plane = dict(zip(sorted(plane), changed, strict=True))
@@ -233,9 +235,8 @@ def _cut(object_mask: Array, line: Array, axes: list[int]) -> Array:
         return object_mask.astype(int)
     # Other slices may be wider than the one that was drawn on, so the line is extended.
     if object_mask.size > section.size:
-        onward = (
-            (path[-1] - path[0]) / max(np.abs(path[-1] - path[0]).max(), 1) * sum(cut_line.shape)
-        )
+        chord = path[-1] - path[0]
+        onward = chord / max(np.abs(chord).max(), 1) * sum(cut_line.shape)
         cut_line[trace([path[0] - onward, *path, path[-1] + onward], cut_line.shape)] = True
     cut_surface = np.expand_dims(
         cut_line, [axis for axis in range(object_mask.ndim) if axis not in axes]

@@ -1,4 +1,7 @@
-"""Finding the object under a click with the method and the channel that found the other objects."""
+"""Finding the object under a click with the method and the channel that found the other objects.
+
+A finest pixel is a unit of length: the smallest spacing of the image.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -92,8 +95,8 @@ class ObjectSource:
     """The channel in which the objects were found or, if that is unknown, every possible
     channel."""
     method: str = ""
-    """The method's name, such as `nuclei`, `cells` or `grow_cells`. With `classes`, the network is
-    not tried."""
+    """The method's name, such as "nuclei", "cells" or "grow_cells". The name "classes" means that
+    the labels are classes, for which the network is never used."""
     settings: dict[str, Any] = field(default_factory=dict)
     """The method's settings, apart from the size."""
     nuclei: Sequence[ImageOnLabels] = ()

@@ -1,6 +1,9 @@
 """Finding where an outline stops although the image shows no end to the structure.
 
 The constants come from the tuning halves of `benchmarks/bench_outline.py`.
+
+A radius is that of the widest section that was drawn. A cell is a block of pixels, as `Window`
+pools them, and its evidence says how much it looks like the structure.
 """
 
 from collections.abc import Iterator
@@ -23,7 +26,8 @@ MIN_EVIDENCE = -0.3
 # An end is open if the image ahead looks like the structure over this fraction of the drawn
 # section's area.
 MIN_OPEN_AREA = 0.15
-# A background stroke within this many radii answers an open end. The ring lies further away.
+# A background stroke within this many radii of an open end answers it: the person has confirmed
+# that the structure ends there. The ring lies further away.
 ANSWER_REACH = 0.8
 
 

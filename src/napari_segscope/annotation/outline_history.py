@@ -99,4 +99,5 @@ class OutlineHistory:
 
 
 def _is_idle(update: _Update) -> bool:
+    """Return whether an update changed no pixel."""
     return not (len(update.added) or len(update.removed))

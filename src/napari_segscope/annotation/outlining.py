@@ -1,4 +1,9 @@
-"""Outlining one structure, in 2D or 3D, from a stroke inside it and a ring around it."""
+"""Outlining one structure, in 2D or 3D, from a stroke inside it and a ring around it.
+
+A frame is one 2D image or one 3D volume. A series has several frames. `growth` finds the structure
+in each frame. This module converts between the axes of the image and (frame, Z, Y, X), and joins
+the results.
+"""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -110,6 +115,8 @@ class Outliner:
         shape = self.grid.shape
         lines = [np.ravel_multi_index(trace(each.path, shape), shape) for each in strokes]
         kinds = np.repeat([each.is_outside for each in strokes], list(map(len, lines)))
+        # `np.unique` finds the first occurrence, so the reversal finds the last stroke on each
+        # pixel.
         flat, latest = np.unique(np.concatenate(lines)[::-1], return_index=True)
         is_outside = kinds[::-1][latest]
         inside = np.unravel_index(flat[~is_outside], shape)
@@ -211,10 +218,12 @@ def outline(
     pixels, ids = _strokes_of(drawn)
     structures = np.setdiff1d(ids, [background]).tolist()
     if not structures or background not in ids:
-        lacking = f"a ring of label {background} around it" if structures else "a stroke inside"
+        missing_stroke = (
+            f"a ring of label {background} around it" if structures else "a stroke inside"
+        )
         raise SegscopeError(
             "Outline needs a stroke inside the structure and a ring of background around it; "
-            f"draw {lacking if len(ids) else 'both'}."
+            f"draw {missing_stroke if len(ids) else 'both'}."
         )
     labels = np.zeros(drawn.shape, np.min_scalar_type(structures[-1]))
     found = []
@@ -248,6 +257,7 @@ def _strokes_of(scribbles: Array) -> tuple[Array, Array]:
             painted.append(start + np.flatnonzero(chunk != 0))
     flat = np.concatenate(painted)
     pixels = np.array(np.unravel_index(flat, scribbles.shape, order))
+    # Sorting makes the result independent of the memory order of the scribbles.
     pixels = pixels[:, np.lexsort(pixels[::-1])]
     ids = as_label_array("scribbles", scribbles[*pixels]) if len(flat) else flat
     if (ids < 0).any():

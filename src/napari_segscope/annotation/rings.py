@@ -1,4 +1,8 @@
-"""Finding the slices on which background strokes go around a structure."""
+"""Finding the slices on which background strokes go around a structure.
+
+`steps` is the size of a pixel along each axis, in units of the smallest spacing. That unit is
+called a finest pixel.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -15,6 +19,9 @@ from napari_segscope.ndimage.separable import Steps
 _SECTORS = 16
 # Background strokes form a closed ring if they lie in this fraction of the sectors.
 _MIN_CLOSURE = 0.7
+# The box of a ring that lies in every sector is widened by this fraction of the ring's radius. Any
+# other ring's box is widened by a whole radius.
+_FULL_RING_MARGIN = 0.2
 _ALL_NEIGHBOURS = np.ones((3, 3, 3))
 
 
@@ -92,7 +99,8 @@ def _rings_on(
         closure = len(nearest) / _SECTORS
         radius = max(radius, *steps[1:], *np.ptp(stroke, axis=0) * steps / 4)
         tight = box_of(np.vstack([stroke, outside[np.isin(lines, lines[nearest])]]))
-        box = list(expand_box(tight, radius * (0.2 if closure == 1 else 1), steps, shape))
+        margin = radius * _FULL_RING_MARGIN if closure == 1 else radius
+        box = list(expand_box(tight, margin, steps, shape))
         box[axis] = tight[axis]
         ring = Ring(axis, tuple(box), radius, closure)
         yield ring

@@ -59,9 +59,8 @@ class Spread:
     @cached_property
     def labels(self) -> Array:
         """Return the painted ids, in the image's spatial shape; 0 outside the mask."""
-        table = self._ids[self._region_memberships.argmax(axis=0)] * self._region_memberships.any(
-            axis=0
-        )
+        is_in_mask = self._region_memberships.any(axis=0)
+        table = self._ids[self._region_memberships.argmax(axis=0)] * is_in_mask
         return self._image(table, self._ids[self._stroke_classes])
 
     @cached_property
@@ -76,6 +75,7 @@ class Spread:
         return self._image(doubt(self._region_memberships), 0)
 
     def _image(self, by_region: Array, on_strokes: ArrayLike) -> Array:
+        """Return an image of each superpixel's value, with `on_strokes` at the painted pixels."""
         image: Array = by_region[self._regions]
         image.flat[self._strokes] = on_strokes
         return image
@@ -153,5 +153,6 @@ def _region_memberships(mosaic: Mosaic, votes: Array) -> Array:
         shares = (neighbour_weights @ shares.T).T + _OWN_WEIGHT * shares
         shares /= shares.sum(axis=0)
         shares[:, painted] = fixed
+    # Superpixel 0 stands for the pixels outside the mask.
     shares[:, 0] = 0
     return np.asarray(shares, np.float32)

@@ -3,6 +3,10 @@
 The image is sampled in polar coordinates, where an outline is a closed path that dynamic
 programming can find. One guess follows the edges. Further guesses follow the region above or below
 each of several thresholds. The chosen guess is small and smooth, and has an edge all the way round.
+
+`is_taken` marks the pixels that have a label already. A sample is free if its ray has met neither
+such a pixel nor the end of the image. The gain of a sample is the reward for passing the outline
+through it.
 """
 
 from collections.abc import Iterator

@@ -1,4 +1,8 @@
-"""Strokes on a window of the image, and the steps from a score for each cell to one structure."""
+"""Strokes on a window of the image, and the steps from a score for each cell to one structure.
+
+A cell is a block of pixels, as `Window` pools them. Its evidence says how much it looks like the
+structure, from -1 to 1. The seeds are the cells that are known to be inside.
+"""
 
 from typing import Any
 
@@ -22,7 +26,7 @@ STROKE_SCORE = 1.8
 _BARRIER = 3.5
 # In smoothing, a cell under a stroke has this weight, against the other cells' 1.
 _STROKE_WEIGHT = 10
-# A step of 1 / this of the range of values counts as an edge, at which smoothing stops.
+# Smoothing stops at an edge, which is a step of at least the range of values divided by this.
 _EDGE_GAIN = 45.0
 # Smoothing takes this many passes of diffusion.
 _PASSES = 16
@@ -82,6 +86,8 @@ class StrokeWindow:
         window = self.window.part(cells)
         fine = score[cells]
         if (window.cell > 1).any():
+            # Only the pixels between inside and outside cells, which form the rim, are decided
+            # anew.
             share = window.enlarged((fine > 0).astype(np.float32))
             fine = window.enlarged(fine)
             core = share >= 0.9
@@ -111,6 +117,7 @@ def filled_seeded_pieces(mask: Array, seeds: Array, outside: Array) -> Array:
 
 
 def _pieces_with(mask: Array, seeds: Array) -> Array:
+    """Return the connected pieces of a mask that hold a seed."""
     pieces, count = connected_pieces(mask.view(np.uint8), mask)
     is_kept = np.zeros(count + 1, bool)
     is_kept[pieces[seeds & mask]] = True

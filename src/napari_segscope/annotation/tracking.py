@@ -6,6 +6,11 @@ its own slice. The image is read a stretch of slices at a time, and the appearan
 for each stretch. Lengths are in radii of the first section.
 
 The constants come from a search on the tuning halves of `benchmarks/bench_outline.py`.
+
+A cell is a block of pixels, as `Window` pools them, and its evidence says how much it looks like
+the structure, from -1 to 1. The trust in a track starts at 1 and falls on each slice of low
+contrast. The result is a guide (see `Stretch.guide`), which `growth` turns into a term of its
+score.
 """
 
 import math
@@ -25,8 +30,9 @@ from napari_segscope.ndimage.geodesic import geodesic_distance
 from napari_segscope.ndimage.label_boxes import expand_box
 from napari_segscope.ndimage.separable import Steps
 
-# A stretch is this many radii long, and reaches this many beyond the sides of its first section.
+# A stretch is this many radii long.
 STRETCH_LENGTH = 1.0
+# A stretch reaches this many radii beyond the sides of its first section.
 STRETCH_MARGIN = 0.7
 # A stretch is pooled to this many cells. With fewer, the fat between two organs is lost.
 STRETCH_CELLS = 30_000
@@ -115,16 +121,17 @@ class Track:
             if window.shape[self._axis] < 2:
                 return
             guide = np.zeros(window.shape, np.float32)
-            trust = self._follow(window, section, radius, trust, self._in_order(guide))
+            trust = self._follow(window, section, radius, trust, self._in_tracking_order(guide))
             if (guide > 0).any():
                 yield Stretch(window, self._axis, guide)
-            end = window.pixels_of(self._only(guide > 0, -1))
+            end = window.pixels_of(self._only_slice(guide > 0, -1))
             if not len(end):
                 return
             places = self._direction * end[:, self._axis]
             section = end[places == places.max()]
 
     def _box_ahead(self, section: Array, radius: float, last: int) -> Box:
+        """Return the box of the next stretch, which starts on the slice of `section`."""
         margin = STRETCH_MARGIN * radius + min(self._steps)
         box = list(expand_box(box_of(section), margin, self._steps, self._image.shape[1:]))
         first = int(section[0, self._axis])
@@ -133,14 +140,14 @@ class Track:
         box[self._axis] = slice(min(first, end), max(first, end) + 1)
         return tuple(box)
 
-    def _in_order(self, cells: Array) -> Array:
+    def _in_tracking_order(self, cells: Array) -> Array:
         """Return a view of a window's cells with the slices first, in tracking order."""
         return np.moveaxis(cells, self._axis, 0)[:: self._direction]
 
-    def _only(self, cells: Array, index: int) -> Array:
+    def _only_slice(self, cells: Array, index: int) -> Array:
         """Return a copy of a window's mask in which all slices but one are cleared."""
         kept = np.zeros_like(cells)
-        self._in_order(kept)[index] = self._in_order(cells)[index]
+        self._in_tracking_order(kept)[index] = self._in_tracking_order(cells)[index]
         return kept
 
     def _follow(
@@ -150,9 +157,9 @@ class Track:
         thickness = window.steps[self._axis]
         steps = window.steps[: self._axis] + window.steps[self._axis + 1 :]
         first = window.covered(pixels)
-        section = _Section(self._in_order(first)[0], steps, radius)
-        evidence = self._in_order(self._evidence(window, first, section))
-        outside = self._in_order(window.marked(self._outside))
+        section = _Section(self._in_tracking_order(first)[0], steps, radius)
+        evidence = self._in_tracking_order(self._evidence(window, first, section))
+        outside = self._in_tracking_order(window.marked(self._outside))
         for index in range(1, len(guide)):
             cells = section.successor(evidence[index - 1], evidence[index], thickness)
             if cells.sum() * math.prod(steps) < MIN_AREA * math.pi * radius**2 or cells.all():
@@ -168,8 +175,8 @@ class Track:
     def _evidence(self, window: Window, first: Array, section: "_Section") -> Array:
         """Return how much each cell looks like the first section rather than its surroundings."""
         band, far = np.zeros((2, *window.shape), bool)
-        self._in_order(band)[0] = section.band
-        self._in_order(far)[:] = ~(section.cells | section.band)
+        self._in_tracking_order(band)[0] = section.band
+        self._in_tracking_order(far)[:] = ~(section.cells | section.band)
         appearance = Appearance(window.pooled(), window.steps, first | band)
         return appearance.learn([(first, 1.0)], [(band, 1.0), (far, FAR_WEIGHT)])
 
@@ -184,6 +191,7 @@ class _Section:
         self._cell = min(steps)
         self._distance = self._distance_to(cells)
         self._depth = self._distance_to(~cells)
+        # The band is always at least one cell wide. The factor 1.01 allows for rounding.
         self.band = ~cells & (self._distance <= max(BAND_WIDTH * radius, 1.01 * self._cell))
 
     def _distance_to(self, cells: Array) -> Array:
@@ -211,9 +219,8 @@ class _Section:
         pieces, count = ndimage.label((score > 0) & (evidence > -GAP_EVIDENCE))
         overlaps = np.bincount(pieces[self.cells], minlength=count + 1)
         overlaps[0] = 0
-        continues = overlaps > MIN_OVERLAP * np.minimum(
-            np.bincount(pieces.ravel()), self.cells.sum()
-        )
+        smaller_areas = np.minimum(np.bincount(pieces.ravel()), self.cells.sum())
+        continues = overlaps > MIN_OVERLAP * smaller_areas
         continues &= overlaps >= MIN_BRANCH * overlaps.max()
         return np.asarray(continues[pieces])
 

@@ -1,4 +1,8 @@
-"""A box of an image, pooled into cells so that the time does not grow with a structure's size."""
+"""A box of an image, pooled into cells so that the time does not grow with a structure's size.
+
+`steps` is the size of a pixel along each axis, in units of the smallest spacing. That unit is
+called a finest pixel.
+"""
 
 import copy
 import math
@@ -42,6 +46,7 @@ class Window:
             for offset in range(1, size):
                 part = lines[offset::size]
                 sums[: len(part)] += part
+                # The last cell may be incomplete, and is filled up with the last line of pixels.
                 sums[len(part) :] += lines[-1]
             values = np.moveaxis(sums / np.float32(size), 0, axis)
         return np.ascontiguousarray(values, np.float32)

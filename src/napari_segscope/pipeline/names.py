@@ -1,4 +1,8 @@
-"""The names of a recipe's results, which are known before it runs."""
+"""The names of a recipe's results, which are known before it runs.
+
+The current labels are those that the next step gets. A step that is set aside only stores its
+labels under a name, and leaves the current labels as they are.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field

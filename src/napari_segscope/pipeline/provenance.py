@@ -1,4 +1,9 @@
-"""The steps that led from opened files to a result, as a recipe and as Python code."""
+"""The steps that led from opened files to a result, as a recipe and as Python code.
+
+Each `Input` of a step may have a `Provenance` of its own, so the steps form a tree. A recipe is
+only a chain, which carries the images and one set of labels from step to step. An input is chained
+if the recipe makes it again. Python code can express the whole tree.
+"""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -84,10 +89,11 @@ class Provenance:
             provenance = given[0].provenance if given else None
             if provenance is None or not provenance.step.entry.gives_labels:
                 continue
-            # A recipe would put a T1 on the grid of the FLAIR that its lesions were found on.
-            if name != "lesions" or _files_of(provenance._images()) == _files_of(
-                self._own_images()
-            ):
+            # Lesions are chained only if they were found on the same files. Otherwise a recipe
+            # would put a T1 scan on the grid of the FLAIR scan that the lesions were found on.
+            if name != "lesions":
+                return name, given[0]
+            if _files_of(provenance._images()) == _files_of(self._own_images()):
                 return name, given[0]
         return None
 
@@ -115,6 +121,7 @@ class Provenance:
         yield from self._own_images()
 
     def _own_images(self) -> Iterator[Input]:
+        """Yield the opened images behind this step's `like` and `image` inputs."""
         for each in (*self.inputs.get("like", ()), *self.inputs.get("image", ())):
             yield from each.provenance._images() if each.provenance else [each]
 

@@ -1,4 +1,8 @@
-"""Running steps one after another. Each step gets the image and the current labels."""
+"""Running steps one after another. Each step gets the image and the current labels.
+
+`step.entry` is the row of the operation in the catalog, and `entry.first` is the name of its first
+parameter.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

@@ -1,4 +1,8 @@
-"""One operation with its settings, and running it on its inputs."""
+"""One operation with its settings, and running it on its inputs.
+
+An entry is the row of an operation in the catalog. Its `first` is the name of its first parameter,
+and `takes` and `gives` are the kinds of its input and output.
+"""
 
 import re
 from collections.abc import Collection, Mapping
@@ -183,11 +187,8 @@ class Step:
             output = entry.function(**arguments)
             first_input = arguments[entry.first]
         if isinstance(output, np.ndarray) and entry.gives is Kind.IMAGE:
-            output = (
-                first_input.with_data(output, first_input.channel_axis)
-                if isinstance(first_input, Scan)
-                else output
-            )
+            if isinstance(first_input, Scan):
+                output = first_input.with_data(output, first_input.channel_axis)
         elif isinstance(output, np.ndarray):
             first_input = one_channel(first_input) if isinstance(first_input, Scan) else first_input
             report = {"method": entry.name, "version": __version__, "parameters": self.settings}

@@ -1,4 +1,8 @@
-"""Match the pieces on one painted slice with the pieces on the next painted slice."""
+"""Match the pieces on one painted slice with the pieces on the next painted slice.
+
+`first` and `last` are the two slices. `links` is a boolean matrix with a row for each piece of the
+first slice and a column for each piece of the last, which is true where two pieces match.
+"""
 
 from collections.abc import Iterator
 

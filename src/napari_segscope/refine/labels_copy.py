@@ -1,4 +1,8 @@
-"""The checked copy of the labels that every function of `refine` edits, frame by frame."""
+"""The checked copy of the labels that every function of `refine` edits, frame by frame.
+
+A frame is one 2D image or one 3D volume. A series has several frames. A run is a stretch of one
+label along a row.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace

@@ -1,4 +1,7 @@
-"""Interpolate one label's shape between painted slices, through signed distance maps."""
+"""Interpolate one label's shape between painted slices, through signed distance maps.
+
+A key slice is a painted slice. The track is the position of the shape on each key slice.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -50,6 +53,7 @@ class ShapeInterpolator:
 
         progress.report("Filling between slices", first / len(self._mask))
         place = self._key_slices.index(first)
+        # The cubics need one more key slice on each side of the gap.
         key_slices = self._key_slices[max(place - 1, 0) : place + 3]
         masks = self._mask[key_slices]
         movements = [_movement(before, after) for before, after in pairwise(masks)]
@@ -152,5 +156,6 @@ def _movement(first: Array, second: Array) -> Array:
     displacement = np.subtract(ndimage.center_of_mass(second), ndimage.center_of_mass(first))
     moved = ndimage.shift(first, np.rint(displacement), order=0)
     smaller = min(first.sum(), second.sum())
+    # These count the pixels of the smaller mask that do not overlap, before and after the shift.
     before, after = (smaller - (each & second).sum() for each in (first, moved))
     return np.asarray(displacement * np.sqrt(max(1 - (after + 1) / (before + 2), 0)))

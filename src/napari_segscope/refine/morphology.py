@@ -1,4 +1,9 @@
-"""Fill, smooth, expand and shrink labels."""
+"""Fill, smooth, expand and shrink labels.
+
+A frame is one 2D image or one 3D volume. A series has several frames. A run is a stretch of one
+label along a row. Labels are processed in stacks (see `box_stacks`): many boxes, each around one
+label, in one array.
+"""
 
 import math
 from typing import Annotated
@@ -96,13 +101,14 @@ def smooth(
 
 def _smooth_frame(copy: LabelsCopy, frame: Array, sigma: float) -> None:
     runs = copy.runs(frame)
-    # For each pixel, these hold the sum of the labels' shares, the largest share, and its label.
+    # A label's share is the value of its blurred mask. For each pixel, these arrays hold the sum of
+    # the shares, the largest share, and the label that has it.
     total, best = np.zeros((2, *frame.shape), np.float32)
     strongest = np.zeros(frame.shape, frame.dtype)
     for stack in box_stacks(runs, box_margins(_BLUR_REACH * sigma, copy.steps, frame.shape)):
         once = gaussian_blur(stack.masks(frame), copy.steps, sigma)
         shares = gaussian_blur(contiguous_copy(once, np.float32), copy.steps, sigma)
-        in_slabs(_twice, once, shares)
+        in_slabs(_apply_twicing, once, shares)
         stack.add(shares, total)
         stack.claim(shares, best, strongest)
 
@@ -120,7 +126,7 @@ def _smooth_frame(copy: LabelsCopy, frame: Array, sigma: float) -> None:
     in_slabs(np.copyto, frame, strongest)
 
 
-def _twice(once: Array, twice: Array) -> None:
+def _apply_twicing(once: Array, twice: Array) -> None:
     """Overwrite a mask that was blurred `twice` with 2 * `once` - `twice`.
 
     This is Tukey's twicing: adding the blurred residual undoes a blur's pull on curved outlines.

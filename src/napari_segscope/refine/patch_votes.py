@@ -130,6 +130,7 @@ def _votes(
             for there, tiles, spread in zip(item.channels, here, item.spreads, strict=True)
         )
         squares.append(reduce(np.add, gaps))
+    # Blurring the squared differences gives the distance between the patches around two pixels.
     down, across = (_blur_matrix(_PATCH_SIGMA / step) for step in steps)
     patch_distances = down @ np.reshape(squares, (*moves.shape[:2], side, -1))
     patch_distances = across @ patch_distances.reshape(*moves.shape[:2], _TILE, side, -1)

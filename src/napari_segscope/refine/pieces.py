@@ -82,9 +82,9 @@ def keep_largest(
         # A piece's rank is its position by size among the pieces of the same label.
         order = np.lexsort((-sizes, piece_labels))
         ranks = np.empty(len(sizes), int)
-        ranks[order] = np.arange(len(order)) - np.searchsorted(
-            piece_labels[order], piece_labels[order]
-        )
+        sorted_labels = piece_labels[order]
+        first_of_same_label = np.searchsorted(sorted_labels, sorted_labels)
+        ranks[order] = np.arange(len(order)) - first_of_same_label
         pieces.clear(frame, ranks >= count)
     return copy.labels
 

@@ -1,4 +1,8 @@
-"""Fill the slices between the slices that were painted."""
+"""Fill the slices between the slices that were painted.
+
+A slab is a run of neighbouring slices that hold a label. The depth of a pixel is its signed
+distance to an outline, positive inside.
+"""
 
 from itertools import pairwise
 from typing import Annotated
@@ -24,6 +28,8 @@ from napari_segscope.refine.morphing import ShapeInterpolator
 _MAX_STROKE_SLICES = 3
 # An outline may bulge this many pixels beyond the painted outlines. Chosen by hand.
 _MARGIN = 6
+# A painted slab of several slices is more than this many times as wide as it is thick.
+_MIN_SLAB_ASPECT = 3
 
 
 @declared
@@ -122,7 +128,7 @@ def _painted_axis(mask: Array) -> int | None:
         for start, stop in slabs:
             thickness = stop - start
             end_area = min(areas[start], areas[stop - 1])
-            is_wide = end_area > (3 * thickness) ** 2
+            is_wide = end_area > (_MIN_SLAB_ASPECT * thickness) ** 2
             if thickness == 1 or (thickness <= _MAX_STROKE_SLICES and is_wide):
                 slab_areas[axis] += end_area
     return int(np.argmax(slab_areas)) if any(slab_areas) else None

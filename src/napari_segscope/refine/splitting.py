@@ -78,6 +78,7 @@ def split_touching(
             parts, sizes = pieces_and_sizes(_split(frame[box] == label_id, steps, neck))
             ids = highest + np.arange(len(sizes))
             if keep_ids:
+                # The largest part keeps the old id, so one new id fewer is needed.
                 ids = np.insert(ids[:-1], sizes.argmax(), label_id)
             in_slabs(partial(_paint, ids), out[box], parts)
             n_parts = len(sizes) - 1

@@ -1,4 +1,7 @@
-"""k-means, which also starts the mixtures and the spatial methods."""
+"""k-means, which also starts the mixtures and the spatial methods.
+
+A painted class is one that the user has marked with scribbles.
+"""
 
 from functools import partial
 from typing import Any
@@ -103,7 +106,7 @@ def starting_centres(points: Points, n_classes: int) -> Array:
         centres = np.vstack([np.delete(centres, best, axis=0), new_centres])
         if len(centres) < min(n_classes, _MAX_REFINED_CLASSES):
             with progress.muted():
-                centres, _ = _lloyd(points, centres, 1e-3, 10)
+                centres, _ = _lloyd(points, centres, tolerance=1e-3, max_iterations=10)
     return centres
 
 
@@ -122,9 +125,9 @@ def _split(points: Points, members: Array) -> tuple[float, Array]:
     offset_sums = np.cumsum((offsets * weights)[:, order], axis=1)[:, :-1]
     saved = (offset_sums**2).sum(axis=0) * (1 / below + 1 / above)
     cut = int(saved.argmax())
-    return saved[cut], mean.T + np.array(
-        [offset_sums[:, cut] / below[cut], -offset_sums[:, cut] / above[cut]]
-    )
+    lower_offset = offset_sums[:, cut] / below[cut]
+    upper_offset = -offset_sums[:, cut] / above[cut]
+    return saved[cut], mean.T + np.array([lower_offset, upper_offset])
 
 
 def _best_new_centre(points: Points, centres: Array) -> Array:
@@ -168,8 +171,8 @@ def constrain_to_scribbles(centres: Array, painted: Array) -> Array:
     gaps = np.linalg.norm(painted[:, None] - anchors, axis=-1)
     np.fill_diagonal(gaps, np.inf)
     drift = centres[: len(painted)] - painted
-    kept = np.minimum(1, gaps.min(axis=1) / 4 / (np.linalg.norm(drift, axis=1) + 1e-12))
-    anchors[: len(painted)] += kept[:, None] * drift
+    allowed_fraction = np.minimum(1, gaps.min(axis=1) / 4 / (np.linalg.norm(drift, axis=1) + 1e-12))
+    anchors[: len(painted)] += allowed_fraction[:, None] * drift
     return anchors
 
 

@@ -1,4 +1,8 @@
-"""Fitted models of classes, which can label any block of an image."""
+"""Fitted models of classes, which can label any block of an image.
+
+A block is a box of one 2D or 3D frame of a `PreparedImage`, with its scaled values and its mask. K
+is the number of classes.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -95,6 +99,7 @@ class PointModel(BlockModel):
         return memberships
 
     def _fill(self, out: Array, block: Block, reduce: Callable[[Array], Array]) -> None:
+        """Write `reduce` of the posterior of each pixel along the last axis of `out`."""
         values = block.values.reshape(len(block.values), -1)
 
         def fill(start: int, stop: int) -> None:

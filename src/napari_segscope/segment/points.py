@@ -1,4 +1,8 @@
-"""The data that methods without a spatial term are fitted on: a histogram, or sampled pixels."""
+"""The data that methods without a spatial term are fitted on: a histogram, or sampled pixels.
+
+A painted class is one that the user has marked with scribbles. A level is one bin of the histogram,
+and a tally is the result of `histogram`, whose first column counts the pixels of each level.
+"""
 
 from dataclasses import dataclass
 from typing import Self

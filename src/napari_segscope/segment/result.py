@@ -1,4 +1,10 @@
-"""The result of a method with classes: a fitted model, applied to the image when asked."""
+"""The result of a method with classes: a fitted model, applied to the image when asked.
+
+The model knows its classes by index, from 0. `Segmentation` maps each index to a label. The work is
+done on blocks, which are boxes of one 2D or 3D frame, with the axes (Z, Y, X). A halo is the margin
+of extra pixels that the model needs around a block. `grid.fold` gives an array the axes (frames, Z,
+Y, X), and `grid.unfold` restores the axes of the image.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -41,7 +47,7 @@ class Segmentation(Result):
         report: dict[str, Any],
         fitted: "Model | None" = None,
     ) -> None:
-        """Number the model's classes, unless it is `fitted` and numbered already."""
+        """Give each class a label. The labels and names of a `fitted` model are reused."""
         self.prepared = prepared
         self.block_model = model
         self.report = report
@@ -124,6 +130,7 @@ class Segmentation(Result):
         labels_of: Callable[[Block], Array],
         halo: int = 0,
     ) -> pd.DataFrame:
+        """Measure the labels `ids` block by block. `labels_of` returns the labels of a block."""
         ids = np.sort(ids).astype(np.int64)
 
         def measure(block: Block) -> tuple[int, Array]:
@@ -156,6 +163,8 @@ class Segmentation(Result):
     def _labels_of_classes(self, classes: Array, block: Block) -> Array:
         """Turn the model's class indices in a block into labels."""
         if block.seeds is not None:
+            # Scribbles keep their class. A seed is the class index plus 1, and 0 where nothing is
+            # painted.
             classes = np.where(block.seeds > 0, block.seeds - np.uint8(1), classes)
         labels = np.empty(classes.shape, self._ids.dtype)
         flat = classes.reshape(-1)
@@ -187,9 +196,11 @@ class Segmentation(Result):
         return self.prepared.restore(parts)
 
     def _apply_lazily(self, work: Callable[[Block], Array]) -> Array:
+        """Return a lazy array that runs `work` on each tile when that tile is read."""
         prepared = self.prepared
         grid = self.prepared.grid
         frame, *corner = (side.start for side in prepared.box)
+        # A trial on one pixel gives the dtype and the leading axes of the result.
         like = work(prepared.block(frame, tuple(slice(at, at + 1) for at in corner)))
         leading_shape = like.shape[:-3]
         sides = dict(zip(grid.axes, prepared.tile_shape(self.block_model.halo), strict=True))
@@ -220,6 +231,7 @@ class Segmentation(Result):
         return prepared.grid.unfold(out)
 
     def _with_halo(self, work: Callable[[Block], Array], frame: int, box: Box) -> Array:
+        """Run `work` on a box with its halo, and return the result without the halo."""
         wider = add_halo(box, self.block_model.halo, self.prepared.box[1:])
         return cut(work(self.prepared.block(frame, wider)), *relative(box, wider))
 

@@ -2,6 +2,9 @@
 
 `objects` looks for things that stand out from a smooth background. Foci lie close together on the
 uneven glow of a nucleus, so here each spot is compared with its own surroundings.
+
+The response is the difference of Gaussians, and the glow is the brightness on a ring around a spot.
+A frame is one 2D image or one 3D volume. A series has several frames.
 """
 
 from typing import Annotated, NamedTuple
@@ -24,6 +27,7 @@ from napari_segscope.segment.objects.frames import (
 )
 from napari_segscope.segment.objects.result import Objects
 
+# About this much memory is needed for each pixel of a frame.
 _BYTES_PER_PIXEL = 40
 # A spot's size is its full width at half maximum, which is this many of a Gaussian's sigmas.
 _WIDTH_PER_SIGMA = 2.355
@@ -178,6 +182,7 @@ def _noise_of_response(values: Array, response: Array, frame: Frame, sigma: floa
     ]
     impulse = np.zeros(sides, np.float32)
     impulse[tuple(side // 2 for side in sides)] = 1
+    # The filter multiplies white noise by the norm of its response to an impulse.
     gain = np.linalg.norm(_response(impulse, frame, sigma)[0])
     local *= _SD_PER_MEAN / np.sqrt(6) * gain
     # Noise that is correlated between neighbours shows only in the response itself.
@@ -186,6 +191,7 @@ def _noise_of_response(values: Array, response: Array, frame: Frame, sigma: floa
 
 
 def _shifted(array: Array, places: tuple[Array, ...], offset: Array) -> Array:
+    """Return the value at `offset` from each place. Indices are clipped to the array."""
     moved = [axis + step for axis, step in zip(places, offset, strict=True)]
     return np.asarray(array.take(np.ravel_multi_index(moved, array.shape, mode="clip")))
 
@@ -205,6 +211,7 @@ def _is_round(response: Array, places: tuple[Array, ...], frame: Frame) -> Array
     a = curvature(along)
     b = curvature(across) / stretch**2
     mixed = (curvature(along + across) - curvature(along - across)) / (4 * stretch)
+    # The test compares the squared trace of the Hessian matrix with its determinant.
     limit = (_MAX_ELONGATION + 1) ** 2 / _MAX_ELONGATION
     return np.asarray((a + b) ** 2 < limit * (a * b - mixed**2))
 
@@ -257,4 +264,5 @@ def _label_peaks(frame: Frame, peaks: _Peaks, contrast: float) -> Array:
     # The second flood leaves out whatever a basin holds beyond a dip.
     basins = marker_watershed(-peaks.response, markers, peaks.response >= levels[basins])
     is_spot = np.append(False, peaks.contrast >= contrast)
+    # The spots are numbered from 1 without gaps, and the fainter peaks become 0.
     return np.asarray((np.cumsum(is_spot) * is_spot).astype(np.int32)[basins])

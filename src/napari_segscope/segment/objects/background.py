@@ -1,4 +1,9 @@
-"""Estimating the unevenly lit background beneath a frame's objects, and its texture."""
+"""Estimating the unevenly lit background beneath a frame's objects, and its texture.
+
+The level of the background is its local mean, and its spread is its local standard deviation. A
+height is a brightness above the background. A finest pixel is a unit of length: the smallest
+spacing of the image.
+"""
 
 import math
 from collections.abc import Callable, Collection
@@ -29,6 +34,8 @@ _CROWD_SCORE = 80
 # When texture is measured, heights are capped at this fraction of the highest background value, so
 # that objects do not count as texture.
 _TEXTURE_CAP = 0.8
+# The interquartile range of a normal variable is this many standard deviations.
+_IQR_PER_SD = 1.349
 
 
 @dataclass(frozen=True)
@@ -36,9 +43,12 @@ class SearchSettings:
     """The settings of one search for objects. Widths are in finest pixels."""
 
     size: float
+    """The width of a typical object."""
     smallest: float
     largest: float
+    """Anything wider than this is lighting."""
     significance: float
+    """An object must stand out by this many standard deviations of the background."""
     is_crowded: bool
     is_lit_surface: bool
     """Whether the search is for a few dark flaws on a surface whose texture may resemble them."""
@@ -146,6 +156,7 @@ def lighting_width(frame: Frame, size: float, largest: float) -> float:
 
 def _min_spread(frame: Frame, search: SearchSettings, values: Array) -> float:
     """Return the noise that is left after the blur, or a little of the range if there is none."""
+    # A Gaussian blur reduces noise as much as a mean of this many pixels along each axis.
     averaged = 2 * math.sqrt(math.pi) * search.blur / np.array(frame.steps)
     noise = search.noise / math.sqrt(averaged.clip(1, frame.block.inside.shape).prod())
     # Quantiles are used because one very bright speck would stretch the range.
@@ -163,7 +174,7 @@ def _background_ceiling(heights: Array, min_spread: float) -> float:
     before = 0
     while count > before:
         low, middle, high = heights[[count // 4, count // 2, 3 * count // 4]]
-        ceiling = middle + 3 * max((high - low) / 1.349, min_spread)
+        ceiling = middle + 3 * max((high - low) / _IQR_PER_SD, min_spread)
         before = count
         count = int(heights.searchsorted(ceiling, side="right"))
     return float(ceiling)

@@ -1,4 +1,8 @@
-"""The cases that `objects` gives to the network: stained sections, and trained models."""
+"""The cases that `objects` gives to the network: stained sections, and trained models.
+
+A section is a slice of tissue on a microscope slide. `size`, `smallest` and `largest` are widths in
+the units of the spacing, as for `objects`.
+"""
 
 from collections.abc import Sequence
 from typing import Any

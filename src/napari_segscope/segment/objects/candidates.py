@@ -3,6 +3,9 @@
 Basins are merged across their widest necks first, which gives a tree. Each node of the tree is a
 candidate object. A logistic regression gives the probability that a candidate is one whole object,
 and the cut through the tree with the highest total is chosen.
+
+The depth of a pixel is its distance to the outline. A neck is the place where two basins meet. The
+height of a candidate is its mean brightness above the background.
 """
 
 from dataclasses import dataclass
@@ -19,7 +22,7 @@ from napari_segscope.segment.objects.frames import Frame
 
 # A basin whose peak is fewer than this many pixels from the outline is never an object by itself.
 _MIN_BASIN_DEPTH = 1.5
-# Nor is a basin whose peak rises by fewer than this many pixels of depth above its neck.
+# A basin whose peak is less than this many pixels deeper than its neck is never an object either.
 _MIN_PROMINENCE = 0.1
 # Two basins are always separate objects if the outline between them narrows by this fraction.
 _NECK = 0.45
@@ -39,7 +42,7 @@ _ASSUMED_WIDTH_DEVIATION = 0.6
 _OBJECT_COST = 0.42
 # An object must reach this fraction of the typical object's height above the background.
 _MIN_RELATIVE_HEIGHT = 0.08
-# A badly shaped one is probably debris, so it must be nearly as bright as the others.
+# A badly shaped object is probably debris, so it must reach this fraction of the typical height.
 _MIN_RELATIVE_HEIGHT_IF_MISSHAPEN = 0.8
 # With this many objects, the typical width and height are trusted half as much as with very many.
 _HALF_RELIABLE_COUNT = 5
@@ -68,10 +71,8 @@ class Candidates:
         summits, dips = basins.prominences()
         necks = dips / summits
         # A negative value marks a neck at which the basins are always merged.
-        necks[
-            np.isfinite(dips)
-            & ((summits < _MIN_BASIN_DEPTH) | (dips < _MIN_PROMINENCE) | (not split))
-        ] = -1
+        is_ripple = (summits < _MIN_BASIN_DEPTH) | (dips < _MIN_PROMINENCE)
+        necks[np.isfinite(dips) & (is_ripple | (not split))] = -1
         order = np.argsort(necks, kind="stable")
         pairs = basins.pairs[order]
         faces = basins.faces[order] @ np.reciprocal(frame.steps)
@@ -81,6 +82,8 @@ class Candidates:
         is_allowed = np.append(np.ones(tree.n_leaves, bool), (necks < _NECK) | is_crack)
         is_allowed[tree.children[necks < 0]] = False
 
+        # The moments of the basins, summed up the tree, give the area, centre and covariance of
+        # each candidate.
         counts = runs.counts
         at = runs.centroids
         squares = (runs.covariances.T + at * at[:, None]).reshape(9, -1)

@@ -39,6 +39,7 @@ from napari_segscope.segment.objects.frames import (
 from napari_segscope.segment.objects.result import Objects
 from napari_segscope.segment.objects.scale_space import FINE_WIDTH, Spectrum
 
+# About this much memory is needed for each pixel of a frame.
 _BYTES_PER_PIXEL = 32
 # A wall begins this many standard deviations above the brightness around it.
 _WALL_SCORE = 0.5
@@ -99,10 +100,9 @@ def cells(
 
     def divide(frame: Frame) -> Array:
         walls = _wall_scores(frame, _BLUR * width, 3 * width)
-        landscape = (
-            gaussian_blur(_distance_inside(frame, walls < _WALL_SCORE), frame.steps, _BLUR * width)
-            / width
-        )
+        to_wall = _distance_inside(frame, walls < _WALL_SCORE)
+        # The landscape peaks in the middle of each cell, where it is dark and far from any wall.
+        landscape = gaussian_blur(to_wall, frame.steps, _BLUR * width) / width
         landscape += _WALL_DEPTH * (walls.max() + 1 - walls)
         return watershed(landscape * frame.block.inside, lowest=0, rise=_NECK * merging, share=0)
 
@@ -123,6 +123,7 @@ def _wall_scores(frame: Frame, blur: float, window: float) -> Array:
 
 
 def _distance_inside(frame: Frame, marked: Array) -> Array:
+    """Return the distance from each marked pixel to the nearest unmarked pixel."""
     return distance_transform(marked.astype(np.float32), frame.steps)
 
 
@@ -131,9 +132,8 @@ def _cell_width(frame: Frame) -> float:
 
     In a disc, a tenth of the pixels are more than a third of the width from the edge.
     """
-    depths = _distance_inside(frame, _wall_scores(frame, 2, frame.extent / 2) < _WALL_SCORE).take(
-        frame.sample
-    )
+    walls = _wall_scores(frame, blur=2, window=frame.extent / 2)
+    depths = _distance_inside(frame, walls < _WALL_SCORE).take(frame.sample)
     return float(max(3 * np.quantile(depths, 0.9), FINE_WIDTH))
 
 
@@ -196,9 +196,8 @@ def grow_cells(
 def _grow_from_nuclei(frame: Frame, nuclei: Array, stained: str, reach: float) -> Array:
     """Return a watershed from the nuclei. Where the image shows no border, cells meet halfway."""
     distances = _distance_inside(frame, nuclei == 0)
-    radius = max(
-        float(np.quantile(_distance_inside(frame, nuclei > 0)[nuclei > 0], 0.95)), FINE_WIDTH / 2
-    )
+    nucleus_depths = _distance_inside(frame, nuclei > 0)[nuclei > 0]
+    radius = max(float(np.quantile(nucleus_depths, 0.95)), FINE_WIDTH / 2)
     blur = max(radius / 6, 1)
     allowed = distances <= reach
     values = gaussian_blur(frame.values(), frame.steps, blur)

@@ -1,4 +1,9 @@
-"""Dark flaws on a lit surface: telling them from stains, and outlining cracks."""
+"""Dark flaws on a lit surface: telling them from stains, and outlining cracks.
+
+A mark is any dark object that was found, and a flaw is a mark with enough evidence (see
+`_evidence`). The frame is inverted, so a darker pixel has a higher value. The depth of a pixel is
+how much darker it is than the surface.
+"""
 
 import numpy as np
 from scipy import ndimage

@@ -2,6 +2,9 @@
 
 A height is a pixel's blurred brightness minus the background. An object's score is its peak height
 in standard deviations of the background, divided by the significance.
+
+A candidate is a watershed basin or a union of basins (see `candidates`). `search.is_fine` means
+that the objects may be only a few pixels thick.
 """
 
 from typing import NamedTuple
@@ -118,9 +121,8 @@ def _landscape(
     """
     grid = background.grid
     steps = frame.steps
-    smooth = gaussian_blur(grid.downsample(heights), grid.steps, _PEAK_BLUR * search.detail).clip(
-        1e-6
-    )
+    smooth = gaussian_blur(grid.downsample(heights), grid.steps, _PEAK_BLUR * search.detail)
+    smooth = smooth.clip(1e-6)
     peaks = box_maximum(smooth.copy(), grid.steps, max(_PEAK_WINDOW * search.size, FINE_WIDTH))
     # Using the peak gives dim and bright objects the same shape, and the blur opens faint gaps.
     outline = (_OUTLINE_FRACTION * peaks + smooth) / 2

@@ -1,4 +1,8 @@
-"""Frames: the 2D or 3D parts of an image, with one value per pixel, in which objects are found."""
+"""Frames: the 2D or 3D parts of an image, with one value per pixel, in which objects are found.
+
+A 2D image or a volume is one frame, and a series has one frame for each time point or separate
+slice. A `Block` holds the scaled pixels of a frame, and `block.inside` is its mask.
+"""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -113,6 +117,7 @@ def prepare_image(
     )
     require_memory(bytes_per_pixel * prepared.blocks[0].inside.size)
     n_pixels = len(prepared.blocks) * prepared.blocks[0].inside.size
+    # `prepared.count` is the number of pixels that are inside the mask and finite.
     are_all_pixels_valid = prepared.count == n_pixels
     if mask is not None or are_all_pixels_valid:
         return prepared

@@ -1,4 +1,9 @@
-"""The method `objects`, which finds objects on an unevenly lit background."""
+"""The method `objects`, which finds objects on an unevenly lit background.
+
+The variables `width` and `lighting` are in units of the smallest spacing. They are the width of a
+typical object, and the width above which a structure counts as uneven light. A sign is 1 for bright
+objects and -1 for dark ones.
+"""
 
 from typing import Annotated, Any, Literal
 
@@ -45,6 +50,7 @@ from napari_segscope.segment.objects.slide_result import SlideObjects
 from napari_segscope.segment.objects.stains import may_be_section
 from napari_segscope.segment.tiling.slide import as_slide
 
+# About this much memory is needed for each pixel of a frame.
 _BYTES_PER_PIXEL = 20
 _SIGNS = {"auto": None, "bright": 1, "dark": -1}
 # A structure narrower than this many pixels is never taken for lighting.
@@ -160,9 +166,9 @@ def objects(
     def attempt(width: float, lighting: float) -> tuple[float, SearchSettings, Array]:
         """Search every frame, and return the best score, the settings and the labels."""
         is_crowded = spectrum.is_crowded(width)
-        is_surface = (width, lighting) == (FINE_WIDTH, _NARROWEST_LIGHTING) and not (
-            size or is_crowded
-        )
+        # If no width was given and none stands out, the image is a surface with a few flaws.
+        has_default_widths = (width, lighting) == (FINE_WIDTH, _NARROWEST_LIGHTING)
+        is_surface = has_default_widths and not size and not is_crowded
         search = SearchSettings(
             size=width,
             smallest=smallest / pixel if smallest else max(width / 4, _MIN_OBJECT_WIDTH),

@@ -59,6 +59,7 @@ class Objects(Result):
         grid = prepared.grid
         runs = LabelRuns.of(np.asarray(prepared.on_grid("labels", labels)))
         ids = np.union1d(runs.ids, 0)
+        # The objects are renumbered from 1 without gaps, so that each number is a row of `moments`.
         row_numbers = (np.cumsum(ids != 0) * (ids != 0)).astype(np.int32)
         rows = renumber(grid.fold(labels), ids, row_numbers)
         moments = np.zeros((len(ids) - 1, 1 + 2 * prepared.n_channels))
@@ -102,6 +103,8 @@ def _local_backgrounds(prepared: PreparedImage, labels: Array, count: int, cover
     for frame in frames_of(prepared):
         own = np.ascontiguousarray(frame.part_of(labels))
         near = frame.part_of(covered).astype(np.float32, order="C")
+        # This comparison is true for the pixels inside the mask that have no object within the
+        # halo.
         is_background = box_maximum(near, frame.steps, 2 * _HALO) < frame.block.inside
         for total, values in zip(sums, [frame.block.grey, np.ones(1, np.float32)], strict=True):
             np.multiply(is_background, values, out=near)

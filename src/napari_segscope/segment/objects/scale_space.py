@@ -3,6 +3,8 @@
 Differences of Gaussians split the image into bands of detail. Objects of one width put a peak of
 energy in their band. Noise, texture and lighting can make such a peak too, but their values are
 symmetric around one mode. Objects make a band skewed or, in a crowd, bimodal.
+
+A finest pixel is a unit of length: the smallest spacing of the image.
 """
 
 import math

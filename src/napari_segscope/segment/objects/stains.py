@@ -11,6 +11,7 @@ from napari_segscope.segment.objects.sample import quantiles, sample_of
 
 # This share of white is added to all colours, so that black has a finite density.
 _STRAY_LIGHT = 0.03
+# A section is recognised from about this many pixels.
 _SAMPLE_SIZE = 2**13
 # Stain is looked for among the darkest pixels: few for scattered cells, and many for tissue.
 _DARKEST_SHARES = 0.02, 0.6
@@ -37,6 +38,8 @@ def may_be_section(prepared: PreparedImage) -> bool:
     densities -= _background(densities)
     for share in _DARKEST_SHARES:
         red, green, blue = densities[:, darkness >= quantiles(darkness, 1 - share)]
+        # These are optical densities, so a blue pixel is one that absorbs less blue than red or
+        # green.
         is_blue = (blue < 0.88 * red) & (blue < 0.92 * green)
         is_green = green < 0.8 * np.minimum(red, blue)
         if is_blue.mean() >= _MIN_BLUE and is_green.mean() <= _MAX_GREEN:

@@ -46,6 +46,7 @@ class ThresholdModel(BlockModel):
         ranges = np.r_[painted, np.setdiff1d(np.arange(len(scaled) + 1), painted)]
         self._is_painted = bool(len(painted))
         self._class_of_range = np.argsort(ranges).astype(np.uint8)
+        # This holds one value in each range, which serves as the centre of a range that is empty.
         within = np.r_[scaled, np.nextafter(scaled[-1], np.inf)]
         centres, sizes = points.class_means(scaled.searchsorted(points.values[0]), within[:, None])
         self.centres = centres[ranges]
@@ -146,7 +147,7 @@ def threshold(
     [[1, 2, 3], [2, 2, 3]]
     """
     layout = spacing, channel_axis, stack_axis
-    # Thresholds by hand apply to every pixel, and no area can spoil them.
+    # Given thresholds apply to every pixel, so unscanned padding need not be masked out.
     prepared = PreparedImage(
         image,
         mask,
@@ -158,7 +159,9 @@ def threshold(
     if thresholds:
         found = sorted(set(thresholds))
         n_classes = len(found) + 1
-        points = Points.of_histogram(prepared, painted_means(prepared, n_classes, grey=True), 2)
+        painted = painted_means(prepared, n_classes, grey=True)
+        # A range between given thresholds may be empty, so two distinct values are enough.
+        points = Points.of_histogram(prepared, painted, n_classes=2)
     else:
         points = Points.of(prepared, n_classes, grey=True)
         scaled = _by_rule(rule, points, n_classes)

@@ -87,6 +87,8 @@ def _pixels_with_histogram(levels: Array, counts: Array) -> Array:
 def _multi_otsu(values: Array, counts: Array, n_classes: int) -> list[int]:
     """Return Otsu's optimum by dynamic programming, as scikit-image's search may take hours."""
     offsets = values - np.average(values, weights=counts)
+    # A class scores its moment squared over its mass, which sums to the variance between classes.
+    # `starts[k, j]` is the last cut of the best k cuts of the first j values.
     mass, moment = (np.r_[0, np.cumsum(each)] for each in (counts, counts * offsets))
     score = moment**2 / np.maximum(mass, 1)
     starts = np.zeros((n_classes, len(mass)), np.int64)

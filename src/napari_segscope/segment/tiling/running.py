@@ -1,4 +1,8 @@
-"""Running a finder of objects over the tiles of a plane, here or on a cluster."""
+"""Running a finder of objects over the tiles of a plane, here or on a cluster.
+
+The cores of the tiles cover the plane without overlap. Each tile is read with a rim around its
+core, so that it sees whole the objects on the border of the core.
+"""
 
 import zipfile
 from collections.abc import Callable, Sequence

@@ -1,4 +1,8 @@
-"""Joining the tiles' objects into one image, in which each is whole and has one id."""
+"""Joining the tiles' objects into one image, in which each is whole and has one id.
+
+Neighbouring tiles overlap, but their cores do not. The depth of an object is how far its centre
+lies inside the core of a tile (see `TileObjects`).
+"""
 
 from collections.abc import Sequence
 from functools import partial

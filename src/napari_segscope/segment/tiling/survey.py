@@ -1,4 +1,9 @@
-"""A quick survey of a whole slide, which finds the tissue and chooses a sample of it."""
+"""A quick survey of a whole slide, which finds the tissue and chooses a sample of it.
+
+The survey divides the slide into square cells. It measures the span of each cell, which is its
+highest minus its lowest value, and its texture. Bare glass has little of either. `work` is the
+level of the pyramid on which objects are searched for.
+"""
 
 import math
 from collections.abc import Sequence
@@ -20,15 +25,15 @@ _POOLING = 4
 _DUST_WIDTH = 2 * _POOLING
 # The survey divides the slide into square cells of this many pixels per side.
 CELL = 64
-# The slide is read in squares of this many cells a side.
+# The slide is read in squares with this many cells along each side.
 _CELLS_AT_ONCE = 32
 # A cell holds tissue if it has this fraction of the texture of the most textured cells.
 _MIN_RELATIVE_TEXTURE = 0.4
 # The most textured cells are those at this quantile.
 _TOP_TEXTURE_QUANTILE = 0.99
-# The sample is a square of this many patches a side.
+# The sample is a square with this many patches along each side.
 _PATCHES = 3
-# Each patch has this many cells a side.
+# Each patch has this many cells along each side.
 _PATCH_CELLS = 8
 
 

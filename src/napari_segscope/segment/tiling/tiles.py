@@ -1,4 +1,7 @@
-"""The objects of one tile, compressed so that the objects of a whole slide fit in memory."""
+"""The objects of one tile, compressed so that the objects of a whole slide fit in memory.
+
+A tile is a core with a rim around it. The cores do not overlap, and the rims do.
+"""
 
 import io
 from dataclasses import dataclass
@@ -107,6 +110,7 @@ def cuts_an_object(labels: Array, box: Box, core: Box, image: Box) -> bool:
 
 
 def _depths(runs: LabelRuns, box: Box, core: Box) -> Array:
+    """Return how far the centre of each object lies inside the core; negative outside."""
     if not len(runs.ids):
         return np.empty(0, np.float32)
     distances = []

@@ -1,4 +1,8 @@
-"""Candidate nuclei, which are the basins of the predicted flows, and choosing among them."""
+"""Candidate nuclei, which are the basins of the predicted flows, and choosing among them.
+
+The field is the output of the network (see `field`). It gives each pixel a flow, which points to
+the centre of its nucleus, and the log odds that it lies in a nucleus.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

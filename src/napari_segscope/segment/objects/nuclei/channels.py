@@ -1,4 +1,9 @@
-"""Choosing the channel or colour that shows the nuclei, and its range of values."""
+"""Choosing the channel or colour that shows the nuclei, and its range of values.
+
+The merit of a channel is `SizeEstimate.merit`, which is high if the network is sure of many nuclei
+there. An overlay is a colour image made of fluorescence channels. Glare is a few specks that are
+far brighter than the nuclei.
+"""
 
 import numpy as np
 
@@ -53,7 +58,7 @@ def clearest_input(network: Network, block: Block, channel: int | None) -> Netwo
     """Return the network's input in the range of values that shows the nuclei best.
 
     A few very bright things may be sparse nuclei, or specks that would make the nuclei look dim.
-    The network is tried on both readings.
+    The network is tried on the range with them and on the range without them.
     """
     usual = NetworkInput.of(block, channel)
     if not may_have_glare(block, channel):

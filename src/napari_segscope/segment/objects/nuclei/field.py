@@ -1,4 +1,8 @@
-"""The network's flows and log odds for a whole image or volume, at a zoom that suits its nuclei."""
+"""The network's flows and log odds for a whole image or volume, at a zoom that suits its nuclei.
+
+A flow is a vector towards the centre of a nucleus. There are three grids: the image's, the zoomed
+one that the network sees, and the field's. In 2D the last two are the same.
+"""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,9 @@
-"""Running the network on one image, for the method, for clicks and for the search for doubts."""
+"""Running the network on one image, for the method, for clicks and for the search for doubts.
+
+A frame is one 2D image or one 3D volume. A series has several frames. A `Block` holds the prepared
+pixels of one frame. A finest pixel is a unit of length: the smallest spacing of the image. `fit`
+holds the settings of a trained model, and is None for the shipped network.
+"""
 
 from dataclasses import replace
 from functools import cached_property
@@ -24,8 +29,10 @@ _FRAMES = 3
 _PLANES = 4
 # The network sees this many widths of a nucleus on each side of a click.
 _REACH = 2.5
+# In a volume, the network sees this many widths on each side.
 _REACH_IN_VOLUMES = 1.5
-# A fibre is many times longer than a disc of its area is wide.
+# Fibres get this many widths. Their width is that of a disc of equal area, and they are many times
+# longer.
 _REACH_OF_FIBRES = 8.0
 
 
@@ -57,7 +64,7 @@ class NucleusFinder:
         if self.fit is not None:
             return None if self.prepared.colour else 0
         # Any one frame of a series may be blank.
-        fullest = max(self._some_blocks(), key=lambda block: block.values[..., ::4, ::4].var())
+        fullest = max(self._sample_blocks(), key=lambda block: block.values[..., ::4, ::4].var())
         return clearest_channel(self._network, fullest)
 
     @property
@@ -68,7 +75,7 @@ class NucleusFinder:
     @cached_property
     def estimate(self) -> SizeEstimate:
         """Return the size estimate from a trial run on a few frames or planes."""
-        blocks = self._some_blocks()
+        blocks = self._sample_blocks()
         planes = [plane for b in blocks for plane in self.input_of(b).fullest_planes(_PLANES)]
         estimate = estimate_size(self._network, planes)
         is_unzoomed = self.fit is None and zoom_for(self._given_width or estimate.width) == 1
@@ -112,7 +119,7 @@ class NucleusFinder:
         found = self._candidates(part, self.width, clicks)
         return box, labels_of(found, found.chosen(), part, clicks)
 
-    def _some_blocks(self) -> list[Block]:
+    def _sample_blocks(self) -> list[Block]:
         picks = np.unique(np.linspace(0, len(self.blocks) - 1, _FRAMES).astype(int))
         return [self.blocks[pick] for pick in picks]
 

@@ -1,6 +1,8 @@
 """Following the predicted flows to their sinks, and drawing the basins on the image's grid.
 
 The idea of grouping pixels by the sink that they flow to is from Stringer et al. 2021.
+
+A sink is a place where flows end, and its basin is the set of pixels that flow to it.
 """
 
 from functools import partial

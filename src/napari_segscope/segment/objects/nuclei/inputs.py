@@ -1,4 +1,8 @@
-"""Scaling a frame to the range of values that the network was trained on."""
+"""Scaling a frame to the range of values that the network was trained on.
+
+Glare is a few specks that are far brighter than the nuclei. A finest pixel is a unit of length: the
+smallest spacing of the image.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Self

@@ -1,4 +1,8 @@
-"""Labelling the nuclei of every frame, with notes for the user if the result is doubtful."""
+"""Labelling the nuclei of every frame, with notes for the user if the result is doubtful.
+
+A finest pixel is a unit of length: the smallest spacing of the image. `finder.fit` holds the
+settings of a trained model, and is None for the shipped network.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -16,9 +20,10 @@ from napari_segscope.segment.objects.nuclei.finder import NucleusFinder, labels_
 from napari_segscope.segment.objects.nuclei.size import MIN_MEAN_CONFIDENCE
 from napari_segscope.segment.objects.scale_space import Spectrum
 
-# In a volume the flows are means of several, and so are shorter.
+# The network is sure of a volume from this mean confidence. The limit is lower than in 2D, because
+# the flows are means of several predictions, and so are shorter.
 _MIN_MEAN_CONFIDENCE_IN_VOLUMES = 0.38
-# This many objects or fewer, if they are giant, may be anything, such as a head.
+# If there are at most this many objects and they are giant, they may be no nuclei but, say, a head.
 _MAX_GIANT_COUNT = 3
 # An object is giant if it is wider than this fraction of the image's shorter side.
 _GIANT_FRACTION = 0.25
@@ -58,7 +63,7 @@ def label_nuclei(
     width = finder.width
     parts = []
     confidence_sum = 0.0
-    candidate_count = 0.0
+    n_candidate_pixels = 0.0
     n_unseen = 0
     has_nuclei = False
     for index, frame in enumerate(frames):
@@ -66,7 +71,7 @@ def label_nuclei(
         with progress.one_of("Finding nuclei", index, len(frames)):
             found = finder.candidates(frame.block, own_clicks)
         confidence_sum += found.counts @ found.confidences
-        candidate_count += found.counts.sum()
+        n_candidate_pixels += found.counts.sum()
         is_chosen = found.chosen(sensitivity)
         has_nuclei |= bool(found.chosen().any())
         is_chosen &= (widths[0] <= found.widths) & (found.widths <= widths[1])
@@ -87,7 +92,7 @@ def label_nuclei(
         min_confidence = min(min_confidence, _SHARE_OF_TRAINED_CONFIDENCE * finder.fit.confidence)
         advice = _UNLIKE_TRAINING
         noun = "objects"
-    is_sure = has_nuclei and confidence_sum >= min_confidence * candidate_count
+    is_sure = has_nuclei and confidence_sum >= min_confidence * n_candidate_pixels
     notes = []
     if not most_in_a_frame and not has_nuclei:
         if Spectrum.of(frames[:1]).has_structure:

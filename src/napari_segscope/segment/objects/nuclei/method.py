@@ -43,7 +43,7 @@ from napari_segscope.segment.tiling.slide import as_slide
 
 Points = Annotated[tuple[tuple[float, ...], ...] | None, OfOneImage()]
 
-# The network cannot see a nucleus of fewer pixels across.
+# The network cannot see a nucleus that is fewer than this many pixels wide.
 _NARROWEST = 3
 # No nucleus can be seen in a patient's scan whose pixels are larger than this, in millimetres.
 _COARSEST_PIXEL = 0.05

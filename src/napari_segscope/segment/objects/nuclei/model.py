@@ -1,4 +1,10 @@
-"""A network that was trained on a user's objects, with the settings that are needed to run it."""
+"""A network that was trained on a user's objects, with the settings that are needed to run it.
+
+The shipped weights are those that come with the package, which were trained on nuclei. Training
+starts from them or from an earlier model. The network predicts flows, which are vectors towards the
+centre of each object. A candidate is a possible object, and its confidence is the mean length of
+its flows.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

@@ -1,4 +1,8 @@
-"""Estimating the width of the nuclei, by trying the network at a few zooms."""
+"""Estimating the width of the nuclei, by trying the network at a few zooms.
+
+A candidate is a possible nucleus. Its confidence, from 0 to about 1, says how sure the network is
+of it (see `Candidates`).
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -85,15 +89,11 @@ def estimate_size(network: Network, planes: Sequence[NetworkInput]) -> SizeEstim
         if evidence > best.evidence:
             width = weighted_median(widths, widths * weights)
             best = SizeEstimate(width, evidence, mean_confidence(found), len(widths))
-        is_clear = (
-            len(widths) >= _CLEAR_COUNT and _CLEAR_WIDTHS[0] <= best.width <= _CLEAR_WIDTHS[1]
-        )
-        if (
-            index == 0
-            and is_clear
-            and np.average(confidences, weights=widths**2) >= _CLEAR_CONFIDENCE
-        ):
-            break
+        has_usual_width = _CLEAR_WIDTHS[0] <= best.width <= _CLEAR_WIDTHS[1]
+        if index == 0 and len(widths) >= _CLEAR_COUNT and has_usual_width:
+            confidence_by_area = np.average(confidences, weights=widths**2)
+            if confidence_by_area >= _CLEAR_CONFIDENCE:
+                break
     return replace(best, unzoomed=unzoomed)
 
 

@@ -1,4 +1,10 @@
-"""Running the network on a whole slide, with settings that were chosen on a sample of it."""
+"""Running the network on a whole slide, with settings that were chosen on a sample of it.
+
+There are three sizes of pixel: those of the full-size image, those of the working level of the
+pyramid (`slide.work`), and the network's own after the zoom. A tile is a core with a rim around it
+(see `Tiling`). The survey is a quick first pass, which divides the slide into square cells and
+tells tissue from bare glass.
+"""
 
 import hashlib
 import math
@@ -70,6 +76,8 @@ def label_slide(
     width = finder.width
     fit = finder.fit
     wanted_zoom = fit.zoom_for(width) if fit else zoom_for(width)
+    # `period` is `_PERIOD` in pixels of the working level. It must be whole, so the zoom is
+    # adjusted to it.
     period = max(round(_PERIOD / wanted_zoom), 1)
     shown = finder.input_of(finder.blocks[0])
     labeller = _TileLabeller(
@@ -102,14 +110,18 @@ class _TileLabeller:
 
     slide: Slide
     channel: int | None
+    """The channel that is read from the slide, or None for all."""
     scale: IntensityScale
     shown_channel: int | None
+    """Of the channels that are read, the one that the network sees, or None for all colours."""
     value_range: tuple[float, float]
     model: ObjectModel | None
     width: float
+    """The width of a typical object, in pixels of the working level."""
     period: int
     sensitivity: float
     widths: tuple[float, float]
+    """The smallest and the largest width of an object that is kept."""
 
     def key(self, tiling: Tiling) -> str:
         """Return a digest of all the settings, which identifies cached tiles."""

@@ -1,4 +1,7 @@
-"""The labelled frames that the network is trained on, and the size and shape of their objects."""
+"""The labelled frames that the network is trained on, and the size and shape of their objects.
+
+A finest pixel is a unit of length: the smallest spacing of the image.
+"""
 
 import hashlib
 import math
@@ -100,6 +103,8 @@ def typical_shape(examples: Sequence[Example], ratios: Sequence[float]) -> tuple
 
     The width is that of a disc of its area. The thickness is twice its area over its outline,
     which is a ribbon's breadth and a disc's radius.
+
+    `ratios` holds the pixel size of each example relative to that of the first.
     """
     areas = []
     thicknesses = []

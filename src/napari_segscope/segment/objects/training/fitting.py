@@ -1,4 +1,9 @@
-"""Training a model: on most of the labels first and, after validation on the rest, on all."""
+"""Training a model: on most of the labels first and, after validation on the rest, on all.
+
+The earlier model is the one that training starts from, which by default has the shipped weights. A
+`fit` holds the settings that the weights are run with. A volume's sides are its planes across the
+two axes other than the slice axis.
+"""
 
 import math
 from collections.abc import Sequence
@@ -36,7 +41,8 @@ _F1_OF_RATES = 0.2, 0.8
 # Validation comes after this fraction of the steps. The remaining steps, at a low rate, also train
 # on the left-out part.
 _BEFORE_CHECK = 0.75
-# A part is left out of this many examples at most, since each is labelled three times.
+# A part is left out of this many examples at most, since the network is run on each of them three
+# times.
 _MAX_CHECKED = 4
 # The new weights must raise F1 by this much. Less is the luck of one or two objects.
 _MIN_GAIN = 0.02
@@ -85,9 +91,9 @@ def fit_model(
         finder = NucleusFinder(example.prepared, model=model)
         planes += planes_of(example, left_out.get(example), finder)
 
-    by_default = min(round(_STEPS * math.sqrt(max(len(examples) / 2, 1))), _MAX_STEPS)
+    default_steps = min(round(_STEPS * math.sqrt(max(len(examples) / 2, 1))), _MAX_STEPS)
     rate = float(np.interp(before.f1, _F1_OF_RATES, _RATES))
-    optimiser = Optimiser(earlier.weights, n_steps or by_default, rate)
+    optimiser = Optimiser(earlier.weights, n_steps or default_steps, rate)
     patches = Patches(planes, with_left_out=False, is_colour=fit.is_colour)
     model = replace(model, weights=optimiser.run(patches, _BEFORE_CHECK))
     matches = _matches(model, left_out)
@@ -105,6 +111,7 @@ def fit_model(
 
     patches = Patches(planes, with_left_out=True, is_colour=fit.is_colour)
     model = replace(model, weights=optimiser.run(patches, 1.0))
+    # The final settings are calibrated with nothing left out.
     matches = _matches(model, {each: np.zeros_like(part) for each, part in left_out.items()})
     calibration = {"leniency": matches.best_leniency(), "confidence": matches.confidence}
     return replace(model, fit=fit.model_copy(update=calibration), check=check)
@@ -152,6 +159,7 @@ def _size_and_fit(
     """Return the objects' size, and the settings at which the network is to be run on them."""
     first = examples[0].prepared
     pixel_size = min(first.grid.spacing) if first.has_spacing else None
+    # This object only converts between the pixel sizes of the images, so its width is not used.
     unit = ObjectSize(width=1, pixel_size=pixel_size)
     width, thickness = typical_shape(examples, [unit.pixel_ratio(e.prepared) for e in examples])
     length = math.pi / 4 * width**2 / thickness

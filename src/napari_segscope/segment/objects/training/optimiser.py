@@ -37,8 +37,8 @@ class Optimiser:
         self._n_steps = n_steps
         self._highest_rate = highest_rate
         self._n_taken = 0
-        # Half precision is quicker where the processor has it, and far slower where it has not.
-        # Earlier releases of PyTorch cannot tell.
+        # bfloat16 is quicker on a processor that supports it, and far slower on any other. Earlier
+        # releases of PyTorch lack `get_capabilities`, and then it is not used.
         capabilities: Mapping[str, object] = getattr(torch.cpu, "get_capabilities", dict)()
         self._has_bfloat16 = any(capabilities.get(each) for each in ("avx512_bf16", "amx_bf16"))
 

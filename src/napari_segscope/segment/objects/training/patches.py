@@ -1,4 +1,8 @@
-"""Random training patches, augmented by rotation, mirroring, zoom and changes of brightness."""
+"""Random training patches, augmented by rotation, mirroring, zoom and changes of brightness.
+
+A patch is a small square that is cut from a `Plane`. The left-out parts are those that are kept for
+validation.
+"""
 
 import math
 from collections.abc import Sequence
@@ -36,7 +40,7 @@ _OFFSET = 0.08
 _TINT = 0.06
 # Half of the patches get noise, with up to this share of the range as its standard deviation.
 _NOISE = 0.04
-# This share of the patches has a click, so that the network does not forget what those mean.
+# This share of the patches has a click, so that the network does not forget what a click means.
 _CLICKED = 0.15
 # A click is a Gaussian dot of this sigma, in pixels.
 _CLICK_SIGMA = 2.0
@@ -52,7 +56,7 @@ class Batch(NamedTuple):
 
 
 class Patches:
-    """Draws patches from the annotated regions, and from left-out parts only `with_left_out`."""
+    """Draws patches from the annotated regions. `with_left_out` includes the left-out parts."""
 
     def __init__(self, planes: Sequence[Plane], *, with_left_out: bool, is_colour: bool) -> None:
         self._layers = [torch.from_numpy(plane.layers)[None] for plane in planes]

@@ -13,7 +13,8 @@ from napari_segscope.segment.objects.nuclei.finder import NucleusFinder
 from napari_segscope.segment.objects.training.examples import Example
 from napari_segscope.segment.objects.training.targets import flows_of
 
-# These are the layers of a plane.
+# These are the layers of a plane: the image, the target flows, and the masks of the objects, of the
+# region with complete labels, and of the part that is left out for validation.
 COLOURS = slice(0, 3)
 FLOWS = slice(3, 5)
 INSIDE = slice(5, 6)

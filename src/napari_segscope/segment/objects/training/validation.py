@@ -1,4 +1,8 @@
-"""Leaving a part of the labels out of the training, and scoring a model on that part."""
+"""Leaving a part of the labels out of the training, and scoring a model on that part.
+
+A candidate is a possible object that the network proposes. Its margin is its score minus the score
+that an object needs. A leniency is added to every margin, so a higher one accepts more candidates.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -105,8 +109,12 @@ def _match(
     """Return the first four fields of `Matches` for one example."""
     annotated = example.annotated
     labels = example.labels
-    is_counted, is_left_out = _places(example, left_out, painted, len(margins))
-    is_object, is_object_left_out = _places(example, left_out, labels, int(labels.max()) + 1)
+    is_counted, is_left_out = _mostly_annotated_and_left_out(
+        example, left_out, painted, len(margins)
+    )
+    is_object, is_object_left_out = _mostly_annotated_and_left_out(
+        example, left_out, labels, int(labels.max()) + 1
+    )
     found_ids, true_ids, overlaps = count_pairs(painted[annotated], labels[annotated]).T
     found_sizes = np.bincount(found_ids, overlaps)
     true_sizes = np.bincount(true_ids, overlaps)
@@ -126,7 +134,9 @@ def _match(
     )
 
 
-def _places(example: Example, left_out: Array, labels: Array, n_ids: int) -> tuple[Array, Array]:
+def _mostly_annotated_and_left_out(
+    example: Example, left_out: Array, labels: Array, n_ids: int
+) -> tuple[Array, Array]:
     """Return, for each id, whether it is mostly annotated, and whether it is mostly left out."""
     axis = example.slice_axis
     in_slices = labels.compress(example.annotated_slices(axis), axis)

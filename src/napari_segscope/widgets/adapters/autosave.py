@@ -56,7 +56,9 @@ class Autosave:
         self._image_fingerprints: weakref.WeakKeyDictionary[Labels, str] = (
             weakref.WeakKeyDictionary()
         )
+        # These layers have been edited, and are copied again after every change.
         self._protected: set[Labels] = set()
+        # These layers have changed since their last copy was started.
         self._due: set[Labels] = set()
         self._pending_writes: list[tuple[Labels, Future[None]]] = []
         self._is_failing = False
@@ -161,6 +163,7 @@ class Autosave:
             self._timer.stop()
 
     def _submit(self, due: set[Labels]) -> None:
+        """Start writing a copy of each of these layers in the background."""
         # The arrays are not copied, because a stroke made during the write causes another write.
         for layer in list(due):
             tracker_of(layer).verify()

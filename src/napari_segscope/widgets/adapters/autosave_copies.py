@@ -32,8 +32,8 @@ _TILE_SIDE = 512
 def copy_of(layer: Labels, image_mark: str | None = None) -> LayerCopy:
     """Return the copy to store for a layer.
 
-    Only our record is taken from the layer's metadata, because the rest may hold a patient's
-    header.
+    `image_mark` is the fingerprint of the layer's image, and is used if the record has none. Only
+    our record is taken from the layer's metadata, because the rest may hold a patient's header.
     """
     record = record_of(layer)
     arrays = _pixel_arrays(layer)

@@ -2,6 +2,10 @@
 
 The layers are read on the GUI thread. The step can then run on any thread, through the same runner
 that batches use.
+
+An operation is a function of the catalog, such as a method or a metric. A step is an operation with
+its settings. A scan may be reordered or resampled for display, so the array of its layer can differ
+from the array of its file. A view maps one array to the other.
 """
 
 import weakref
@@ -148,7 +152,10 @@ class Call:
         return Call(self.entry, self.inputs, self._form_settings, self._channels, as_shown=True)
 
     def on_parts(self, parts: Mapping[Layer, Layer], box: Box, regions: Regions) -> "Call":
-        """Return the same call on crops of its layers. The regions are in the pixels of `box`."""
+        """Return the same call on crops of its layers.
+
+        `parts` maps each layer to its crop to `box`. The regions are in the pixels of the box.
+        """
         inputs = {
             name: parts[value] if isinstance(value, Layer) else value
             for name, value in self.inputs.items()
@@ -190,6 +197,7 @@ class Call:
         return self.provenance.step.parameters
 
     def _read(self) -> dict[str, Any]:
+        """Return the inputs as scans, by parameter name. An input of several layers is a list."""
         self.require_room()
         arguments: dict[str, Any] = {}
         for name, readers in self._scans.items():
@@ -249,6 +257,7 @@ def _points_in(box: Box, points: Sequence[Sequence[float]]) -> list[list[float]]
 
 
 def _drawn_input(regions: Regions, image: Layer) -> Input:
+    """Describe a mask of drawn regions as an input, for recipes and generated Python code."""
     name = _name_getter(image)
     polygons = [region.corners_on(image.ndim).tolist() for region in regions]
 

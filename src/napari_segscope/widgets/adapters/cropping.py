@@ -96,6 +96,7 @@ class RegionCrop:
         new = [image for image in images if crops[image] not in viewer.layers]
         shape = box_shape(self.box)
         within = (region for region in self.regions if 0 not in box_shape(region.box_in(shape)))
+        # The crop is numbered after the first of the regions that lie in it.
         first = min((region.number for region in within), default=1)
         names = _unused_names(self._channels, new, viewer.layers, first)
         with keeping_selection(viewer):
@@ -151,6 +152,7 @@ def box_under(labels: Layer, image: Image) -> Box | None:
         return None
     factors = np.append(layers.unit_factors(labels, layers.length_unit(image)), 1)
     to_world = factors[:, None] * layers.index_to_world(labels)
+    # This matrix takes the labels' indices to the image's indices.
     mapping = np.linalg.solve(layers.index_to_world(image), to_world)
     starts = mapping[:-1, -1].round().astype(int)
     stops = starts + layers.shape_of(labels)

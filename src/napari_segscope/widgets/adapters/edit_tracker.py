@@ -1,4 +1,8 @@
-"""Track whether and how a layer has changed. No other code listens for edits."""
+"""Track whether and how a layer has changed. No other code listens for edits.
+
+A revision is a number that rises with each change of a layer. A step is one entry of the undo
+history, and is known by the revision that it made.
+"""
 
 import weakref
 import zlib
@@ -80,11 +84,13 @@ class EditTracker:
         # None.
         self._checksum: int | None = None
         self._checked_array: Callable[[], object] = lambda: None
+        # These two stacks mirror napari's undo and redo histories, with a revision for each step.
         self._undoable: deque[int] = deque(maxlen=HISTORY_LENGTH)
         self._redoable: deque[int] = deque()
         self._undoable_pixel_free: deque[_PixelFreeStep] = deque(maxlen=HISTORY_LENGTH)
         self._redoable_pixel_free: list[_PixelFreeStep] = []
         self._undone_steps: set[int] = set()
+        # This is true while napari is undoing or redoing a step.
         self._is_replaying = False
         layer.events.data.connect(self._on_data)
         layer.events.name.connect(self._on_style)
@@ -114,7 +120,7 @@ class EditTracker:
     def checksum(self) -> int | None:
         """Return the CRC-32 of the pixels, or None if they are lazy.
 
-        A new value counts as an edit.
+        If the checksum has changed without an event, that change is recorded as an edit.
         """
         layer = self._layer()
         if layer is None or not isinstance(layer.data, np.ndarray):
@@ -184,6 +190,7 @@ class EditTracker:
         self.note(Cause.PAINTED)
 
     def _undo(self, replay: Replay) -> None:
+        """Undo the latest step, of either kind. `replay` runs napari's own undo."""
         pixel_free = self._undoable_pixel_free
         strokes = self._undoable
         if pixel_free and (not strokes or pixel_free[-1].revision > strokes[-1]):
@@ -193,6 +200,7 @@ class EditTracker:
             self._move_step(replay, self._undoable, self._redoable)
 
     def _redo(self, replay: Replay) -> None:
+        """Redo the step that was undone last. `replay` runs napari's own redo."""
         pixel_free = self._redoable_pixel_free
         strokes = self._redoable
         if pixel_free and (not strokes or pixel_free[-1].revision < strokes[-1]):
@@ -254,7 +262,10 @@ def track_edits(viewer: Any) -> None:
 
 
 class _RedrawWatch:
-    """The watch detects edits from the console, which show only as a redraw of a still view."""
+    """The watch detects edits from the console, which send no event of their own.
+
+    If a layer is redrawn although the sliders have not moved, its pixels may have changed.
+    """
 
     def __init__(self, viewer: Any) -> None:
         self._dims = viewer.dims

@@ -42,6 +42,7 @@ def move_to_top(viewer: Any, layer: Layer, spare: Collection[Layer] = ()) -> Non
     layer_list = viewer.layers
 
     def lift(lifted: Layer, over: list[Layer]) -> None:
+        """Move a layer just above the highest of `over`, unless it is higher already."""
         place = layer_list.index(lifted)
         top = max(map(layer_list.index, over), default=-1)
         if place < top:
@@ -106,8 +107,8 @@ def _is_tool(layer: Layer) -> bool:
 
 def _is_on_another_image(other: Layer, layer: Layer) -> bool:
     """Return whether `other` holds labels or scribbles of a different image than `layer`."""
-    marks = {_uncropped_fingerprint(labels) for labels in (other, layer)}
-    return isinstance(other, Labels) and len(marks - {None}) == 2
+    fingerprints = {_uncropped_fingerprint(labels) for labels in (other, layer)}
+    return isinstance(other, Labels) and len(fingerprints - {None}) == 2
 
 
 def _uncropped_fingerprint(layer: Layer) -> str | None:

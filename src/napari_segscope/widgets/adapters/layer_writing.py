@@ -1,4 +1,8 @@
-"""Save a layer on the grid of its image's file, and propose a file name for it."""
+"""Save a layer on the grid of its image's file, and propose a file name for it.
+
+In this module, `others` is the viewer's list of layers, in which a layer's image is looked for. A
+series link identifies the DICOM series that a scan was read from.
+"""
 
 import operator
 import os
@@ -221,7 +225,10 @@ def _link_of(layer: Layer) -> SeriesLink | None:
 
 
 def _unambiguous_link(layer: Labels, others: Sequence[Layer]) -> SeriesLink | None:
-    """Return the series for a SEG. Raise an error rather than guess between two studies."""
+    """Return the series that a DICOM SEG of the labels should refer to.
+
+    An error is raised if the labels fit series of different DICOM studies.
+    """
     links = _series_links_under(layer, others)
     found = list(filter(None, map(linked_series, links)))
     if len({series.study_uid for series in found}) > 1:

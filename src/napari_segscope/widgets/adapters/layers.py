@@ -179,7 +179,10 @@ def reveal(viewer: Any, layer: Layer, index: Any) -> None:
 
 
 def go_to_label(viewer: Any, layer: Layer, label: int, frame: Sequence[int] = ()) -> None:
-    """Move to the label's pixel that is nearest to its centroid, which may lie in a hole."""
+    """Move to the label's pixel that is nearest to its centroid, which may lie in a hole.
+
+    In a time series, `frame` holds the index of the time point to search.
+    """
     require_loadable(layer, "a search")
     indices = np.argwhere(np.asarray(pixels(layer)[*frame, ...]) == label)
     if len(indices):

@@ -1,6 +1,10 @@
 """Work out what kind of labels a layer holds, and its image and scribbles.
 
 If Segscope made the layer, its record gives the answer, even after layers have been renamed.
+
+A record is Segscope's own metadata on a layer (see `record`). Its `image_mark` is the fingerprint
+of the image that the layer was made on. Labels "follow" scribbles if they are computed from those
+scribbles, and the two layers are then a "pair".
 """
 
 import re
@@ -125,6 +129,7 @@ def image_of(layer: Labels, layer_list: Sequence[Layer]) -> Image | None:
     position = layer_list.index(layer)
 
     def rank(image: Image) -> tuple[int, bool, int]:
+        """Prefer the longest matching name, then an image below the labels, then the nearest."""
         name_length = len(image.name.partition(" [")[0]) if is_named_after(layer, image) else 0
         height = layer_list.index(image) - position
         return name_length, height < 0, -abs(height)
@@ -158,7 +163,10 @@ def shares_grid(layer: Layer, like: Layer) -> bool:
 
 
 def steps_behind(layer: Labels) -> list[Step]:
-    """Return the steps that made a layer, its refinements that are not undone, and any scoring."""
+    """Return the steps that made a layer, as a recipe would list them.
+
+    They include the refinements that have not been undone, and any scoring of the stain DAB.
+    """
     record = record_of(layer)
     tracker = tracker_of(layer)
     made_by = record.provenance.recipe().steps if record.provenance else ()
@@ -187,8 +195,8 @@ def is_scribbles(layer: Layer) -> bool:
 
 def are_paired(one: Layer, other: Layer) -> bool:
     """Return whether two layers are scribbles and the labels computed from those scribbles."""
-    mark = record_of(one).edits.pair
-    return mark is not None and mark == record_of(other).edits.pair
+    pair_id = record_of(one).edits.pair
+    return pair_id is not None and pair_id == record_of(other).edits.pair
 
 
 def may_update(labels: Labels, image: Image, scribbles: Labels | None) -> bool:

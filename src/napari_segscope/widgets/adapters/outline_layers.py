@@ -53,6 +53,8 @@ def as_layers(
 
     QuPath's annotations open both as labels and as regions. On a slide and around detections the
     regions are visible, as they are in QuPath. Otherwise the labels are visible.
+
+    `found` holds the file's sets of outlines, and `filled` holds the same sets as label images.
     """
     label_layers = [_labels_layer(labels, image, file) for labels in reversed(filled)]
     # The file often has the name of its image, so the labels get a longer name.
@@ -67,9 +69,11 @@ def as_layers(
     if len(label_layers) > 1:
         return [*label_layers[:-1], regions, label_layers[-1]]
     if layers.is_large(image):
-        label_layers[0][1]["visible"] = False
+        _, labels_options, _ = label_layers[0]
+        labels_options["visible"] = False
         return [*label_layers, regions]
-    regions[1]["visible"] = False
+    _, regions_options, _ = regions
+    regions_options["visible"] = False
     return [regions, *label_layers]
 
 

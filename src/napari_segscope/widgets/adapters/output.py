@@ -34,7 +34,8 @@ def as_16_bit_if_possible(labels: Any) -> Any:
 class Output:
     """An output is one result layer of a widget.
 
-    A new result replaces it only if it is unedited.
+    A new result overwrites the layer. If a person has edited the layer, a new layer is added
+    instead.
     """
 
     def __init__(self, viewer: Any) -> None:
@@ -158,6 +159,7 @@ class Output:
         state: dict[str, Any],
         style: dict[str, Any],
     ) -> None:
+        """Put a new result into an existing layer, keeping a name or colours that a user chose."""
         keys = list(state)
         if has_same_placement(layer, like):
             keys = [key for key in keys if key in ("metadata", "features")]

@@ -55,10 +55,13 @@ class PartOf(NamedTuple):
 
 @dataclass
 class Edits:
-    """The record holds what a person has done to a Labels layer."""
+    """The record holds what a person has done to a Labels layer.
+
+    Labels "follow" scribbles if they are computed again from those scribbles after every stroke.
+    """
 
     corrections: Corrections | None = None
-    """On labels that follow scribbles, this tells the manual corrections from the rest."""
+    """On labels that follow scribbles, this records which pixels were corrected by hand."""
     pair: str | None = None
     """Labels share this identifier with the scribbles that they follow."""
     up_to: int | None = None
@@ -113,7 +116,7 @@ class LayerRecord:
     original: Array | None = None
     """If the layer is resampled for display, these are the pixels on the file's grid."""
     covered: Array | None = None
-    """If the layer holds a resampled scan, this is that scan's `Scan.covered`."""
+    """If the layer holds a resampled scan, this is the mask of the voxels that have data."""
     stated_window: Window | None = None
     """This is the display window that the scan's header asks for."""
     value_unit: str = ""
@@ -121,7 +124,7 @@ class LayerRecord:
 
     provenance: Provenance | None = None
     refinements: list[tuple[int, Step]] = field(default_factory=list)
-    """These are the steps that Refine applied, each after its number in the undo history."""
+    """These are the steps that Refine applied, as pairs of (number in the undo history, step)."""
     judged_kind: tuple[int, Kind] | None = None
     """This caches a revision, and the kind that was inferred from the labels at that revision."""
     report: dict[str, Any] | None = None

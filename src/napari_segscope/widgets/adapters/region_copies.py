@@ -1,4 +1,9 @@
-"""Merge the corrections on a region's copy back into the whole slide's labels."""
+"""Merge the corrections on a region's copy back into the whole slide's labels.
+
+A slide's labels are too large to edit in place. The user corrects a copy of one box of them, and
+"Put back" merges that copy. In this module, `whole` is the layer with the labels of the whole
+slide.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace

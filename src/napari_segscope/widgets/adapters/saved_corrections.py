@@ -1,4 +1,8 @@
-"""Save and restore manual corrections, so that an annotation can be continued."""
+"""Save and restore manual corrections, so that an annotation can be continued.
+
+Corrections are the pixels that a user has painted over, in labels that are computed from scribbles.
+They are saved beside the labels' file, so that later strokes still leave them alone.
+"""
 
 from collections.abc import Iterable
 from pathlib import Path

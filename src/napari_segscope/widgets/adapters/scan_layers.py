@@ -1,4 +1,9 @@
-"""Convert a scan to a napari layer, and a Labels layer back to its scan's grid."""
+"""Convert a scan to a napari layer, and a Labels layer back to its scan's grid.
+
+A `Scan` holds any image with its geometry. Its kind is "scan" if it has a position in a patient,
+and "picture" for a plain image such as a micrograph. `to_patient` is the matrix from the viewer's
+coordinates to the patient's, which all the scans in a viewer share.
+"""
 
 import uuid
 from collections.abc import Iterable, Sequence
@@ -114,6 +119,7 @@ def _with_spare_labels(labels: Array) -> Array:
     labels = lazy.as_array(labels)
     if not isinstance(labels, np.ndarray):
         return labels
+    # The wanted type has room for twice the highest label, in 16 or 32 bits.
     highest_wanted = min(2 * max(int(labels.max()), 255), 2**32 - 1)
     dtype = np.min_scalar_type(highest_wanted)
     fits = labels.dtype.kind in "iu" and np.iinfo(labels.dtype).max >= np.iinfo(dtype).max // 2
@@ -147,7 +153,7 @@ def _channel_metadata(record: LayerRecord, scan: Scan) -> list[dict[str, Any]]:
 def _unit_of(scan: Scan) -> str:
     """Return the unit to display.
 
-    A micrograph keeps its file's unit, unless that is far too large.
+    A micrograph keeps its file's unit, unless that unit is far too large for its pixels.
     """
     if not scan.file_units or scan.kind != "picture":
         return "millimeter"

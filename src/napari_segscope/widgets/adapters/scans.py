@@ -1,4 +1,9 @@
-"""Read a layer as a `Scan`, so that the core can compare and align grids."""
+"""Read a layer as a `Scan`, so that the core can compare and align grids.
+
+A `Scan` holds any image with its geometry, but `is_scan` is true only for an image with a position
+in a patient. Such an image may be reordered or resampled for display, and its view maps the array
+of its file to the array of its layer. Any other image has `IDENTITY_VIEW`.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -152,6 +157,7 @@ def shared_to_patient(others: Iterable[Layer]) -> Array | None:
     then hides the other scans.
     """
     shown_first = sorted(others, key=lambda each: not each.visible)
+    # Only Image and Labels layers have the attribute `multiscale`.
     views = (record_of(layer).view for layer in shown_first if hasattr(layer, "multiscale"))
     return next((view.to_patient for view in views if view), None)
 

@@ -106,9 +106,9 @@ def current_region(viewer: Any, image: Image) -> Region:
         return view
     shape = layers.shape_of(image)
     in_view = [
-        layer
-        for layer in reversed(drawn_regions(shapes, image))
-        if 0 not in box_shape(overlap(layer.box_in(shape), view.box_in(shape)))
+        region
+        for region in reversed(drawn_regions(shapes, image))
+        if 0 not in box_shape(overlap(region.box_in(shape), view.box_in(shape)))
     ]
     return max(in_view, key=lambda region: region.number - 1 in shapes.selected_data, default=view)
 

@@ -1,4 +1,7 @@
-"""Find the file that a layer came from, its study, and the folder to save in."""
+"""Find the file that a layer came from, its study, and the folder to save in.
+
+A study is a folder of images that are worked on together.
+"""
 
 import os
 import weakref
@@ -102,4 +105,5 @@ def _remember_folder(event: Any) -> None:
     if folder != Path(get_save_history()[0]):
         # napari stores the folder with its settings, which may be read-only.
         with suppress(OSError):
+            # napari takes a file's path and remembers its folder, so any name will do.
             update_save_history(str(folder / "name"))

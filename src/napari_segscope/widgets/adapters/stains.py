@@ -1,4 +1,7 @@
-"""Find the open stains of a field of view: channels, RGB colours or separate files."""
+"""Find the open stains of a field of view: channels, RGB colours or separate files.
+
+A site is one field of view whose channels are separate files, such as `a_DAPI.tif` and `a_GFP.tif`.
+"""
 
 import re
 from collections.abc import Sequence
@@ -37,7 +40,8 @@ class Stains:
     def of(cls, image: Image, layer_list: Sequence[Layer]) -> Self:
         """Return the stains of an image's file.
 
-        A one-channel image joins the others on its grid.
+        If the file has one channel, the stains are the open files of its site, or else the visible
+        one-channel images on its grid.
         """
         if image.rgb:
             return cls((image,), _COLOURS, _COLOURS)
@@ -111,6 +115,7 @@ def site_layers(image: Image, layer_list: Sequence[Layer]) -> list[Image]:
 
 
 def _single_images(layer_list: Sequence[Layer]) -> list[Image]:
+    """Return the opened images that have only one channel."""
     images = (layer for layer in layer_list if isinstance(layer, Image) and is_source_image(layer))
     return [image for image in images if not image.rgb and record_of(image).channel is None]
 

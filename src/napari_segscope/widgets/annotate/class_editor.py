@@ -52,6 +52,7 @@ class ClassEditor:
         self._background_changed = background_changed
         self._session = workspace.session
         self._classes: dict[int, LabelClass] = {}
+        # This is true while `choose` sets the selected labels, so that their events are ignored.
         self._is_choosing = False
         self._connections = ExitStack()
         self.table: Any = QTableWidget(0, 3)
@@ -172,7 +173,8 @@ class ClassEditor:
     def set_background(self, label: int | None) -> None:
         """Make one class the background, which is 0 in the labels. None unsets it."""
         self._session.set_background(label)
-        self.choose(self._session.ensure_pair()[0].selected_label)
+        scribbles, _ = self._session.ensure_pair()
+        self.choose(scribbles.selected_label)
         self._refresh()
         self._background_changed()
 
@@ -180,8 +182,8 @@ class ClassEditor:
         """Give a default name and colour to each class that a new result has added."""
         classes = self.classes()
         layers = self._session.class_layers
-        has_live_layer = any(map(lineage.follows_scribbles, layers))
-        if has_live_layer and classes and any(classes_of(each) != classes for each in layers):
+        is_from_scribbles = any(map(lineage.follows_scribbles, layers))
+        if is_from_scribbles and classes and any(classes_of(each) != classes for each in layers):
             self._session.store_classes(classes, is_by_user=False)
         self._refresh()
 
@@ -203,7 +205,9 @@ class ClassEditor:
         self.table.blockSignals(True)
         self.table.setRowCount(len(self._classes))
         for row_index, (label, (name, colour)) in enumerate(self._classes.items()):
-            swatch, text, tick = (self._cell(row_index, each) for each in range(3))
+            swatch, text, tick = (
+                self._cell(row_index, each) for each in (LABEL, NAME, IS_BACKGROUND)
+            )
             swatch.setText(str(label))
             swatch.setData(Qt.ItemDataRole.DecorationRole, QColor(*colour or ()))
             text.setText(name)
@@ -214,9 +218,9 @@ class ClassEditor:
         rows = min(len(self._classes), _ROWS_SHOWN) * _ROW_HEIGHT
         self.table.setFixedHeight(rows + self.table.horizontalHeader().sizeHint().height() + 4)
         self.table.setVisible(bool(self._classes))
-        objects = any(map(holds_objects, layers))
-        self.add_button.setText("New object" if objects else "Add class")
-        self.kind.setCurrentIndex(int(objects))
+        has_objects = any(map(holds_objects, layers))
+        self.add_button.setText("New object" if has_objects else "Add class")
+        self.kind.setCurrentIndex(int(has_objects))
         self.kind.setEnabled(bool(layers) and not any(map(lineage.follows_scribbles, layers)))
         if layers:
             self._highlight(self._selected_class(layers[0]))

@@ -22,6 +22,7 @@ class ClickQueue:
 
     def add(self, work: Callable[[], T], done: Callable[[T], object]) -> None:
         """Queue `work` to run on another thread, and then call `done` with its result."""
+        # If the worker is idle, any clicks that still wait are left from a cancelled task.
         if not self._task.worker.busy:
             self._waiting.clear()
         self._waiting.append((work, done))

@@ -1,4 +1,8 @@
-"""The Fill tool and "Snap to edges", which both label whole superpixels."""
+"""The Fill tool and "Snap to edges", which both label whole superpixels.
+
+A `Mosaic` holds the finest superpixels of the image. A `Brush`, which is called `patches` here,
+holds those superpixels merged to the size that the user chose.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
@@ -151,6 +155,8 @@ def fill_along(
     """Fill each superpixel that a drag passes over.
 
     The whole drag is one undo step, even if it is interrupted.
+
+    The filled pixels count as corrections, so scribbles will not change them.
     """
     erasing = "Shift" in event.modifiers or layer.selected_label in (0, background)
     filled: dict[Part, Indices] = {}

@@ -94,6 +94,7 @@ class OutlineTool(Tool):
         next_button.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.open_ends = OpenEndMarks(workspace)
         self.options = row(self.open_ends.button, next_button)
+        # This holds the strokes of the structure that is being outlined, if there is one.
         self.history: OutlineHistory | None = None
         self._layer: Labels | None = None
         self._outliner: Outliner

@@ -87,6 +87,7 @@ class RangeTool(Tool):
         spacing = np.array(layers.spacing(layer) or (1,) * layer.ndim)[axes]
         radii = np.zeros(layer.ndim)
         path = list[Any]()
+        # The brush is round in world units, so it spans fewer pixels along a coarser axis.
         radii[axes] = (layer.brush_size // 2 + 0.5) * spacing.min() / spacing
         for point in drag_positions(layer, event):
             path = [*path[-1:], point]

@@ -125,6 +125,7 @@ class RegionBar:
 
     def _ask_to_train(self) -> None:
         require_pytorch()
+        # This raises an error before the dialog opens, if there is nothing to train on.
         self._examples()
         path = ask_to_save(self.native, "Save the model", f"objects{SUFFIX}")
         if path:

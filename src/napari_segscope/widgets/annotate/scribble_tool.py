@@ -98,7 +98,8 @@ class ScribbleTool(Tool):
 
     def layer(self) -> Labels:
         """Return the layer of scribbles."""
-        return self.session.ensure_pair()[0]
+        scribbles, _ = self.session.ensure_pair()
+        return scribbles
 
     def activate(self, layer: Labels, cleanup: ExitStack) -> None:
         """Switch to napari's brush, and bring the labels up to date."""
@@ -108,7 +109,7 @@ class ScribbleTool(Tool):
 
     def _catch_up(self, scribbles: Labels) -> None:
         """Update the labels if the scribbles or the training data have changed."""
-        labels = self.session.ensure_pair()[1]
+        _, labels = self.session.ensure_pair()
         matches_scribbles = record_of(labels).edits.up_to == tracker_of(scribbles).checksum()
         is_learning = self.method.value == LEARN
         has_new_training_data = is_learning and self.session.training.is_outdated(
@@ -127,6 +128,7 @@ class ScribbleTool(Tool):
         scribbles, labels = workspace.session.ensure_pair()
         image = workspace.session.require_image()
         background = workspace.session.background
+        # This call only raises an error if the labels are not on the image's grid.
         scans.reordering(labels, image)
         checksum = tracker_of(scribbles).checksum()
         self._update_timer.stop()
@@ -163,6 +165,7 @@ class ScribbleTool(Tool):
 
         def labelled() -> tuple[Any, Array]:
             result = work()
+            # Without a result, a single 0 is broadcast to clear all the automatic labels.
             return result, np.asarray(result.labels if result else 0)
 
         self._task.start(labelled, lambda done: show(*done))
@@ -200,6 +203,10 @@ class ScribbleTool(Tool):
         self._task.start(train_and_label_view, label_the_rest)
 
     def _may_write(self, layer: Labels, result: Any) -> bool:
+        """Return whether the layer is still open and still follows scribbles.
+
+        An error is raised if the layer's type cannot hold the result's classes.
+        """
         if layer not in self.workspace.viewer.layers or not lineage.follows_scribbles(layer):
             return False
         require_fit(layer, result.classes if result else 0)
@@ -224,7 +231,8 @@ class ScribbleTool(Tool):
         layer.refresh()
         is_method = isinstance(result, Result)
         record.result = ShownResult(result, scans.IDENTITY_VIEW) if is_method else result
-        # A report marks the label ids as arbitrary, but the user chose the ids of a classifier.
+        # A layer with a report counts as computed, with label ids that mean nothing. The user chose
+        # the ids of a classifier, so its labels get no report.
         record.report = result.report if is_method and not isinstance(result, Classified) else None
         record.edits.up_to = checksum
         layer.metadata.pop(REPORT, None)
@@ -267,6 +275,7 @@ class ScribbleTool(Tool):
             self._update_timer.start()
 
     def _update_if_started(self) -> None:
+        """Update the labels, unless there is no layer of scribbles yet."""
         if self.session.scribbles is not None:
             self.update()
 
@@ -296,6 +305,7 @@ def _record_brush_corrections(viewer: Any, event: Any) -> Iterator[None]:
     axes = list(shown_axes(viewer, layer, layer.n_edit_dimensions))
     radii = np.zeros(layer.ndim)
     spacing = np.abs(layer.scale[axes])
+    # The brush is round in world units, so it spans fewer pixels along a coarser axis.
     radii[axes] = (layer.brush_size // 2 + 0.5) * spacing.min() / spacing
     covered = swept(line_through(layer, points), radii, layer.data.shape)
     corrections.hold([covered], label)

@@ -1,4 +1,8 @@
-"""Rings around the objects that are most likely to be wrongly merged, split or missed."""
+"""Rings around the objects that are most likely to be wrongly merged, split or missed.
+
+Such an object is called a suspect. The table of suspects has a row for each, with its position and
+the kind of mistake, the likeliest first.
+"""
 
 from collections.abc import Callable
 

@@ -1,4 +1,8 @@
-"""The "Show doubt" overlay and the "Next doubt" key, which show where labels are uncertain."""
+"""The "Show doubt" overlay and the "Next doubt" key, which show where labels are uncertain.
+
+Memberships are the probabilities of the classes at each pixel. A `Tour` lists the uncertain places,
+largest first, and remembers which of them the user has seen.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -51,6 +55,7 @@ class UncertaintyDisplay:
             self._with_tour(self._visit)
 
     def _holds_objects(self) -> bool:
+        """Return whether the labels are numbered objects, with no memberships behind them."""
         layer = self._session.labels
         has_classes = layer is None or bool(getattr(record_of(layer).result, "classes", ()))
         return not has_classes and lineage.kind_of(layer) is Kind.OBJECTS

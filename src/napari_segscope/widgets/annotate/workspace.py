@@ -1,4 +1,8 @@
-"""What the annotation tools share: the layer pickers, the superpixels and the status line."""
+"""What the annotation tools share: the layer pickers, the superpixels and the status line.
+
+The mosaic holds the finest superpixels of the image, and the order in which they merge into coarser
+ones. It is computed once for each image, and shared by Fill, Snap to edges and Scribble.
+"""
 
 from collections.abc import Callable
 from typing import Any

@@ -1,4 +1,11 @@
-"""Hold the current image of Annotate, with its labels, scribbles, mask and model."""
+"""Hold the current image of Annotate, with its labels, scribbles, mask and model.
+
+The scribbles are a Labels layer of rough strokes, a few in each class. Labels "follow" scribbles if
+they are computed again after every stroke, and the two layers are then a "pair". A study is a
+folder of images that are annotated with the same classes and the same model.
+
+Annotate and Review share one session for each viewer.
+"""
 
 import math
 import weakref
@@ -97,8 +104,10 @@ class AnnotationSession:
         self.pending = pending_work(viewer)
         self._class_sets: dict[Path | None, palette.ClassSet] = {}
         self._masks = Companions()
+        # `prepare_to_paint` leaves the selected label of these layers alone.
         self._painted_before: weakref.WeakSet[Labels] = weakref.WeakSet()
-        self._is_selecting = False
+        # This is true inside `not_following`.
+        self._ignores_selection = False
         self._viewer_connections = ExitStack()
         self._layer_connections = ExitStack()
         track_edits(viewer)
@@ -135,7 +144,7 @@ class AnnotationSession:
 
     @property
     def in_hand(self) -> TrainingInputs:
-        """Return the current layers and study, which training needs."""
+        """Return the current image, scribbles, mask and study, which are the inputs of training."""
         return TrainingInputs(self.image, self.scribbles, self.mask, self.study)
 
     @property
@@ -237,7 +246,10 @@ class AnnotationSession:
         return scribbles, labels
 
     def prepare_to_paint(self) -> None:
-        """Select an unused label among objects, or the first stroke would add to object 1."""
+        """Select an unused label before a layer of objects is first painted on.
+
+        napari starts with label 1, so the first stroke would otherwise add to object 1.
+        """
         labels = self.labels
         if labels is None or labels in self._painted_before:
             return
@@ -295,10 +307,10 @@ class AnnotationSession:
                     f"{theirs.name!r}; rename or erase them first."
                 )
         for label in model.ids:
-            spare = palette.new_class(
+            default = palette.new_class(
                 label, [label_class.colour for label_class in classes.values()]
             )
-            classes[label] = model.classes.get(label, spare)
+            classes[label] = model.classes.get(label, default)
         self.set_background(model.background)
         self.store_classes(classes)
         self.training.loaded[self.study] = model
@@ -322,14 +334,15 @@ class AnnotationSession:
     @contextmanager
     def not_following(self) -> Iterator[None]:
         """Ignore changes of the viewer's selection inside the `with` block."""
-        outer = self._is_selecting
-        self._is_selecting = True
+        outer = self._ignores_selection
+        self._ignores_selection = True
         try:
             yield
         finally:
-            self._is_selecting = outer
+            self._ignores_selection = outer
 
     def _announce(self, *signals: Any) -> None:
+        """React to a new choice of layers, and emit `choice_changed` and then `signals`."""
         self._follow_layers()
         if self.labels is not None:
             lineage.settle_kind(self.labels)
@@ -394,12 +407,14 @@ class AnnotationSession:
         return layer
 
     def _start_following(self, labels: Labels) -> None:
+        """Select the first foreground class, and let the scribbles update the labels."""
         labels.selected_label = min(
             set(class_names(labels)) - {self.study_classes.background}, default=1
         )
         start_corrections(labels, self.scribbles)
 
     def _new_layer(self, role: str, styled_as: Labels | None, **options: Any) -> Labels:
+        """Add blank labels on the image. Their name ends with `role`, such as "scribbles"."""
         image = self.require_image()
         shape = layers.shape_of(image)
         if layers.is_large(image):
@@ -430,6 +445,7 @@ class AnnotationSession:
             self.choose_image(layer)
 
     def _on_removing(self, _: Any) -> None:
+        """Keep the strokes for training, since their layer or their image may be about to go."""
         if self.training.is_used:
             self.training.gather(self.in_hand)
 
@@ -442,23 +458,24 @@ class AnnotationSession:
         if layer is self.scribbles:
             self.choose_scribbles(None)
         if layer is self.mask:
-            self.choose_mask(None, is_by_user=not self._is_selecting)
+            self.choose_mask(None, is_by_user=not self._ignores_selection)
 
     def _on_selection(self, _: Any = None) -> None:
-        if self._is_selecting:
+        """Switch to the Labels layer that the user has selected, and to its image and partner."""
+        if self._ignores_selection:
             return
         self.selection_moved.emit()
         layer = self.viewer.layers.selection.active
         is_chosen = layer in (self.scribbles, self.mask, self.labels)
         if is_chosen or layer not in layer_lookup.label_layers(self.viewer.layers):
             return
-        # A hidden result is followed, since a later result may have hidden it. Hidden labels from
-        # elsewhere are not.
+        # A hidden result of Segscope is chosen, since a later result may have hidden it. Hidden
+        # labels from another program are ignored.
         if not layer.visible and is_external(layer):
             return
         image = lineage.image_of(layer, self.viewer.layers)
-        is_known = record_of(layer).image_mark is not None
-        if image is not None and (is_known or not are_same_file(image, self.image)):
+        is_image_recorded = record_of(layer).image_mark is not None
+        if image is not None and (is_image_recorded or not are_same_file(image, self.image)):
             self.choose_image(image)
         if lineage.is_scribbles(layer):
             self.choose_scribbles(layer)

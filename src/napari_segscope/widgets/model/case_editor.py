@@ -1,4 +1,12 @@
-"""Show one case of a review, and save its labels and the verdict on them."""
+"""Show one case of a review, and save its labels and the verdict on them.
+
+A case is one image of the review, with its labels. A verdict is the reviewer's decision: accepted,
+flagged or rejected. A case without a verdict has the status "open".
+
+The reviewer may run a method on the image, and so have several Labels layers. Only one of them is
+the case's labels. If another layer takes that place, earlier labels that were corrected or accepted
+are copied to the folder `kept/`.
+"""
 
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -76,6 +84,8 @@ class CaseEditor:
         self._viewer = viewer
         self._preferences = preferences
         self._earlier_layers = set(viewer.layers)
+        # This is true if the reviewer's last tool was not activated for this case. That tool is
+        # still remembered for the next case.
         self._is_tool_withheld = False
         self._is_screen_changed = False
         with annotation.not_following():
@@ -87,7 +97,7 @@ class CaseEditor:
             labels = self._add(loaded.labels)
             scribbles = self._add(loaded.scribbles) if loaded.scribbles else None
             self.parts = DrawnParts(viewer, self.case, self.images[0])
-        self._hide_scans_placed_otherwise()
+        self._hide_scans_in_other_coordinates()
         self._labels_saver = self._saver_for(labels)
         self._scribbles_saver = self._saver_for(scribbles) if scribbles else None
         self._prepare_labels()
@@ -177,14 +187,15 @@ class CaseEditor:
 
     def judge(self, status: Status, reviewer: str = "") -> None:
         """Save the labels and then the verdict on them, or else raise an error."""
-        self._require_own_case_in_sight()
+        self._require_case_on_screen()
         if status == "accepted":
-            self._take_labels_on_screen()
+            self._use_labels_on_screen()
         else:
-            self._take_edited_result()
+            self._use_edited_result()
         self.save()
         self.case.judge(status, self.note.strip(), reviewer)
-        # Labels that were in another folder have only now got a file of their own.
+        # The parts are saved again, because labels that came from another folder get a file in this
+        # review only with the verdict.
         self.parts.save()
         self.saved.emit()
 
@@ -238,7 +249,7 @@ class CaseEditor:
 
         Any other layer that was painted on is saved in `kept/`. A message is returned for each.
         """
-        self._take_edited_result()
+        self._use_edited_result()
         self.save()
         self.save_note()
         messages = []
@@ -284,6 +295,7 @@ class CaseEditor:
         return [saver for saver in (self._labels_saver, self._scribbles_saver) if saver is not None]
 
     def _replace_labels(self, in_file: Array) -> None:
+        """Overwrite the layer as one undo step, with labels that are on the grid of the file."""
         layer = self.labels
         pixels = scans.view_of(layer).show(in_file)
         changed = np.nonzero(pixels != layer.data)
@@ -314,7 +326,7 @@ class CaseEditor:
             style = tint_options(next(colours)) | {"opacity": 1}
             self._viewer.add_image(pixels, **options | style)
 
-    def _hide_scans_placed_otherwise(self) -> None:
+    def _hide_scans_in_other_coordinates(self) -> None:
         """Hide the scans in other coordinates, which would wrongly seem to overlay the case."""
         place = scans.shared_to_patient(self.images)
         for layer in self._earlier_layers:
@@ -323,6 +335,7 @@ class CaseEditor:
                 layer.visible = False
 
     def _prepare_labels(self) -> None:
+        """Give the labels the kind, the brush and the selected class of the previous case."""
         labels = self.labels
         preferences = self._preferences
         if not self.case.item.has_labels and not self.case.labels.classes:
@@ -352,8 +365,8 @@ class CaseEditor:
             annotation.study_classes = palette.class_set_of(case.labels.classes)
         self._viewer.layers.selection.active = self.labels
         is_judged = case.verdict.status != "open"
-        classifying = object_class_tracker(self._viewer)
-        classifying.open_for_review(self.labels, case.path.parent, is_judged=is_judged)
+        class_tracker = object_class_tracker(self._viewer)
+        class_tracker.open_for_review(self.labels, case.path.parent, is_judged=is_judged)
         # The Scribble tool would start other labels, or change labels that have been judged.
         may_scribble = (
             is_blank or lineage.follows_scribbles(self.labels)
@@ -376,7 +389,7 @@ class CaseEditor:
     def _has_any_label(self) -> bool:
         return not isinstance(self.labels.data, np.ndarray) or bool(self.labels.data.any())
 
-    def _require_own_case_in_sight(self) -> None:
+    def _require_case_on_screen(self) -> None:
         """If Evaluate has put another case on screen, bring this one back and raise an error."""
         from_study = [each for each in self._viewer.layers if record_of(each).is_from_study]
         shows_image = any(each.visible for each in self.images)
@@ -387,7 +400,7 @@ class CaseEditor:
             self._show_labels()
             raise SegscopeError(f"No verdict: {self.case.name} was out of sight. Look at it first.")
 
-    def _take_labels_on_screen(self) -> None:
+    def _use_labels_on_screen(self) -> None:
         """Make the visible labels the case's labels, or raise an error if they are ambiguous."""
         busy_titles = self._annotation.pending.titles
         if busy_titles:
@@ -411,7 +424,7 @@ class CaseEditor:
             self._show_labels()
             raise SegscopeError("Not accepted: the labels were out of sight. Look at them first.")
 
-    def _take_edited_result(self) -> None:
+    def _use_edited_result(self) -> None:
         """If the case has no verdict, make a scribbled or corrected result its labels."""
         screen = self.screen
         if self.case.verdict.status != "open" or not screen.others or self.obstacle(screen):
@@ -429,6 +442,7 @@ class CaseEditor:
             self.use(result)
 
     def _show_labels(self) -> None:
+        """Bring the case's images and labels back on screen, even if they were deleted."""
         layer_list = self._viewer.layers
         with self._annotation.not_following():
             for layer in (*self.images, self.labels):
@@ -442,6 +456,7 @@ class CaseEditor:
         layer_list.selection.active = self.labels
 
     def _unsaved_layers(self) -> list[Labels]:
+        """Return the case's other Labels layers that hold painting which is in no file."""
         saved = [saver.layer for saver in self._savers]
         others = (
             other for other in self.layers if isinstance(other, Labels) and other not in saved
@@ -455,6 +470,7 @@ class CaseEditor:
         return unsaved
 
     def _follow_scribbles(self) -> None:
+        """Start saving the session's scribbles, if they belong to the case and have no saver."""
         scribbles = self._annotation.scribbles
         saver = self._scribbles_saver
         if (

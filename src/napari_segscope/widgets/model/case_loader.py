@@ -1,4 +1,7 @@
-"""Read the next cases of a review in the background, and prepare their layers."""
+"""Read the next cases of a review in the background, and prepare their layers.
+
+A case is one image of the review, with its labels, scribbles and mask.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -40,12 +43,17 @@ class LoadedCase:
     middle: list[int]
     """This pixel of the labels' layer is shown first."""
     notes: list[str]
+    """These messages for the user came up while the case was read."""
     kept: Sequence[LayerData] = ()
-    """These are the outlines of other results and of disputes, as images that cannot be painted."""
+    """These images outline a recipe's other results, and where annotators disagree."""
 
 
 def load_case(review: Review, name: str, to_patient: Array | None) -> LoadedCase:
-    """Read a case for a viewer whose other scans have this `to_patient`."""
+    """Read a case, and prepare its layers.
+
+    `to_patient` is the matrix from viewer coordinates to patient coordinates that the viewer's
+    other scans use, or None if no other scan is open.
+    """
     with noting() as notes:
         case = review.read(name)
         strokes = case.scribbles()
@@ -119,7 +127,10 @@ def _middle_of(labels: Any) -> list[int]:
 
 
 class ReadAhead:
-    """The cache reads and holds the few cases that may be wanted next, and no others."""
+    """The cache reads and holds the few cases that may be wanted next, and no others.
+
+    `work_for` takes the name of a case, and returns a function that reads the case on any thread.
+    """
 
     def __init__(self, work_for: Callable[[str], Callable[[], LoadedCase]]) -> None:
         self._work_for = work_for
@@ -144,9 +155,8 @@ class ReadAhead:
 
     def arrivals(self) -> Iterator[str]:
         """Yield the names of the cases whose reading has finished or failed since the last call."""
-        for name in [
-            case_name for case_name in self._under_way if self._jobs[case_name].future.done()
-        ]:
+        finished = [name for name in self._under_way if self._jobs[name].future.done()]
+        for name in finished:
             self._under_way.discard(name)
             yield name
 

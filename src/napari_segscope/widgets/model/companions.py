@@ -10,7 +10,10 @@ from napari_segscope.widgets.adapters.roles import are_same_file
 
 
 class Companions:
-    """The object remembers, for one field, which layer was chosen for which image."""
+    """The object remembers which layer the user chose for each image, in one field of a form.
+
+    A companion is a layer that goes with one image only, such as the image's mask.
+    """
 
     def __init__(self) -> None:
         self._chosen: weakref.WeakKeyDictionary[Image, weakref.ref[Layer]] = (

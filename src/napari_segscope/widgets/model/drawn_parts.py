@@ -1,4 +1,8 @@
-"""Manage the shapes around the parts of a case whose labels the reviewer checked."""
+"""Manage the shapes around the parts of a case whose labels the reviewer checked.
+
+A part is a rectangle or another shape in which every object is labelled rightly. The network can be
+trained on the parts of an image, without the rest of the image being corrected.
+"""
 
 from typing import Any
 
@@ -58,6 +62,7 @@ class DrawnParts:
             self._saved = state
 
     def _state(self, polygons: list[Array]) -> object:
+        """Return a value that changes with the parts, and with the files that they describe."""
         return [polygon.tolist() for polygon in polygons], self._case.digests if polygons else None
 
     def _add_layer(self) -> Shapes:

@@ -30,7 +30,9 @@ class _Write:
     future: Future[None]
     revision: int
     is_correction: bool
+    """This is true if the labels were only edited, and false if new labels replaced them."""
     keeps_earlier: bool
+    """If this is true, an earlier file with corrections is first copied to the folder `kept/`."""
 
 
 class LayerSaver:
@@ -47,9 +49,10 @@ class LayerSaver:
         *,
         is_saved: bool = True,
     ) -> None:
-        """With `is_saved`, the file holds the layer already.
+        """Start watching the layer for edits.
 
-        Otherwise the layer will replace it.
+        With `is_saved`, the file holds the layer already. Otherwise the layer will replace the
+        file.
         """
         self.layer = layer
         self._case = case
@@ -61,8 +64,10 @@ class LayerSaver:
         self._keeps_earlier = not is_saved
         # While the layer still has this colormap, its colours need not be saved again.
         self._saved_colormap = layer.colormap if is_saved else None
+        # This is the time at which the next save starts, or None if none is planned.
         self._due = None if is_saved else time.monotonic() + _DELAY_SECONDS
         self._write: _Write | None = None
+        # This is true once another program has changed the file.
         self._is_outdated = False
         self._tracker.has_own_saver = True
         self._tracker.edited.connect(self._on_edit)
@@ -115,6 +120,7 @@ class LayerSaver:
             self._due = time.monotonic() + _DELAY_SECONDS
 
     def _start(self) -> None:
+        """Start saving in the background, unless the file already holds this revision."""
         revision = self._tracker.verify()
         self._due = None
         if revision == self._saved_revision:
@@ -140,6 +146,7 @@ class LayerSaver:
         self._keeps_earlier = False
 
     def _collect(self, write: _Write) -> None:
+        """Note the outcome of a finished save, and raise its error if it failed."""
         self._write = None
         error = write.future.exception()
         self._is_outdated |= isinstance(error, OutdatedError)
@@ -149,6 +156,7 @@ class LayerSaver:
             self._saved_revision = write.revision
             self._tracker.mark_saved(write.revision)
         else:
+            # The save failed, so the next save must do what this one was meant to do.
             self._is_correction &= write.is_correction
             self._keeps_earlier |= write.keeps_earlier
         if error is not None:

@@ -1,5 +1,10 @@
 """Keep the classes of objects up to date with their examples, threshold and labels.
 
+Each numbered object of a layer can have a class, such as a cell type. An example is an object that
+the user has clicked to give it a class, and a classifier labels the other objects from their
+measurements. The threshold is on the brown stain DAB, and makes each object positive or negative.
+Examples carry over between the images of a study, which is a folder of images.
+
 Every dock imports this module, so the classifier is imported only when it is first needed.
 """
 
@@ -107,6 +112,7 @@ class ObjectClassTracker:
         self._under_review: weakref.WeakSet[Labels] = weakref.WeakSet()
         # For each study, these are the classes and examples that were last changed.
         self._latest_classes: dict[_Study, ObjectClasses] = {}
+        # This is true while the tracker changes a layer, so that it ignores its own edit.
         self._is_writing = False
         viewer.layers.events.inserted.connect(self._on_inserted)
         for layer in viewer.layers:
@@ -155,7 +161,7 @@ class ObjectClassTracker:
         after = self._own_classes(layer)
         if not after.has_examples_of(before):
             tracker_of(layer).add_step(
-                partial(self._restore_clicks, before), partial(self._restore_clicks, after)
+                partial(self._restore_examples, before), partial(self._restore_examples, after)
             )
 
     def carry_to(self, layer: Labels) -> None:
@@ -197,7 +203,8 @@ class ObjectClassTracker:
     def finish(self, layer: Labels) -> None:
         """Classify a layer now if that is due.
 
-        Nobody has seen the result, so it voids a verdict.
+        Nobody has seen the new classes, so they count as new labels, and cancel any verdict that a
+        reviewer gave.
         """
         if self._due.get(layer) is not None:
             self._due[layer] = Cause.RELABELLED
@@ -205,13 +212,17 @@ class ObjectClassTracker:
                 wait([self._job_for(layer).future])
             self._try_to_classify(layer)
 
-    def _restore_clicks(self, earlier: ObjectClasses, layer: Labels) -> None:
+    def _restore_examples(self, earlier: ObjectClasses, layer: Labels) -> None:
         try:
             self.change(layer, lambda classes: classes.with_clicks_as_in(earlier))
         except SegscopeError as error:
             self.failed.emit(error)
 
     def _carry(self, layer: Labels, usual_threshold: float | None) -> None:
+        """Give a layer the examples of its study, and classify it again if they are new.
+
+        A layer that has no classes yet also takes `usual_threshold`, if its image is in colour.
+        """
         if not can_have_classes(layer) or not channels_of(layer, self._viewer.layers):
             return
         before = record_of(layer).edits.object_classes
@@ -226,6 +237,7 @@ class ObjectClassTracker:
             self._adopt(layer, carried)
 
     def _adopt(self, layer: Labels, classes: ObjectClasses) -> None:
+        """Store new examples and a new threshold in the layer, and classify its objects again."""
         # Labels with names would otherwise be taken for classes.
         record_of(layer).kind = lineage.kind_of(layer)
         record_of(layer).edits.object_classes = classes
@@ -234,6 +246,7 @@ class ObjectClassTracker:
         self._try_to_classify(layer)
 
     def _request(self, layer: Labels, cause: Cause | None) -> None:
+        """Put the layer on the waiting list. With no `cause`, it waits only for measurements."""
         earlier = self._due.get(layer)
         # RELABELLED voids a verdict, so no later cause may replace it.
         if earlier is Cause.RELABELLED or cause is None:
@@ -242,6 +255,7 @@ class ObjectClassTracker:
         self.began_waiting.emit()
 
     def _try_to_classify(self, layer: Labels) -> None:
+        """Classify a waiting layer if its measurements are ready, and otherwise leave it."""
         try:
             future = self._job_for(layer).future
             if not future.done():

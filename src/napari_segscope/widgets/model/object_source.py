@@ -1,4 +1,9 @@
-"""Find the channels and the method that a layer of objects was made from."""
+"""Find the channels and the method that a layer of objects was made from.
+
+Annotate's Add and Split tools use these to find an object in the same way as the layer's other
+objects were found. A step that is `aside` gives an extra result of a recipe, and so did not make
+these labels.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -63,7 +68,8 @@ def source_of(
     source.model = step.parameters.get("model")
     source.size = step.parameters.get("size") if source.model else None
     if step.method == _GROW_CELLS and len(found) > 1:
-        source.nuclei = [image_on(channel, layer) for channel in found[-2][1]]
+        _, nuclei_images = found[-2]
+        source.nuclei = [image_on(channel, layer) for channel in nuclei_images]
     provenances = list(_provenances_behind(layer))
     steps = [provenance.step for provenance in provenances] or record_of(layer).batch_steps
     source.is_selection = any(map(_drops_objects, steps))
@@ -123,12 +129,14 @@ def _steps_with_images(
     """Return the object-finding steps behind a layer, each with the images that it read."""
     record = record_of(layer)
     channels = channels_of_file(image, layer_list)
-    found = [
+    batch_steps = [
         (step, _channels_named(step, channels)) for step in record.batch_steps if not step.aside
     ]
     provenances = list(_provenances_behind(layer))[::-1]
-    made = [pair for provenance in provenances for pair in _steps_of(provenance, image, layer_list)]
-    steps = made or found
+    session_steps = [
+        pair for provenance in provenances for pair in _steps_of(provenance, image, layer_list)
+    ]
+    steps = session_steps or batch_steps
     methods = [
         step.method
         for step, _ in steps
@@ -177,7 +185,7 @@ def _channels_named(step: Step, channels: list[Image]) -> list[Image]:
         return [channels[model.channel.index_in(len(channels), names)]]
     if step.method != "nuclei":
         return chosen or channels[:1]
-    named = [
+    dna_channels = [
         channel for channel in channels if getattr(record_of(channel).channel, "stains_dna", False)
     ]
-    return chosen or named or channels
+    return chosen or dna_channels or channels

@@ -50,6 +50,7 @@ def on_screen(viewer: Any, own: Labels, image: Image, mask: object) -> OnScreen:
 
 
 def _is_tool(layer: Labels) -> bool:
+    """Return whether the layer only helps with annotating, as scribbles and superpixels do."""
     record = record_of(layer)
     return not record.is_overlay and (
         lineage.is_scribbles(layer) or record.kind is Kind.SUPERPIXELS

@@ -1,4 +1,12 @@
-"""Go through a review: hold the current case, order the other cases, and move between them."""
+"""Go through a review: hold the current case, order the other cases, and move between them.
+
+An input is one image of the review's folder, known by its name. Its item is its entry in the list,
+and its case is the input once it has been read. A verdict is the reviewer's decision on a case. The
+bookmark stores where this user was in the review, so that the review can be resumed.
+
+Cases are read in the background. To move, the session lists candidates, and shows the first of them
+that can be read and locked.
+"""
 
 import math
 import os
@@ -37,6 +45,8 @@ from napari_segscope.widgets.model.study_tables import StudyTables
 # The next cases are read this many seconds after one is shown, so that they do not delay its
 # drawing.
 _DRAWING_SECONDS = 0.03
+# At most this many warnings about earlier cases are shown with a new case.
+_MAX_EARLIER_WARNINGS = 3
 
 
 class ReviewSession:
@@ -68,7 +78,11 @@ class ReviewSession:
         *,
         is_of_objects: bool = False,
     ) -> None:
-        """One case's layers are exchanged for the next one's inside `changing_layers`."""
+        """Start a session, without showing a case yet.
+
+        `changing_layers` returns a context manager, inside which one case's layers are exchanged
+        for the next case's. With `is_of_objects`, blank labels start as objects instead of classes.
+        """
         self.viewer = viewer
         self.review = review
         self.editor: CaseEditor | None = None
@@ -107,12 +121,15 @@ class ReviewSession:
         self._tables = StudyTables(review)
         self._reader = ReadAhead(self._work_for)
         self._items = review.items
+        # While the session is moving, these are the names of the inputs to try, in order.
         self._candidates: list[str] = []
-        self._wants_open_one = False
+        # If this is true, candidates that have been given a verdict meanwhile are skipped.
+        self._skips_judged = False
         # These warnings are shown with the next case.
         self._warnings: list[str] = []
         self._read_ahead_at: float | None = None
-        self._before_ranking: object = None
+        # This was the `_current_progress` when the reviewer last chose an order.
+        self._progress_before_ranking: object = None
         # These renamings of classes have been applied to the other images' files.
         self._renamings: object = ()
         self._rank_by_dispute()
@@ -143,7 +160,9 @@ class ReviewSession:
             layer.visible = False
         last = [self.bookmark.at] if self.bookmark.at in self._items else []
         wanted = (
-            [at] if at in self._items else [*last, *self._still_open(), *self._openable_after()]
+            [at]
+            if at in self._items
+            else [*last, *self._without_verdict(), *self._openable_after()]
         )
         if not self._go_to_first_of(wanted):
             self.moved.emit()
@@ -175,8 +194,8 @@ class ReviewSession:
         if self.is_finished:
             self._tables.hurry()
         # After the last open input, one more key press must not overwrite another input's verdict.
-        candidates = self._openable_after() if was_finished else self._still_open()
-        if not self._go_to_first_of(candidates, wants_open_one=not was_finished):
+        candidates = self._openable_after() if was_finished else self._without_verdict()
+        if not self._go_to_first_of(candidates, skips_judged=not was_finished):
             self.said.emit("That was the last.", False)
 
     def save(self) -> None:
@@ -194,7 +213,7 @@ class ReviewSession:
         """Bring the list, the tables and the cases read ahead up to date with the folder."""
         for name, item in self.review.items.items():
             if item.has_labels and not was_opened(self.review.folder, name):
-                self._tables.touch(name, 0)
+                self._tables.touch(name, n_pixels=0)
         if not self._candidates:
             self._reader.want(())
             self._read_ahead()
@@ -210,7 +229,7 @@ class ReviewSession:
         """Sort by name or by dispute now, or by suspicion once `rank` is given a summary."""
         self.bookmark.order = order
         self._save_bookmark()
-        self._before_ranking = self._current_progress()
+        self._progress_before_ranking = self._current_progress()
         if order != "suspect":
             self._rank_by_dispute()
             self._sort()
@@ -224,9 +243,9 @@ class ReviewSession:
             self.suspicions = dict(zip(ranking["input"], reasons, strict=True))
         self._sort()
         # A reviewer who has carried on meanwhile must not have the image taken away.
-        has_waited = self._before_ranking == self._current_progress()
-        self._before_ranking = None
-        if has_waited and self.suspicions:
+        is_unchanged = self._progress_before_ranking == self._current_progress()
+        self._progress_before_ranking = None
+        if is_unchanged and self.suspicions:
             first = next(filter(self._awaits_verdict, self.names), self.names[0])
             with suppress(InUseError):
                 self.go_to(first)
@@ -273,10 +292,11 @@ class ReviewSession:
         return self._items[name].status in ("open", "changed")
 
     def _names_after(self, step: int = 1) -> list[str]:
+        """Return the names after the current one in the list, or with -1 those before it."""
         names = self.names[::step]
         return names[names.index(self.at) + 1 :] if self.at in self._items else names
 
-    def _still_open(self) -> list[str]:
+    def _without_verdict(self) -> list[str]:
         """Return the inputs without a verdict, from the current one on and then from the top."""
         names = dict.fromkeys([*self._names_after(), *self.names])
         return [name for name in names if name != self.at and self._awaits_verdict(name)]
@@ -306,11 +326,12 @@ class ReviewSession:
         return self.at, revision
 
     def _is_current(self, editor: CaseEditor) -> bool:
+        """Save the case, and return whether no other program has changed the case's files."""
         with suppress(OutdatedError):
             editor.save()
         return editor.case.is_current
 
-    def _go_to_first_of(self, candidates: Iterable[str], *, wants_open_one: bool = False) -> bool:
+    def _go_to_first_of(self, candidates: Iterable[str], *, skips_judged: bool = False) -> bool:
         """Go to the first of these cases that opens. Return False if there are no candidates."""
         names = list(candidates)
         if not names:
@@ -319,7 +340,7 @@ class ReviewSession:
         with self._changing_layers():
             self._close_case()
             self._candidates = names
-            self._wants_open_one = wants_open_one
+            self._skips_judged = skips_judged
             self._read_ahead_at = None
             self._try_next()
         return True
@@ -373,7 +394,7 @@ class ReviewSession:
 
     def _was_judged_meanwhile(self, name: str) -> bool:
         """Return whether to skip a candidate because another reviewer has judged it."""
-        return self._wants_open_one and len(self._candidates) > 1 and not self._awaits_verdict(name)
+        return self._skips_judged and len(self._candidates) > 1 and not self._awaits_verdict(name)
 
     def _show(self, loaded: LoadedCase) -> bool:
         """Lock a case and show it. Return False if the case has changed since it was read."""
@@ -389,7 +410,7 @@ class ReviewSession:
         self.editor.saved.connect(self._on_saved)
         self.editor.screen_changed.connect(self._on_screen_changed)
         self._candidates = []
-        self._warnings = [*self._warnings[-3:], *case.state.warnings]
+        self._warnings = [*self._warnings[-_MAX_EARLIER_WARNINGS:], *case.state.warnings]
         self._warnings += [note for note in loaded.notes if note not in self._warnings]
         self._read_ahead_at = time.monotonic() + _DRAWING_SECONDS
         return True
@@ -400,9 +421,10 @@ class ReviewSession:
         self.said.emit(" ".join(warnings), bool(warnings))
 
     def _read_ahead(self) -> None:
-        self._reader.want([*self._still_open()[:1], *self._openable_after()[:1]])
+        self._reader.want([*self._without_verdict()[:1], *self._openable_after()[:1]])
 
     def _work_for(self, name: str) -> Callable[[], LoadedCase]:
+        """Return a function that reads the named case on any thread."""
         case_layers = self.editor.layers if self.editor else []
         to_patient = shared_to_patient(
             layer for layer in self.viewer.layers if layer not in case_layers
@@ -410,6 +432,7 @@ class ReviewSession:
         return partial(load_case, self.review, name, to_patient)
 
     def _on_arrived(self, name: str) -> None:
+        """React to a case whose reading has finished or failed."""
         if self._candidates[:1] == [name]:
             with self._changing_layers():
                 self._try_next()
@@ -433,7 +456,7 @@ class ReviewSession:
             return
         self._renamings = classes.renamings
         for name in rename_everywhere(Records(self.review.folder), classes):
-            self._tables.touch(name, 0)
+            self._tables.touch(name, n_pixels=0)
         # The cases that were read ahead still have the earlier names.
         self._reader.want(())
         self._read_ahead()
@@ -446,6 +469,7 @@ class ReviewSession:
         label_store.enqueue(self.bookmark.model_copy().save)
 
     def _note_study(self) -> None:
+        """Record the images' folder as one study, so that they share classes and strokes."""
         files = [item.source.path for item in self._items.values() if item.source]
         # Files on several drives have no folder in common.
         with suppress(ValueError):

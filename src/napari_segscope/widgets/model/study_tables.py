@@ -1,4 +1,8 @@
-"""Keep a study's tables up to date with the labels on disk during a review."""
+"""Keep a study's tables up to date with the labels on disk during a review.
+
+A study is the folder of images under review. `Review.survey` measures the inputs that have changed,
+and writes the tables.
+"""
 
 import math
 import time
@@ -36,7 +40,10 @@ class StudyTables:
         return self._job is not None or time.monotonic() >= self._due
 
     def touch(self, name: str, n_pixels: int) -> None:
-        """Note that an input's labels or verdict have been saved."""
+        """Note that an input's labels or verdict have been saved.
+
+        `n_pixels` is the size of the input. It only lengthens the pause before the next writing.
+        """
         self._cancel()
         self._changed_inputs[name] = n_pixels
         self._is_outdated = True

@@ -1,6 +1,10 @@
 """Collect training examples from the scribbles and corrections on a study's images.
 
 The examples are kept after their layers have been closed.
+
+A study is a folder of images that share one pixel classifier. Scribbles and the labels that are
+computed from them form a pair, and share an identifier. Corrections are the pixels of those labels
+that the user has painted over, and they count as strokes too.
 """
 
 import weakref
@@ -59,7 +63,10 @@ class Training:
 
     def __init__(self, viewer: Any) -> None:
         self.is_used = True
-        """While this is false, the strokes of a closed image need not be kept."""
+        """This is false while the Scribble tool uses a method that is not the classifier.
+
+        The strokes of a closed image need not be kept then.
+        """
         self.loaded: dict[Path | None, Classifier] = {}
         """These are the models that were loaded from files, by their study."""
         self._viewer = viewer
@@ -101,11 +108,9 @@ class Training:
         """Read the scribbles that are open with their image, and return their pair identifiers."""
         layer_list = self._viewer.layers
         present = set()
-        for layer in (
-            layer
-            for layer in layer_list
-            if isinstance(layer, Labels) and lineage.is_scribbles(layer)
-        ):
+        for layer in layer_list:
+            if not isinstance(layer, Labels) or not lineage.is_scribbles(layer):
+                continue
             pair_id = record_of(layer).edits.pair
             is_current = layer is inputs.scribbles
             image = inputs.image if is_current else lineage.image_of(layer, layer_list)
@@ -143,6 +148,7 @@ class Training:
             is_open = example.image() in layer_list
             if not is_open and example.strokes.example_sets:
                 example.strokes.training_image = None
+            # If the image is open but its scribbles are gone, the user has deleted them.
             is_discarded = is_open and key not in present
             if is_discarded:
                 del self._examples[key]
@@ -153,6 +159,7 @@ class Training:
     def _update_example(
         self, pair_id: str, scribbles: Labels, image: Image, inputs: TrainingInputs
     ) -> None:
+        """Read the scribbles and their corrections, and store them if they have changed."""
         layer_list = self._viewer.layers
         before = self._examples.get(pair_id)
         paired = (layer for layer in layer_list if lineage.are_paired(scribbles, layer))

@@ -1,4 +1,8 @@
-"""Agreement and Consensus: several annotators' layers of one image, or their folders of a study."""
+"""The Agreement and Consensus docks, which compare the labels of several annotators.
+
+The labels are either open layers of one image, or a folder for each annotator. Agreement scores how
+well they agree. Consensus also merges them into one set of labels.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -47,13 +51,15 @@ from napari_segscope.widgets.base.pickers import LayerPicker, LayersPicker
 from napari_segscope.widgets.base.save_button import SaveButton
 from napari_segscope.widgets.base.table import Table
 
+# The dock starts with fields for this many annotators' folders.
 _FIRST_FOLDERS = 2
+# The list of layers is this many screen pixels high.
 _LIST_HEIGHT = 90
 
 
 @dataclass(frozen=True)
 class _Outcome:
-    """What the worker hands back for one image."""
+    """The scores, texts and maps that the worker computes for one image."""
 
     table: pd.DataFrame
     headline: str
@@ -64,7 +70,7 @@ class _Outcome:
 
 
 class AnnotatorFolders:
-    """A folder for each annotator, with their images and the folder for the results."""
+    """The fields for each annotator's folder, for the images and for the results."""
 
     def __init__(self, on_change: Callable[[], object]) -> None:
         self._on_change = on_change
@@ -79,7 +85,7 @@ class AnnotatorFolders:
         self.native = column(self._rows, more, Fields(images=self.images, results=self.out))
 
     def add_field(self) -> None:
-        """Make room for one more annotator."""
+        """Add a field for one more annotator's folder."""
         field = self._field("a folder of labels")
         self.fields.append(field)
         self._rows.add(f"Annotator {len(self.fields)}", field)
@@ -175,13 +181,20 @@ class AgreementWidget(DockWidget):
 
     def _rule(self) -> Rule:
         parameters = self.entry.parameters
-        return Rule(**{n: parameters[n].check(each.value) for n, each in self.settings.items()})
+        settings = {
+            name: parameters[name].check(each.value) for name, each in self.settings.items()
+        }
+        return Rule(**settings)
 
     def _tick_likely_layers(self) -> None:
-        """Start on the selected layers, or else on all that people drew on one image."""
+        """Tick the selected layers, or else all the layers that people drew on one image."""
         choices = self.annotators.choices
         selected = [each for each in choices if each in self.viewer.layers.selection]
-        drawn = [e for e in choices if not (lineage.is_computed(e) or lineage.is_scribbles(e))]
+        drawn = [
+            each
+            for each in choices
+            if not (lineage.is_computed(each) or lineage.is_scribbles(each))
+        ]
         drawn = [each for each in drawn if lineage.shares_grid(each, drawn[0])]
         self.annotators.value = selected if len(selected) > 1 else drawn
 
@@ -194,7 +207,7 @@ class AgreementWidget(DockWidget):
         self._clear()
 
     def _clear(self) -> None:
-        """Take away what does not describe the present choices."""
+        """Stop any work and remove the results, because the choices have changed."""
         self.run_bar.cancel("Stopped, because the choices changed.")
         self._outdate()
         self.table.clear()
@@ -206,6 +219,7 @@ class AgreementWidget(DockWidget):
             self.disagreement.layer.visible = False
 
     def _outdate(self) -> None:
+        """Stop any work and blank the scores, because the labels or the choices have changed."""
         self.run_bar.worker.cancel()
         self.headline.say("")
         self.note.say("")
@@ -221,6 +235,10 @@ class AgreementWidget(DockWidget):
             self._run_on_layers(is_asked_for=False)
 
     def _run_on_layers(self, *, is_asked_for: bool) -> None:
+        """Compare the ticked layers in the background.
+
+        `is_asked_for` is true if the user pressed the button, and false for a rerun after an edit.
+        """
         ticked = self.annotators.value
         chosen = [each for each in self.viewer.layers if each in ticked]
         mask = self.mask.value
@@ -230,16 +248,17 @@ class AgreementWidget(DockWidget):
             raise SegscopeError(
                 "Click two or more Labels layers in the list, one for each annotator."
             )
-        read = chosen if mask is None else [*chosen, mask]
-        for layer in read:
+        inputs = chosen if mask is None else [*chosen, mask]
+        for layer in inputs:
             require_upright(layer)
             layers.require_loadable(layer, self.entry.title)
-        # Some programs save only the box around the labels, which would cut the others off.
+        # The largest layer gives the grid. Some programs save only the box around their labels, and
+        # that box would cut off the other annotators' labels.
         like = max(chosen, key=lambda each: prod(layers.shape_of(each)))
         readers = {each.name: _reader(each, like) for each in chosen}
         read_mask = None if mask is None else scans.snapshot(mask, like)
         work = partial(_compare, readers, like.name, read_mask, self._rule(), self._is_consensus)
-        self.watch.watch(read)
+        self.watch.watch(inputs)
         self.run_bar.start(work, partial(self._show_layers, chosen, like, is_asked_for))
 
     def _show_layers(
@@ -273,7 +292,7 @@ class AgreementWidget(DockWidget):
                 **style_of(counts),
             )
         if is_asked_for:
-            # The annotators' labels may have the same colours as the map.
+            # The annotators' layers are hidden, since they may have the same colours as the map.
             bring_forward(self.viewer, disputed, [self.output.layer] if consensus else [])
         swatches = [
             f'<font color="#{bytes(each.colour or ()).hex()}">■</font> {count}'
@@ -325,11 +344,12 @@ class AgreementWidget(DockWidget):
 
 
 def _reader(layer: Labels, like: Labels) -> Callable[[], Scan]:
-    """Read a layer now, and return what makes its scan on any thread."""
+    """Read a layer now, and return a function that makes its scan on any thread."""
     read = scans.snapshot(layer, None if layer is like else like)
     if lineage.is_computed(layer) or class_names(layer):
         return read
-    # Its kind may be a guess from it alone, which takes a left and a right kidney for objects.
+    # The layer's kind may have been guessed from its own pixels, which would take a left and a
+    # right kidney for two objects. So the kind is left for the comparison to decide.
     return lambda: replace(read(), label_kind=None)
 
 
@@ -340,6 +360,7 @@ def _compare(
     rule: Rule,
     wants_consensus: bool,
 ) -> _Outcome:
+    """Compare the annotators of one image. `like` names the one whose grid is used."""
     with noting() as notes:
         given = {name: read() for name, read in readers.items()}
         annotations = Annotations(given, read_mask() if read_mask else None, given[like])
@@ -362,7 +383,11 @@ def _compare(
 
 
 def _compact(table: pd.DataFrame, value: str) -> pd.DataFrame:
-    """Put whom and what a score is of into its first two columns, so that it fits the dock."""
+    """Return a table that fits the dock.
+
+    Its first three columns are the metric with its class, the annotators, and the column named
+    `value`.
+    """
     table = titled(table)
     people = table[["annotator", "other"]].itertuples(index=False)
     names = [" & ".join(filter(pd.notna, pair)) or "all" for pair in people]
@@ -377,7 +402,7 @@ def _compact(table: pd.DataFrame, value: str) -> pd.DataFrame:
 
 
 def open_agreement(viewer: Any, *, folders: list[Path] | None = None) -> AgreementWidget:
-    """Bring up Agreement: on the open layers or, given a list, on those annotators' folders."""
+    """Open Agreement on the open layers, or on the annotators' `folders` if they are given."""
     widget: AgreementWidget = open_widget(viewer, catalog.AGREEMENT.name)
     if folders is not None:
         widget.source.value = "folders"

@@ -1,4 +1,9 @@
-"""The Batch dock, which runs a method or a recipe on files and folders."""
+"""The Batch dock, which runs a method or a recipe on files and folders.
+
+A recipe is a list of steps, of which the main one is a method. A companion is a further file that
+each input needs, such as its mask, its reference or a T1 scan. The companion's role is the name of
+the parameter that takes it.
+"""
 
 from collections.abc import Collection
 from pathlib import Path
@@ -44,6 +49,7 @@ from napari_segscope.widgets.base.table import Table
 
 _THRESHOLD_DECIMALS = 3
 _COMPANION_TITLES = {"mask": "Masks", "lesions": "Lesions", "t1": "T1"}
+# The dock's table shows these columns of the batch's table of subjects.
 _OVERVIEW_COLUMNS = (
     "percent_positive",
     "h_score",
@@ -80,8 +86,8 @@ class BatchWidget(DockWidget):
             tooltip="An object is positive above this mean optical density of DAB.",
         )
         self.dab_threshold.native.setDecimals(_THRESHOLD_DECIMALS)
-        self._for_stain = self.add(Fields())
-        self._for_stain.add("DAB threshold", self.dab_threshold)
+        self._stain_fields = self.add(Fields())
+        self._stain_fields.add("DAB threshold", self.dab_threshold)
 
         self.lesions = PathField("optional, paired by session")
         self.lesions.setToolTip(
@@ -93,9 +99,9 @@ class BatchWidget(DockWidget):
             text="Write BIDS derivatives",
             tooltip="Labels go to sub-01/ses-1/anat/, with their sidecars.",
         )
-        self._for_heads = self.add(Fields(lesions=self.lesions))
-        self._for_heads.add("T1", self.t1)
-        self._for_heads.add("", self.bids)
+        self._head_fields = self.add(Fields(lesions=self.lesions))
+        self._head_fields.add("T1", self.t1)
+        self._head_fields.add("", self.bids)
 
         self.masks = PathField("paired by name")
         self.truths = PathField("paired by name")
@@ -139,7 +145,10 @@ class BatchWidget(DockWidget):
         self.cells = self.add(Table("cells.csv"))
         self.summary: Summary | None = None
         self._batch: Batch | None = None
-        self._suggested: list[Path] = []
+        # This is the output folder that the dock last suggested. A suggestion may be replaced, but
+        # a folder that the user chose may not.
+        self._suggested_out: list[Path] = []
+        # This is the folder of masks that `take_over` last filled in, which may be replaced too.
         self._handed_masks: list[Path] = []
         self._suggest_timer = single_shot(self.native, self._suggest_out)
 
@@ -170,10 +179,10 @@ class BatchWidget(DockWidget):
             self._recipe = None
         paired_fields = self._paired_fields()
         for field in (self.lesions, self.t1):
-            self._for_heads.set_shown(field, field in paired_fields.values())
-        self._for_heads.set_shown(self.bids, self.method.value in HEAD_METHODS)
+            self._head_fields.set_shown(field, field in paired_fields.values())
+        self._head_fields.set_shown(self.bids, self.method.value in HEAD_METHODS)
         steps = self._recipe.steps if self._recipe else ()
-        self._for_stain.setVisible(dab_threshold_of(steps) is not None)
+        self._stain_fields.setVisible(dab_threshold_of(steps) is not None)
         titles = ", then ".join(map(_step_title, steps))
         if len(steps) > 1:
             self.steps.say(f"Steps: {titles}. Choose another method to drop them.")
@@ -264,16 +273,17 @@ class BatchWidget(DockWidget):
 
     def _suggest_out(self) -> None:
         """Suggest an output folder beside the input folder, unless the user has chosen one."""
-        if self.out.paths in ([], self._suggested):
+        if self.out.paths in ([], self._suggested_out):
             first = self.inputs.paths[0] if self.inputs.paths else None
             if first is not None and first.exists():
                 self.out.paths = [self._folder_for(first if first.is_dir() else first.parent)]
             else:
                 self.out.paths = []
-            self._suggested = self.out.paths
+            self._suggested_out = self.out.paths
 
     def _folder_for(self, inputs: Path) -> Path:
         # In a BIDS data set, a folder beside one subject's folder would be among the raw data.
+        # `subject_folder` takes the path of a file, so "scan" stands for any file in the folder.
         if self._writes_bids or subject_folder(inputs / "scan"):
             return default_folder(inputs, self.method.value)
         return folder_beside(inputs, self.method.value)

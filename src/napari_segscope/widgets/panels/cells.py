@@ -1,4 +1,8 @@
-"""The "Cells and spots" dock, which finds nuclei, cells and spots, and measures each cell."""
+"""The "Cells and spots" dock, which finds nuclei, cells and spots, and measures each cell.
+
+Each of the three results is known by its role: "nuclei", "cells" or "spots". The stains are the
+channels of the image, and the user chooses one channel for each role.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -63,6 +67,7 @@ class CellsWidget(DockWidget):
         self.outputs = {role: Output(self.viewer) for role in _ROLES}
         # The table measures these layers.
         self._shown: dict[str, Labels] = {}
+        # These are the channels of the last run, in which the table measures intensities.
         self._measured: Stains | None = None
         self._stack_axis: int | None = None
         self._watch = EditWatch(self, self.table.blank, self._follow)

@@ -1,4 +1,7 @@
-"""The Compare dock, which ranks several methods, or values of one setting, on one image."""
+"""The Compare dock, which ranks several methods, or values of one setting, on one image.
+
+A trial is the result of one method, or of one value of the setting, with its scores.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -84,6 +87,7 @@ class CompareWidget(DockWidget):
         )
         titles = {each.name: each.title for each in catalog.METHODS}
         self.methods = self.add(CheckList(titles))
+        # These are the methods that the dock itself last ticked.
         self._usual: set[str] = set()
         self.method = ComboBox(choices=[(title, name) for name, title in titles.items()])
         self.setting = ComboBox(choices=self._settings)
@@ -109,15 +113,16 @@ class CompareWidget(DockWidget):
         self.method.changed.connect(self.setting.reset_choices)
         self.mode.changed.connect(self._show_mode)
         self.truth.changed.connect(self._show_mode)
-        self.image.changed.connect(self._tick_usual)
+        self.image.changed.connect(self._tick_usual_methods)
+        # An edit drops the ranking, and nothing is computed again afterwards.
         self._watch = EditWatch(self, self._drop_ranking, lambda: None)
         self.table.about_to_export.connect(self._watch.check)
         self.listen(self.viewer.layers.events.removed, self._on_layer_removed)
-        self._ranked_on: list[Layer] = []
+        self._ranked_layers: list[Layer] = []
         self._show_mode()
-        self._tick_usual()
+        self._tick_usual_methods()
 
-    def _tick_usual(self) -> None:
+    def _tick_usual_methods(self) -> None:
         """Tick the usual methods for a 2D or a 3D image, unless the user has changed the ticks."""
         if set(self.methods.ticked) == self._usual:
             self._usual = set(comparison.USUAL_METHODS)
@@ -188,6 +193,7 @@ class CompareWidget(DockWidget):
         def work() -> _Ranking:
             image, *others = (read and read() for read in readers)
             assert image is not None
+            # An empty tuple as an index selects the whole array.
             cut = () if is_whole else box
             with noting() as notes:
                 mask, truth = (
@@ -216,19 +222,19 @@ class CompareWidget(DockWidget):
             return _Ranking(trials, thumbnails, source, chosen_mask, box, view, notes)
 
         inputs = source, chosen_mask, self.truth.value
-        self._ranked_on = [each for each in inputs if isinstance(each, Layer)]
-        self._watch.watch(self._ranked_on)
+        self._ranked_layers = [each for each in inputs if isinstance(each, Layer)]
+        self._watch.watch(self._ranked_layers)
         self.table.clear()
         self.table.caption.say(f"On {source.name!r}:")
         self.run_bar.start(work, self._show)
 
     def _on_layer_removed(self) -> None:
-        if any(each not in self.viewer.layers for each in self._ranked_on):
+        if any(each not in self.viewer.layers for each in self._ranked_layers):
             self._drop_ranking()
 
     def _drop_ranking(self) -> None:
         """Drop the ranking, which takes too long to repeat after every edit."""
-        self._ranked_on = []
+        self._ranked_layers = []
         self._watch.watch(())
         self.run_bar.worker.cancel()
         self.table.blank()

@@ -35,6 +35,7 @@ class DiameterLines:
         self._viewer = dock.viewer
         self._overlay = OverlayLayer(dock)
         self._worker = Worker(dock.native)
+        # These are the indices of the ends of the lines, with shape (line, end, axis).
         self._ends = np.empty((2, 2, 0))
         self._last_index = np.empty(0)
         # This note gives the lengths in a sentence. The dock adds it to its layout.

@@ -1,4 +1,8 @@
-"""The Inspect dock, which rates a scan and its labels, and finds the worst slices."""
+"""The Inspect dock, which rates a scan and its labels, and finds the worst slices.
+
+Figures are single numbers, such as the noise. A profile gives each class's area, and its Dice score
+if there is a reference, in every slice along one axis. A frame is one time point of a 4D series.
+"""
 
 import math
 from collections.abc import Callable
@@ -71,7 +75,9 @@ class InspectWidget(DockWidget):
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
         self.findings: Findings | None = None
+        # This is the index of the inspected time point. It is empty for up to three axes.
         self._frame: tuple[int, ...] = ()
+        # This is the rank of the last slice visited, where 0 is the worst and -1 means none.
         self._rank = -1
         self.segmentation = LayerPicker(self, "labels", name="labels", made_here=True)
         self.segmentation.native.setPlaceholderText("None: the image alone")
@@ -233,6 +239,7 @@ class InspectWidget(DockWidget):
                 self.save_sheet(path)
 
     def _chosen(self) -> tuple[Image, Labels]:
+        """Return the chosen image and labels, or raise an error if either is missing."""
         if self.image.value is None or self.segmentation.value is None:
             raise SegscopeError("There is nothing to inspect; open an image and segment it first.")
         return self.image.value, self.segmentation.value
@@ -267,6 +274,7 @@ class InspectWidget(DockWidget):
         return tuple(steps[axis] for axis in self._axes()[1:])
 
     def _profile(self) -> Profile | None:
+        """Return the profile along the viewer's slice axis, or None without several slices."""
         found = self.findings
         profile = found.profiles[self._axes()[0]] if found and found.profiles else None
         return profile if profile and len(profile.extent) > 1 else None
@@ -297,6 +305,7 @@ class InspectWidget(DockWidget):
         self._clear()
 
     def _outdate(self) -> None:
+        """Stop measuring and blank the results, because a layer has been edited."""
         self.run_bar.worker.cancel()
         self.run_bar.note.say("")
         self.findings = None

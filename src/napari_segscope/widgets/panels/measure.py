@@ -90,6 +90,7 @@ class MeasureWidget(DockWidget):
         self.stain.set_scoring(True)
 
     def _offer_regions(self) -> None:
+        """Show the field for regions only while there is a Shapes layer besides "None"."""
         self._fields.set_shown(self.shapes, len(self.shapes.choices) > 1)
 
     def _on_inserted(self, event: Any) -> None:
@@ -128,6 +129,7 @@ class MeasureWidget(DockWidget):
         self._follow()
 
     def _follow(self, _: Any = None) -> None:
+        """Measure the chosen layer anew, and again whenever it or one of its images changes."""
         self._connections.close()
         self.table.clear()
         self.counts.clear()
@@ -152,6 +154,7 @@ class MeasureWidget(DockWidget):
         read = scans.snapshot(layer)
         convert = in_units_of(layer)
         chosen = sorted(self.images.value, key=self.viewer.layers.index)
+        # None is the topic of the columns that are always shown, such as the label.
         topics = {None, *(topic for topic, box in self.topics.items() if box.value)}
         if layers.is_large(layer):
             # A click on a row needs the position, because a slide is too large to search.

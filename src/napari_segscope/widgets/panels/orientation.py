@@ -2,6 +2,10 @@
 
 The dock chooses the plane, sets the window, reads out values, compares two scans and plots time
 curves.
+
+The window is the range of values that is shown from black to white. The point is the position of
+napari's sliders, where the crosshair lies. The side letters at the edges of the canvas name the
+patient's sides, such as L and R.
 """
 
 import weakref
@@ -169,6 +173,7 @@ class OrientationWidget(DockWidget):
             self._follow_soon.start()
 
     def _take_canvas(self, canvas: QWidget) -> None:
+        """Attach the mouse handling, the second pane and the crosshair to the canvas."""
         CanvasMouse(self, canvas)
         self.second_pane = SecondScanPane(self, canvas)
         self.crosshair = Crosshair.shared(self, canvas, self._needs_crosshair)
@@ -199,7 +204,10 @@ class OrientationWidget(DockWidget):
         self.comparison.refresh()
 
     def _interpolate_thick_slices(self) -> None:
-        """Interpolate a scan while the view cuts across thick slices, unless the user did so."""
+        """Show a scan with linear interpolation while the view cuts across its thick slices.
+
+        An interpolation that the user has chosen is left alone.
+        """
         shown = [axis - self.viewer.dims.ndim for axis in self.viewer.dims.displayed[-2:]]
         for image in self.viewer.layers:
             if not isinstance(image, Image) or not is_scan(image) or min(shown) < -3:
@@ -260,6 +268,7 @@ class OrientationWidget(DockWidget):
         )
 
     def _refresh(self) -> None:
+        """Update the plane buttons and the side letters. Turn a first scan to its best plane."""
         scans = list(filter(is_scan, self.viewer.layers))
         dims = self.viewer.dims
         is_first = bool(scans) and not self._had_scan

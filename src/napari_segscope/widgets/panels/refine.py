@@ -103,6 +103,7 @@ class RefineWidget(DockWidget):
 
     def _ask_to_save_recipe(self) -> None:
         with reporting(self.note):
+            # This raises an error before the dialog opens, if there is nothing to save.
             self.recipe()
             path = ask_to_save(self, "Save recipe", "refine.toml")
             if path:
@@ -119,6 +120,7 @@ class RefineWidget(DockWidget):
             in_file = np.linalg.solve(view.affine, view.shown_affine @ [*index[-3:], 1])
             index = np.append(index[:-3], in_file[: len(view.shape)])
         with reporting(self.note):
+            # The first pixel is centred on 0, so the labels start at -0.5.
             if (index < -0.5).any():
                 raise SegscopeError("That is outside the labels; click the piece to keep.")
             self._apply(layer, position=np.rint(index).astype(int).tolist())

@@ -172,6 +172,7 @@ class SurfaceWidget(DockWidget):
         self.layer = None
 
     def _outdate(self) -> None:
+        """Stop any work and hide the surface, because its labels have been edited."""
         self.run_bar.worker.cancel()
         if self.layer is not None:
             self.layer.visible = False

@@ -52,7 +52,8 @@ class CaseList(QTreeWidget):
         super().__init__()
         self._rows: dict[str, QTreeWidgetItem] = {}
         self.setHeaderLabels(["Image", "Status", "Note", "By"])
-        # The reviewer stands beside the status, and takes room only once somebody is named.
+        # The column of reviewers is shown next to the statuses. It stays hidden until a verdict has
+        # a name.
         header = self.header()
         assert header is not None
         header.moveSection(_REVIEWER, _NOTE)

@@ -1,4 +1,8 @@
-"""The part of Review that trains the network on the corrected labels."""
+"""The part of Review that trains the network on the corrected labels.
+
+The network learns from the accepted images and from drawn parts. A part is a shape that the
+reviewer draws around an area in which every object is labelled rightly.
+"""
 
 from collections.abc import Callable
 from functools import partial

@@ -1,4 +1,10 @@
-"""The Review dock, which displays a `ReviewSession` and passes the user's commands to it."""
+"""The Review dock, which displays a `ReviewSession` and passes the user's commands to it.
+
+A case is one image of the folder, with its labels. A verdict is the reviewer's decision on a case:
+accepted, flagged or rejected. The bookmark stores the folders and the image that this user last had
+open. A survey measures every image, to write the tables and to find the images with unusual
+results.
+"""
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
@@ -65,10 +71,12 @@ class ReviewWidget(DockWidget):
         self.study.set_open(True)
 
         self.note = Note()
+        # This note says which layer Accept would save, if several are visible.
         self.saving = Note()
         self.case_list = CaseList()
         self.progress = ReviewProgress()
         self.order = ComboBox(choices=self._orders)
+        # The remark is the reviewer's note on the case. `self.note` is the dock's status line.
         self.remark = QLineEdit()
         self.remark.setPlaceholderText("A note, then Enter")
         self.reviewer = QLineEdit()
@@ -76,6 +84,7 @@ class ReviewWidget(DockWidget):
         self.reviewer.setToolTip("It is saved with your verdicts. No exported data set has it.")
         self.reviewer.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
         self.reviewer.setMaximumWidth(_NAME_WIDTH)
+        # Each key has the text of its button, and an action.
         self.shortcuts: dict[str, tuple[str, Callable[[], object]]] = {
             "PageUp": ("◀", partial(self.step, -1)),
             "Y": ("Accept", partial(self._on_verdict, "accepted")),
@@ -287,6 +296,7 @@ class ReviewWidget(DockWidget):
         return self.session
 
     def _saved_review(self) -> Review:
+        """Save the current case, and return the review."""
         session = self._require_session()
         session.save()
         return session.review
@@ -340,7 +350,9 @@ class ReviewWidget(DockWidget):
         return run
 
     def _binding(self, key: str) -> Callable[[Any], object]:
-        action = self._guarded(self.shortcuts[key][1])
+        """Return the callback for a key. A verdict key does not repeat while it is held down."""
+        _, command = self.shortcuts[key]
+        action = self._guarded(command)
         return once_per_press(action) if key in _VERDICT_KEYS else action
 
     def _button(self, text: str, action: Callable[[], object], tooltip: str) -> QPushButton:
@@ -432,7 +444,8 @@ class ReviewWidget(DockWidget):
         self.remark.setText(editor.note if editor else "")
         self.remark.setEnabled(editor is not None)
         for key in _VERDICT_KEYS:
-            self.buttons[self.shortcuts[key][0]].setEnabled(editor is not None)
+            text, _ = self.shortcuts[key]
+            self.buttons[text].setEnabled(editor is not None)
         self.case_list.point_at(session.at)
         self.training_panel.follow_case()
         self._warn_about_other_layers()

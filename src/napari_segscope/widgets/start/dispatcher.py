@@ -1,4 +1,8 @@
-"""Carries out the offer that the user takes: opens its widget, and fills in the layers."""
+"""Carries out the offer that the user takes: opens its widget, and fills in the layers.
+
+An offer is a next step that Start suggests (see `offers`). The focus is the image that the user is
+working on, with its labels and its folder (see `viewer_state`).
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -136,6 +140,7 @@ class ActionDispatcher:
         layers.fill_canvas(viewer, first)
 
     def _open(self, offer: Offer, focus: FocusedLayers) -> Any:
+        """Open the offer's widget, choose the focused layers in it, and return the widget."""
         widget = open_widget(self._viewer, offer.entry_name)
         if offer.uses_mask:
             widget.choose_layers(image=focus.image, mask=focus.labels)
@@ -150,8 +155,8 @@ class ActionDispatcher:
             # The form itself decides which of two images moves onto the other.
             pass
         else:
-            is_scored = not isinstance(widget.entry, catalog.Method)
-            truth = focus.truth if is_scored else None
+            is_method = isinstance(widget.entry, catalog.Method)
+            truth = None if is_method else focus.truth
             widget.choose_layers(image=focus.image, labels=focus.labels, truth=truth)
         return widget
 
@@ -160,6 +165,10 @@ class ActionDispatcher:
         self._note.say("Drag a rectangle on the image. The layer's other shapes will do too.")
 
     def _in_region(self, offer: Offer, focus: FocusedLayers) -> None:
+        """Work on the drawn region, or else on what is in view.
+
+        A method takes the region as its mask. Any other tool gets a crop of the image.
+        """
         whole = _whole_image(focus)
         if offer.entry_name in METHOD_NAMES:
             widget = open_widget(self._viewer, offer.entry_name)
@@ -172,6 +181,7 @@ class ActionDispatcher:
             self._open(offer, replace(focus, image=image, labels=labels))
 
     def _on_whole(self, offer: Offer, focus: FocusedLayers) -> Any:
+        """Open the offer's method on the whole image, and return the method's widget."""
         widget = open_widget(self._viewer, offer.entry_name)
         widget.choose_layers(image=_whole_image(focus))
         if is_region(widget.form["mask"].value):
@@ -213,6 +223,7 @@ class ActionDispatcher:
         batch.take_over(recipe, folder, masks_folder, provenance.companions(), tried=provenance)
 
     def _annotate(self, focus: FocusedLayers) -> Any:
+        """Return the Annotate widget, set to the focused image. Open it if necessary."""
         annotate = find_widget(self._viewer, "annotate")
         if annotate is None:
             annotate = open_widget(self._viewer, "annotate")

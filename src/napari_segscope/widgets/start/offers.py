@@ -1,5 +1,9 @@
 """Decides which next steps Start offers, from a description of what is open.
 
+An offer is one suggested next step, which Start shows as a button. A follow-up is an offer that is
+shown below an open tool. A job is a whole task, and is shown while nothing is open. A study is a
+folder of images that is processed by a batch or is under review.
+
 This module imports neither napari nor Qt.
 """
 
@@ -97,6 +101,7 @@ class ViewerState:
     is_region_copy: bool = False
     # The image has no physical pixel size.
     lacks_size: bool = False
+    # This is the kind of the labels, or None if the image has none.
     labels: Kind | None = None
     # This is the name of the main method that made the labels.
     made_by: str = ""
@@ -118,6 +123,7 @@ class ViewerState:
     # A finished batch has this many results that are not under review yet.
     n_batched: int = 0
     is_reviewing: bool = False
+    # Every image of the review has a verdict.
     is_reviewed: bool = False
     # The user last worked on the batch or the review, and not on other layers.
     is_on_study: bool = False
@@ -242,7 +248,12 @@ JOBS = (
         "A folder of scans to reviewed counts and loads.",
         replace(LESIONS, action=Action.BATCH),
     ),
-    Job("Outline and measure a structure", "A tumour or an organ, in one scan.", OUTLINE, False),
+    Job(
+        "Outline and measure a structure",
+        "A tumour or an organ, in one scan.",
+        OUTLINE,
+        asks_for_folder=False,
+    ),
     Job("Find nuclei in a folder of images", "Try one, run all, correct and export.", NUCLEI),
     Job(TEACH.title, "Scribble on a few images of a folder, and label the rest.", TEACH),
     Job(CELL_TABLE.title, "A folder of images with several channels to a row a cell.", CELL_TABLE),
@@ -367,6 +378,7 @@ def _likeliest_method(state: ViewerState) -> Offer | None:
 
 
 def _for_trained_classifier(state: ViewerState) -> list[Offer]:
+    """Return the steps for labels that a classifier has computed from scribbles."""
     found = [_on_folder(state, "The model", Action.BATCH_MODEL), SAVE_MODEL, SAVE, SCRIBBLE]
     if state.folder:
         # Training on a second image comes before running on the folder.
@@ -393,11 +405,13 @@ def _for_unlabelled_image(state: ViewerState) -> list[Offer]:
 
 
 def _for_labels(state: ViewerState, kind: Kind) -> list[Offer]:
+    """Return the steps for an image that has labels of this kind."""
     found = list(_FOR_LABELS[kind])
     if state.is_from_annotate:
         found = [MEASURE, SAVE, REFINE, DRAW]
     elif state.is_scored:
-        # The stain is scored in Measure. With Measure last, its follow-ups start with the folder.
+        # The user has just scored the stain in Measure. Measure goes last, so that the follow-ups
+        # below it start again from the top of this list.
         found = [CORRECT, SAVE, CLASSIFY, MEASURE]
     elif kind is Kind.OBJECTS and state.image_type in _CELL_IMAGE_TYPES:
         found.append(CLASSIFY)
@@ -437,7 +451,7 @@ def _with_pixel_size(state: ViewerState, found: list[Offer]) -> list[Offer]:
 
 
 def _on_folder(state: ViewerState, what: str, action: Action = Action.BATCH) -> Offer:
-    """Return an offer to run `what` on each image of a folder."""
+    """Return an offer to run a batch. `what` names the method or model in the offer's text."""
     if state.folder:
         title = "Run on the whole folder"
         detail = f"{what}, on each image in {state.folder!r}."

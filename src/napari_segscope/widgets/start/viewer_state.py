@@ -96,6 +96,7 @@ def find_focused_layers(viewer: Any, study: Path | None = None) -> FocusedLayers
     ]
     if not usable:
         return FocusedLayers()
+    # The lead layer is the selected one, or else the top visible one, or else the top one.
     lead_layer = max(usable, key=lambda each: (each is active, each.visible))
     image = _image_of(lead_layer, layer_list)
     if isinstance(active, Shapes) and image is not None:

@@ -100,7 +100,10 @@ def run_batch(
     bids: bool = False,
     join_channels: bool | None = None,
 ) -> int:
-    """Work through the files, with a line for each that needs one. Return the exit status."""
+    """Run a batch, print its messages and results, and return the exit status.
+
+    `companions` holds the further files by their role, such as "mask", or "truth" for references.
+    """
     if formats.ending_of(out) in (*formats.READABLE, formats.STL) and not out.is_dir():
         raise SegscopeError(
             f"--out is the folder for all the results, so it cannot be the file {out.name}; give "

@@ -101,7 +101,10 @@ def _save(out: Path, table: pd.DataFrame) -> str:
 
 
 def _read_images(paths: list[Path], labels: Path, join_channels: bool | None) -> list[io.Scan]:
-    """Read the images. The files of one site become one image, with a batch's channel names."""
+    """Read the images. The files of one site become one image, with a batch's channel names.
+
+    A site is one field of view that is stored as one file for each channel.
+    """
     if len(paths) == 1 and paths[0].is_dir():
         found = without_labels(io.find_scans(paths))
         sites = [each for each in joined_sites(found, join_channels) if isinstance(each, Site)]

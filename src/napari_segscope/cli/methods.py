@@ -28,10 +28,11 @@ _DAB_METHODS = ("nuclei", "objects")
 
 def _command(method: catalog.Method) -> Callable[..., int]:
     """Make a method's command, from the options of `segscope run` and the method's parameters."""
+    # The first parameter of `run` is the recipe, which this command makes by itself.
     run_options = list(inspect.signature(batch.run).parameters.values())[1:]
     # Only some methods take a file from another scan, such as a T1.
-    lacking = PARTNER_ROLES.keys() - method.parameters.keys()
-    shared = [each for each in run_options if each.name not in lacking]
+    unused_roles = PARTNER_ROLES.keys() - method.parameters.keys()
+    shared = [each for each in run_options if each.name not in unused_roles]
     own = [
         parameter
         for name, parameter in method.parameters.items()

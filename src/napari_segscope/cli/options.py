@@ -11,7 +11,9 @@ from cyclopts import Parameter, Token
 from napari_segscope.core import signature
 from napari_segscope.core.errors import SegscopeError
 
+# This is an option that takes several words, as in `--metrics dice recall`.
 Words = Annotated[list[str] | None, Parameter(consume_multiple=True)]
+# This is a switch without a `--no-` form.
 Flag = Annotated[bool, Parameter(negative=())]
 
 

@@ -1,4 +1,4 @@
-"""`segscope register`, `resample` and the like: a command for each tool, from one file to one."""
+"""`segscope register`, `resample` and the other tools, which each read and write one file."""
 
 import inspect
 from collections.abc import Callable

@@ -140,7 +140,10 @@ def _other_results(folders: list[Path]) -> set[Path]:
 def _join_sites(
     images: list[io.Source], annotations: list[io.Source], join_channels: bool | None
 ) -> list[io.Source]:
-    """Join the files of each site into one image, unless they have labels of their own."""
+    """Join the files of each site into one image, unless they have labels of their own.
+
+    A site is one field of view that is stored as one file for each channel.
+    """
 
     def is_one_image(site: Site) -> bool | None:
         names = tuple(each.name for each in site.members)

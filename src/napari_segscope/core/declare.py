@@ -2,6 +2,9 @@
 
 An operation accepts scans as well as arrays, checks its arguments against their annotations, and
 records its name and settings in the report of its result.
+
+A `Scan` is an array with its geometry. `like` is the scan on whose grid a result lies. A note is a
+sentence for the user about a step that the run took by itself, such as resampling.
 """
 
 import functools
@@ -79,7 +82,7 @@ def _labels_of(value: Any) -> Any:
 def fit(function: Callable[..., R], /, *args: Any, **kwargs: Any) -> R:
     """Call a declared function without computing the lazy parts of its result.
 
-    A method with classes then fits its model and labels no pixel. The live preview starts so.
+    A method with classes then fits its model and labels no pixel. The live preview uses this.
     """
     undecorated = inspect.unwrap(function)
     parameters = parameters_of(function)
@@ -91,8 +94,8 @@ def fit(function: Callable[..., R], /, *args: Any, **kwargs: Any) -> R:
     if isinstance(result, Result):
         used = {name: values[name] for name, each in parameters.items() if _is_reported(each)}
         used |= result.report.pop("parameters", {})
-        stamp = {"method": undecorated.__name__, "version": __version__, "parameters": used}
-        result.report = stamp | result.report
+        provenance = {"method": undecorated.__name__, "version": __version__, "parameters": used}
+        result.report = provenance | result.report
         result.like = like
         add_notes(result, notes)
     return result
@@ -118,7 +121,7 @@ def pass_on_notes(output: object, notes: list[str]) -> None:
 
 
 def declared(function: Callable[P, R]) -> Callable[P, R]:
-    """Make a public function take scans, check its arguments, and stamp its report."""
+    """Make a public function take scans, check its arguments, and report its settings."""
 
     @functools.wraps(function)
     def run(*args: P.args, **kwargs: P.kwargs) -> R:

@@ -1,4 +1,8 @@
-"""The types of the catalog's rows. A row imports its function only on first use."""
+"""The types of the catalog's rows. A row imports its function only on first use.
+
+The catalog is the list of all the functions and panels of the plugin. Widgets, commands and recipe
+steps are made from its rows.
+"""
 
 import difflib
 from collections.abc import Callable, Mapping

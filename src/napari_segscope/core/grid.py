@@ -2,6 +2,10 @@
 
 A box is a tuple with one slice for each axis. A box has "plain bounds" if every start and stop is
 an integer that is not negative.
+
+A frame is a part of the image that is processed by itself: one moment of a time series, or one
+slice of a stack. Frames lie along the `stack_axis`. To "fold" an array is to view it on the four
+axes of the kernels. A halo is a margin of pixels around a box.
 """
 
 import math

@@ -4,6 +4,9 @@ numba writes and reads the files, and names them after the function. It trusts w
 two processes that add to one index file can give their machine code the same file name. So a
 function is renamed before each compilation: every entry has an index file of its own, and is used
 only if its checksum holds.
+
+An entry is the cached code of one kernel for one signature. Its name has the form
+`module.function.version.signature_and_platform.random`.
 """
 
 import hashlib

@@ -1,4 +1,9 @@
-"""Cut images that are larger than memory into tiles, and read them one box at a time."""
+"""Cut images that are larger than memory into tiles, and read them one box at a time.
+
+A lazy array, such as dask or zarr, is stored in chunks and read on demand. A tile is the part that
+one task works on, and its halo is the margin that the task also reads. A box is a tuple with a
+slice for each axis. It has "plain bounds" if no start or stop is None or negative.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -160,17 +165,20 @@ def tile_shape(
     A tile is made of whole chunks if they fit, and is several times as thick as its halo.
     """
     budget = max(1, TILE_VALUES // values_per_pixel)
+    # Start from the fewest whole chunks that are thick enough for the halo.
     min_thickness = max(1, 4 * halo)
     min_sides = (1, min_thickness, min_thickness, min_thickness)
     sides = [
         min(math.ceil(min_side / chunk) * chunk, length)
         for min_side, chunk, length in zip(min_sides, chunks, shape, strict=True)
     ]
+    # Halve the tile while it is too large.
     while math.prod(sides) > budget:
         axis = max(range(4), key=lambda axis: sides[axis] / min_sides[axis])
         if sides[axis] <= max(1, min_sides[axis] // 2):
             break
         sides[axis] = math.ceil(sides[axis] / 2)
+    # Double the shortest side while the tile stays within the budget.
     while sides != list(shape):
         # The frame axis grows last, since only neighbours in space share a halo.
         growing = [axis for axis in (3, 2, 1) if sides[axis] < shape[axis]] or [0]

@@ -1,4 +1,7 @@
-"""A strided subsample of a whole image, which does not depend on how the image is tiled."""
+"""A strided subsample of a whole image, which does not depend on how the image is tiled.
+
+The overview is used to find unscanned areas. A block is one tile of one frame of the image.
+"""
 
 import math
 from collections.abc import Sequence

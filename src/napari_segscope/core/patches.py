@@ -42,9 +42,9 @@ class Patches:
         `choose` returns the flat indices of a given fraction of a block's pixels in the mask.
         """
         extent = prepared.box[1:]
-        present = np.array(box_shape(extent)) > 1
-        back = before * present
-        ahead = after * present
+        is_long_axis = np.array(box_shape(extent)) > 1
+        back = before * is_long_axis
+        ahead = after * is_long_axis
         window = tuple(back + 1 + ahead)
 
         def gather(block: Block) -> tuple[Array, Array, Array]:

@@ -1,4 +1,10 @@
-"""Prepare any image, mask and scribbles as blocks of one dtype and memory layout."""
+"""Prepare any image, mask and scribbles as blocks of one dtype and memory layout.
+
+Scribbles are strokes that a user has painted as examples of classes. A frame is one moment of a
+series, or one slice that is processed by itself. A box is a tuple of slices. An image in memory has
+one block for each frame, and a lazy (dask or zarr) image is read in tiles. An unscanned area is a
+part of the file with one fill value, such as a missing tile of a slide.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -149,7 +155,7 @@ class PreparedImage:
         self._scribbles = None if scribbles is None else self.on_grid("scribbles", scribbles)
         self.has_unscanned = False
         """Whether any area was left out as unscanned."""
-        self._survey(scale, is_real_outlier, unscanned if mask is None else None)
+        self._find_box_and_range(scale, is_real_outlier, unscanned if mask is None else None)
 
     @property
     def scale(self) -> IntensityScale:
@@ -162,6 +168,7 @@ class PreparedImage:
             return self
         mask = np.asarray(self._mask)
         marked = np.asarray(self.on_grid("labels", labels)) != 0
+        # For booleans, `>` finds the labelled pixels outside the mask.
         if not (marked > mask).any():
             return self
         image, spacing, channel_axis, stack_axis = self._given
@@ -192,7 +199,7 @@ class PreparedImage:
             array = np.broadcast_to(np.expand_dims(array, stack), grid.shape)
         return lazy.LazyPixels(array, axes) if self.is_lazy else grid.fold(array)
 
-    def _survey(
+    def _find_box_and_range(
         self,
         scale: IntensityScale | None,
         is_real_outlier: OutlierTest | None,
@@ -223,14 +230,14 @@ class PreparedImage:
 
         total = math.prod(box_shape(self.box))
 
-        def survey(block: Block) -> tuple[Extremes, OverviewPart | None]:
+        def extremes_and_overview(block: Block) -> tuple[Extremes, OverviewPart | None]:
             # A lazy image's overview is collected in the same pass, to save reading it again.
             overview_part = None
             if unscanned and self.is_lazy:
                 overview_part = OverviewPart.of(block, self.grid.folded_shape)
             return Extremes.of(block.values, block.inside, total), overview_part
 
-        parts, overview_parts = zip(*map_unscaled(survey), strict=True)
+        parts, overview_parts = zip(*map_unscaled(extremes_and_overview), strict=True)
         extremes = Extremes.merged(list(parts))
         if extremes.count == 0:
             raise SegscopeError("Every pixel to segment is NaN or infinite; check image and mask.")
@@ -240,7 +247,7 @@ class PreparedImage:
             blocks.clear()
             self._mask = scanned
             self.has_unscanned = True
-            self._survey(scale, is_real_outlier, None)
+            self._find_box_and_range(scale, is_real_outlier, None)
             return
         self.count = extremes.count
         """The number of finite pixels in the mask."""
@@ -257,6 +264,7 @@ class PreparedImage:
         """Return a mask without the unscanned areas, or None if there are none to leave out."""
         shape = self.grid.folded_shape
         for_objects = unscanned == "for objects"
+        # A fill value is the minimum of the image or, only for objects, its maximum.
         for is_black, value in extremes.common_extremes():
             if not (is_black or for_objects):
                 break
@@ -314,7 +322,7 @@ class PreparedImage:
         if np.can_cast(self._pixels.dtype, np.float32):
             return np.zeros(self.n_channels)
 
-        def draw(tile: Box) -> Array:
+        def sample_tile(tile: Box) -> Array:
             strides = [length // _OFFSET_SAMPLES + 1 for length in box_shape(self.box)]
             sparse = strided_box(tile, self.box, strides)
             if 0 in box_shape(sparse):
@@ -325,7 +333,7 @@ class PreparedImage:
                 usable &= _is_set(self._mask[sparse])
             return sample[:, usable]
 
-        sample = np.hstack(self._map_tiles("Reading the image", draw))
+        sample = np.hstack(self._map_tiles("Reading the image", sample_tile))
         if not sample.size:
             return np.zeros(self.n_channels)
         low, middle, high = np.quantile(sample, [0, 0.5, 1], axis=1, method="lower")

@@ -5,6 +5,9 @@ background around a brain or a masked cell also has one value, but it follows th
 belongs to the image. The tests below tell the two apart on the middle planes of an overview. They
 work on each pixel's distance from the fill value, and the "rim" is the band of recorded pixels
 beside the flat areas.
+
+The overview is a coarse subsample of the whole image. A "field" is a field of view, such as the
+bright disc of a microscope.
 """
 
 from collections.abc import Iterator
@@ -133,6 +136,7 @@ class ScannedPixels:
         around = add_halo(plain, _MIN_WIDTH + _TIP_REACH, self._whole)[2:]
         distances = _distances(cut(self._pixels, frame, depth, *around), self._fill_value.value)
         is_equal = distances <= self._fill_value.tolerance
+        # Erode away the narrow areas, and then grow the wide ones back to include their tips.
         cores = minimum_filter(is_equal, _MIN_WIDTH, mode="nearest", axes=(2, 3))
         is_unscanned = maximum_filter(cores, _MIN_WIDTH + 2 * _TIP_REACH, axes=(2, 3))
         # A margin along the sides of the image may be narrower than `_MIN_WIDTH`.
@@ -174,7 +178,11 @@ class _FlatAreas:
         return len(self._area_fractions) > 0
 
     def seem_unscanned(self, *, is_black: bool, for_objects: bool) -> bool:
-        """Return whether the areas were never scanned. They hold the image's minimum or maximum."""
+        """Return whether the areas were never scanned. They hold the image's minimum or maximum.
+
+        `is_black` says that they hold the minimum. `for_objects` says that the method seeks
+        objects.
+        """
         if not self._cut_through_a_recording(may_be_empty=for_objects):
             return False
         if not is_black:
@@ -210,6 +218,7 @@ class _FlatAreas:
         is_margin = (
             may_be_empty and self._touch_the_sides and self._area_fractions.sum() < _MAX_MARGIN_AREA
         )
+        # The variance of the difference between neighbours is 2 * (1 - correlation) * variance.
         is_correlated = np.var(left - right) < 2 * (1 - _MIN_CORRELATION) * np.var(left)
         has_tails = _robust_range(left) > _MAX_NOISE_RANGE * np.median(np.abs(left - right))
         return bool(is_margin or is_correlated or has_tails)
@@ -278,6 +287,7 @@ class _FlatAreas:
         from scipy import ndimage
 
         y, x = np.nonzero(ndimage.binary_dilation(self._is_flat) & ~self._is_flat)
+        # Fit a conic to the border by least squares. A residual over the slope is a distance.
         terms = np.column_stack([y * y, x * x, y, x, np.ones(len(y))])
         weights = np.linalg.svd(terms, full_matrices=False).Vh[-1]
         slopes = np.hypot(2 * weights[0] * y + weights[2], 2 * weights[1] * x + weights[3])

@@ -1,4 +1,8 @@
-"""Several annotators' labels of one image, brought onto one grid and one set of ids."""
+"""Several annotators' labels of one image, brought onto one grid and one set of ids.
+
+The labels are of one kind: a mask, classes whose ids have a meaning, numbered objects on a
+background, or partitions, whose regions fill the image under arbitrary ids.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -26,16 +30,16 @@ from napari_segscope.ndimage.label_arrays import as_label_array, as_numeric_arra
 
 AnnotationKind = Literal["auto", "mask", "classes", "objects", "partitions"]
 
-# Ids mean the same to all annotators if this share of them overlap their namesakes most.
+# Annotators use the same ids if this fraction of their best-overlapping labels have equal ids.
 _LEAST_SHARE_OF_SAME_IDS = 0.7
-# Fewer separate things than this, under the same ids, are organs or other classes.
+# If annotators use the same ids and fewer than this many, the ids are classes, such as organs.
 _FEWEST_OBJECTS = 5
 # Counting the votes takes this many bytes for each pixel, beside the labels themselves.
 _WORKING_BYTES = 16
 
 
 class Annotations:
-    """Checked labels by annotator, on the grid of `like` or else of the first."""
+    """The checked labels of each annotator, on the grid of `like` or of the first annotator."""
 
     def __init__(
         self, given: Sequence[Any] | Mapping[str, Any], mask: Any = None, like: Scan | None = None
@@ -61,7 +65,7 @@ class Annotations:
 
     @cached_property
     def evident_kind(self) -> AnnotationKind | None:
-        """What the labels look like. None if nobody used two ids, so that they may be anything."""
+        """The kind that the labels seem to be, or None if no annotator used more than one id."""
         if any(each.label_kind is Kind.OBJECTS for each in self._scans):
             return "objects"
         if all(len(ids) < 2 for ids in self._ids):
@@ -84,9 +88,9 @@ class Annotations:
     def votes(
         self, kind: AnnotationKind, known: Mapping[int, LabelClass] | None = None
     ) -> tuple[Votes, dict[int, LabelClass]]:
-        """The votes when the labels are taken as this kind, and the names of their classes.
+        """Return the annotators' votes, with the labels taken as this kind, and the classes.
 
-        `known` is for a study: the classes of its earlier cases, whose ids these are to share.
+        In a study, `known` holds the classes of the earlier images, so that all images share ids.
         """
         classes: dict[int, LabelClass] = {}
         if kind == "mask":
@@ -112,7 +116,7 @@ class Annotations:
         return {label: each for label, each in self._scans[annotator].classes.items() if each.name}
 
     def _numbered(self, annotator: int) -> Array:
-        """The objects of an annotator who drew a mask are its connected pieces."""
+        """Return an annotator's objects. A mask is split into its connected pieces."""
         labels = self._labels[annotator]
         if len(self._ids[annotator]) != 1 or self._scans[annotator].label_kind is Kind.OBJECTS:
             return labels
@@ -121,7 +125,7 @@ class Annotations:
         return connected_pieces(labels.reshape(n_frames, *sides)).reshape(labels.shape)
 
     def _with_shared_ids(self, classes: dict[int, LabelClass], is_in_study: bool) -> list[Array]:
-        """Each annotator's labels with one id for each class, which is added to `classes`."""
+        """Renumber the labels so that a class has one id for everyone, and add it to `classes`."""
         others = {label for ids in self._ids if ids != [WHITE] for label in ids}
         shared = []
         for annotator, ids in enumerate(self._ids):
@@ -146,7 +150,7 @@ class Annotations:
         return shared
 
     def _ids_by_name(self, annotator: int, classes: dict[int, LabelClass]) -> dict[int, int]:
-        """The id in `classes` of each class that this annotator named. New classes are added."""
+        """Map an annotator's named ids to the ids in `classes`, and add any new classes there."""
         person = self.names[annotator]
         earlier = {each.name.casefold(): label for label, each in classes.items()}
         new_ids = {}
@@ -172,7 +176,7 @@ def _have_same_ids(annotations: Sequence[Array]) -> bool:
         table = Contingency.of(first, second)
         pairs = {label: other for label, other in best_pairs(table).items() if label and other}
         n_same = sum(label == other for label, other in pairs.items())
-        # Without a background, a region that has no partner is one that was divided otherwise.
+        # If neither image has a background, an unpaired region counts as a disagreement too.
         is_filled = 0 not in table.row_ids and 0 not in table.column_ids
         n_compared = max(len(table.row_ids), len(table.column_ids)) if is_filled else len(pairs)
         if n_compared:
@@ -181,7 +185,7 @@ def _have_same_ids(annotations: Sequence[Array]) -> bool:
 
 
 def _by_name(given: Sequence[Any] | Mapping[str, Any]) -> dict[str, Scan]:
-    """Each annotator's labels under a name of their own: the given one, the file's or a number."""
+    """Return each annotator's labels under a unique name: the key, the file's name or a number."""
     if not isinstance(given, Mapping | list | tuple):
         raise SegscopeError("Give a list of labels, with an item for each annotator.")
     if len(given) < 2:

@@ -1,4 +1,10 @@
-"""How well several annotators agree on one image, and the labels that they agree on."""
+"""How well several annotators agree on one image, and the labels that they agree on.
+
+The work is done on `Votes`, and not on pixels. A pattern is one combination of ids that the
+annotators gave to a pixel. `votes.ids` has a row for each pattern and a column for each annotator,
+and `votes.counts` has the number of pixels with each pattern. `ballots` are those ids, renumbered
+to match the consensus.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -99,7 +105,7 @@ class Rule:
 
     @property
     def sentence(self) -> str:
-        """What the consensus is, once the kind is known."""
+        """A description of the consensus for the user. The kind must not be "auto"."""
         most = "at least half" if self.keep_ties else "more than half"
         against = "against it or, with only two annotators, against the other"
         if self.kind == "partitions":
@@ -119,7 +125,7 @@ class Rule:
 
 
 class Row(NamedTuple):
-    """One score. It is of all annotators, of one or of a pair, and of all classes or of one."""
+    """One score. `annotator` and `other` say whose it is, and `label` its class. None means all."""
 
     metric: str
     value: float
@@ -167,23 +173,23 @@ class Agreement:
 
     @property
     def mean_score(self) -> float:
-        """That score's mean over the pairs of annotators."""
+        """The mean of the main score over all pairs of annotators."""
         rows = (row for row in self._rows if row.metric == self.main_score and row.label is None)
         return fmean(row.value for row in rows)
 
     @property
     def kappa(self) -> float:
-        """Fleiss's kappa. It is NaN where all gave every pixel one label."""
+        """Fleiss's kappa. It is NaN if every annotator gave every pixel the same label."""
         return next(row.value for row in self._rows if row.metric == "fleiss_kappa")
 
     def table(self) -> pd.DataFrame:
-        """A row for each score, with those of single classes last."""
+        """Return a row for each score, with the scores of single classes last."""
         table = pd.DataFrame(self._rows)[["metric", "annotator", "other", "label", "value"]]
         table["label"] = pd.array([row.label for row in self._rows], "Int64")
         return with_names(table, self.classes)
 
     def pixel_counts(self) -> dict[str, dict[int, int]]:
-        """For each annotator, the pixels of each class. All objects count as the class 1."""
+        """Return each annotator's number of pixels in each class. All objects count as class 1."""
         counts: dict[str, dict[int, int]] = {}
         if self.kind == "partitions":
             return counts
@@ -193,7 +199,7 @@ class Agreement:
         return counts
 
     def object_counts(self) -> dict[str, int]:
-        """How many ids other than 0 each annotator used."""
+        """Return how many ids other than 0 each annotator used."""
         counts = (int(np.count_nonzero(np.unique(ids))) for ids in self.votes.ids.T)
         return dict(zip(self.annotations.names, counts, strict=True))
 
@@ -228,6 +234,7 @@ class Agreement:
         )
 
     def _pairs(self) -> Iterator[tuple[int, int, list[str]]]:
+        """Yield the two indices and the two names of each pair of annotators."""
         names = self.annotations.names
         for first, second in combinations(range(len(names)), 2):
             progress.checkpoint()
@@ -252,8 +259,9 @@ class Agreement:
             yield Row("dice", fmean(scores.values()) if scores else 1.0, name, other)
 
         for annotator, name in enumerate(self.annotations.names):
-            said = ids[:, annotator]
-            # Each of two would be sure to find all that both marked, so the other is the reference.
+            own_ids = ids[:, annotator]
+            # With two annotators the consensus is their intersection, which each finds in full.
+            # So each is scored against the other instead.
             reference = ids[:, 1 - annotator] if ids.shape[1] == 2 else self._outcome.labels
             rates: dict[str, list[float]] = {"sensitivity": [], "specificity": []}
             for label in labels:
@@ -262,8 +270,8 @@ class Agreement:
                 else:
                     in_class = counts * self._outcome.weights[:, classes.index(label)]
                 for metric, pixels, is_right in (
-                    ("sensitivity", in_class, said == label),
-                    ("specificity", counts - in_class, said != label),
+                    ("sensitivity", in_class, own_ids == label),
+                    ("specificity", counts - in_class, own_ids != label),
                 ):
                     # A class that the reference lacks has no sensitivity.
                     if pixels.any():
@@ -328,7 +336,10 @@ def require_method_fits(method: ConsensusMethod, kind: AnnotationKind) -> None:
 
 
 def fleiss_kappa(ratings: Array, counts: Array) -> float:
-    """Fleiss's kappa of a row of ratings, one by each annotator, for each `counts` subjects."""
+    """Return Fleiss's kappa.
+
+    `ratings` has a column for each annotator. Its row i stands for `counts[i]` rated items.
+    """
     shares = counts / counts.sum()
     pairs = combinations(ratings.T, 2)
     observed = fmean(shares[first == second].sum() for first, second in pairs)
@@ -359,12 +370,12 @@ def _share_of_pairs_together(table: Contingency) -> float:
 
 
 def titled(table: pd.DataFrame, column: str = "metric") -> pd.DataFrame:
-    """The table with the names of its scores in words."""
+    """Return the table with the names of its scores in words."""
     return table.assign(**{column: table[column].map(SCORE_TITLES)})
 
 
 def without_repeats(table: pd.DataFrame) -> pd.DataFrame:
-    """With only one class, its rows repeat those of all classes together, and are left out."""
+    """Drop the rows of a single class, which only repeat the rows for all classes together."""
     if table["label"].nunique() > 1:
         return table
     overall = table[table["label"].isna()].reset_index(drop=True)

@@ -36,7 +36,7 @@ from napari_segscope.metrics.object_matching import OBJECT_SCORES, object_scores
 from napari_segscope.metrics.scoring import Scoring
 from napari_segscope.ndimage.label_kinds import judge_kind
 
-# Fewer labels than this may as well be classes that happen to lie apart.
+# Labels count as objects from this number on. Fewer may be classes that happen to lie apart.
 MANY_OBJECTS = 8
 # The finest atlases in common use have about 1,000 structures, so more labels are objects.
 _MOST_ATLAS_STRUCTURES = 1200
@@ -147,6 +147,7 @@ def evaluate(
         stack_axis=stack_axis,
         match=match,
     )
+    # A caller who passes a `Scoring` has chosen the pairing already.
     if scoring is not labels and match is False and kind != "classes":
         scoring.pair_where_evident(are_objects=kind == "objects")
     names = _choose_scores(scoring, metrics, kind)
@@ -157,6 +158,7 @@ def evaluate(
         progress.report("Scoring", done / len(names))
         if name in SCORES:
             score = SCORES[name]
+            # The scoring holds all the arrays, so the second argument, None, is not used.
             results[name] = score.function(scoring, None, **score.settings)
     return _score_table({name: results[name] for name in names})
 
@@ -178,8 +180,9 @@ def holds_objects(scoring: Scoring, *, labels_are_objects: bool = False) -> bool
         return judge_kind(truth) is not Kind.CLASSES
     # Things that touch, and have the same ids on both sides, are the structures of an atlas.
     found, true = table.cell_ids
-    same_ids = 2 * table.counts[(found == true) & (true != 0)].sum() > table.counts[true != 0].sum()
-    is_atlas = bool(same_ids) and len(table.column_ids) <= _MOST_ATLAS_STRUCTURES
+    n_with_same_id = table.counts[(found == true) & (true != 0)].sum()
+    most_ids_agree = 2 * n_with_same_id > table.counts[true != 0].sum()
+    is_atlas = bool(most_ids_agree) and len(table.column_ids) <= _MOST_ATLAS_STRUCTURES
     return all(
         not each.any() or judge_kind(each, is_anatomy=is_atlas) is Kind.OBJECTS
         for each in (truth, labels)

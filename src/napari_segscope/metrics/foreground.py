@@ -1,4 +1,8 @@
-"""Recognising labels that together stand for the one class of a binary reference."""
+"""Recognising labels that together stand for the one class of a binary reference.
+
+In a `Contingency` table, the rows are the ids of the labels and the columns are the ids of the
+reference. A cell counts the pixels that one pair of ids shares.
+"""
 
 import numpy as np
 

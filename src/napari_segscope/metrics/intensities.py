@@ -1,4 +1,7 @@
-"""The image under the labels, for the scores that need no reference."""
+"""The image under the labels, for the scores that need no reference.
+
+The "window" is the part of the grid that is scored: the bounding box of the mask.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property

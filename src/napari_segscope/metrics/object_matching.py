@@ -1,4 +1,8 @@
-"""Scores that pair whole objects with those of the reference, as StarDist's `matching` does."""
+"""Scores that pair whole objects with those of the reference, as StarDist's `matching` does.
+
+In a `Contingency` table, the rows are the ids of the labels and the columns are the ids of the
+reference. A cell counts the pixels that one pair of ids shares.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -212,26 +216,28 @@ OBJECT_COUNTS = {f"objects_{name}": name for name in ("found", *OBJECT_MISTAKES.
 """The rows of `evaluate` that count objects, each with its column of `match_objects`."""
 
 # Each of these rows of `evaluate` is a column of `match_objects`, at one IoU threshold.
-_SHARES = {
+_MATCHING_SCORES = {
     "object_precision": ("precision", 0.5),
     "object_recall": ("recall", 0.5),
     **{f"f1_at_{100 * threshold:.0f}": ("f1", threshold) for threshold in THRESHOLDS},
     "matched_iou": ("matched_iou", 0.5),
     "panoptic_quality": ("panoptic_quality", 0.5),
 }
-OBJECT_SCORES = (*OBJECT_COUNTS, *_SHARES, "detection_f1", "foreground_dice")
+OBJECT_SCORES = (*OBJECT_COUNTS, *_MATCHING_SCORES, "detection_f1", "foreground_dice")
 """The rows of `evaluate` for objects."""
 
 
 def object_scores(scoring: Scoring) -> Iterator[tuple[str, float | list[float]]]:
     """Yield each of `OBJECT_SCORES` with its value, or with a count for each reference."""
     tables = scoring.object_tables()
-    at = {each: [Matching(table, each).scores() for table in tables] for each in THRESHOLDS}
+    by_threshold = {
+        each: [Matching(table, each).scores() for table in tables] for each in THRESHOLDS
+    }
     for name, column in OBJECT_COUNTS.items():
-        counts = [scores[column] for scores in at[0.5]]
+        counts = [scores[column] for scores in by_threshold[0.5]]
         yield name, counts if len(counts) > 1 else counts[0]
-    for name, (column, threshold) in _SHARES.items():
-        yield name, fmean(scores[column] for scores in at[threshold])
+    for name, (column, threshold) in _MATCHING_SCORES.items():
+        yield name, fmean(scores[column] for scores in by_threshold[threshold])
     yield "detection_f1", fmean(map(_detection_f1, scoring.object_tables()))
     yield "foreground_dice", scoring.mean_of_tables(_foreground_dice)
 

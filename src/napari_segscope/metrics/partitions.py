@@ -1,4 +1,8 @@
-"""Scores of how two images are divided, whatever the ids. 0 is a region like any other."""
+"""Scores of how two images are divided, whatever the ids. 0 is a region like any other.
+
+In a `Contingency` table, the rows are the ids of the labels and the columns are the ids of the
+reference. A cell counts the pixels that one pair of ids shares.
+"""
 
 from __future__ import annotations
 

@@ -29,10 +29,10 @@ class BlandAltman(NamedTuple):
 
 
 def intraclass_correlation(measurements: Array) -> Estimate:
-    """ICC(2,1) of Shrout and Fleiss (1979), for one row per case and one column per annotator.
+    """Return ICC(2,1) of Shrout and Fleiss (1979), for a (cases, annotators) array.
 
-    This is the two-way random model, for the absolute agreement of single annotators. So one who
-    always draws larger lowers it.
+    This is the two-way random model, for the absolute agreement of single annotators. So an
+    annotator who always draws larger than the others lowers the result.
     """
     n_cases, n_annotators = measurements.shape
     if n_cases < 2 or np.ptp(measurements) == 0:
@@ -42,20 +42,21 @@ def intraclass_correlation(measurements: Array) -> Estimate:
     case_means = measurements.mean(axis=1, keepdims=True)
     annotator_means = measurements.mean(axis=0, keepdims=True)
     residuals = measurements - case_means - annotator_means + measurements.mean()
-    error_freedom = (n_cases - 1) * (n_annotators - 1)
+    # These are the degrees of freedom of the residuals.
+    error_df = (n_cases - 1) * (n_annotators - 1)
     # These are the mean squares of the analysis of variance.
     cases = n_annotators * case_means.var(ddof=1)
     annotators = n_cases * annotator_means.var(ddof=1)
-    error = np.square(residuals).sum() / error_freedom
+    error = np.square(residuals).sum() / error_df
 
     with np.errstate(divide="ignore", invalid="ignore"):
-        rest = n_annotators * annotators + (error_freedom - 1) * error
+        rest = n_annotators * annotators + (error_df - 1) * error
         icc = n_cases * (cases - error) / (n_cases * cases + rest)
         # Satterthwaite's approximation gives the degrees of freedom of the interval.
-        of_annotators = n_annotators * icc * annotators
-        of_error = (n_cases * (1 + (n_annotators - 1) * icc) - n_annotators * icc) * error
-        spread = of_annotators**2 / (n_annotators - 1) + of_error**2 / error_freedom
-        freedom = (of_annotators + of_error) ** 2 / spread
+        annotator_term = n_annotators * icc * annotators
+        error_term = (n_cases * (1 + (n_annotators - 1) * icc) - n_annotators * icc) * error
+        spread = annotator_term**2 / (n_annotators - 1) + error_term**2 / error_df
+        freedom = (annotator_term + error_term) ** 2 / spread
         f_low = stats.f.ppf(_QUANTILE, n_cases - 1, freedom)
         f_high = stats.f.ppf(_QUANTILE, freedom, n_cases - 1)
         low = n_cases * (cases - f_low * error) / (f_low * rest + n_cases * cases)
@@ -76,6 +77,7 @@ def bland_altman(first: Array, second: Array) -> BlandAltman:
     def estimate(value: float, standard_error: float) -> Estimate:
         return Estimate(value, value - t * standard_error, value + t * standard_error)
 
+    # This is the approximate standard error of a limit of agreement.
     limit_error = sd * (3 / n_cases) ** 0.5
     return BlandAltman(
         estimate(bias, sd / n_cases**0.5),

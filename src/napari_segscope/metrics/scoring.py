@@ -1,4 +1,10 @@
-"""The work that metrics share: the table of overlaps and the surface distances, made once."""
+"""The work that metrics share: the table of overlaps and the surface distances, made once.
+
+A `Scoring` holds one `Comparison` for each reference. The table of overlaps has a row for each id
+of the labels and a column for each id of the reference. Each of its cells counts the pixels that
+two ids share. "Found" refers to the labels, and "true" to the reference. The `Window` is the
+bounding box of the mask. A frame is one moment of a time series.
+"""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -63,13 +69,14 @@ class Comparison:
     @property
     def by_object(self) -> "Comparison":
         """The comparison with an id for each true object: in a mask, for each connected piece."""
-        return self._by_piece if self._reference_is_unnumbered else self
+        return self._by_piece if self._needs_reference_pieces else self
 
     @cached_property
-    def _reference_is_unnumbered(self) -> bool:
-        """Whether the reference has a single id, so that its objects are its connected pieces.
+    def _needs_reference_pieces(self) -> bool:
+        """Whether the reference must be split into connected pieces to give its objects.
 
-        That is false if the labels also have a single id for several pieces.
+        That is so if the reference has a single id. The exception is labels that also have a single
+        id for several pieces: both sides are then masks, and are compared whole.
         """
         if np.count_nonzero(self.table.column_ids) != 1:
             return False
@@ -86,10 +93,11 @@ class Comparison:
         return foreground_pairs(self.table) if self.are_objects_of_mask else best_pairs(self.table)
 
     def evident_pairs(self, *, are_objects: bool = False) -> dict[int, int]:
-        """Pair every label with a binary reference's foreground, if equal ids would mean nothing.
+        """Pair every label with the foreground of a binary reference, where that is plainly meant.
 
-        That is so if the labels are objects, or if the foreground is 255 and no label has that id.
-        Otherwise no pairs are returned.
+        Comparing id with id would give a score near 0 in two cases: if the labels number objects,
+        and if the reference's foreground is 255 but no label has that id. In all other cases the
+        result is empty. `are_objects` says that the labels are known to be objects.
         """
         pairs = foreground_pairs(self.table)
         # Exactly two labels may be a foreground and a background, so they are not merged.

@@ -13,10 +13,11 @@ from napari_segscope.ndimage.contingency import Contingency, renumber
 
 @dataclass(frozen=True, eq=False)
 class Votes:
-    """A pattern is the ids that the annotators gave one pixel.
+    """The distinct patterns in an image.
 
-    Millions of pixels share a few patterns, so every score and every consensus is worked out on
-    these, and only then painted back.
+    A pattern is the ids that the annotators gave one pixel. Millions of pixels share a few
+    patterns, so every score and every consensus is worked out on the patterns, and only then
+    painted back.
     """
 
     ids: Array
@@ -43,12 +44,15 @@ class Votes:
         ids = np.zeros((0, len(annotations)), np.int64)
         counts = np.zeros(0, np.int64)
         if n_marked:
+            # All marked pixels start in one pattern. Each annotator then splits the patterns
+            # further.
             ids = np.zeros((1, 0), np.int64)
             for number, labels in enumerate(annotations):
                 progress.report("Counting the votes", number / len(annotations))
                 table, pattern_of_pixel = _split_patterns(pattern_of_pixel, labels[marked])
                 ids = np.column_stack([ids[table.rows], table.cell_ids[1]])
                 counts = table.counts
+        # The pixels that nobody marked form one more pattern, of all zeros.
         if n_counted > n_marked:
             ids = np.vstack([ids, np.zeros(len(annotations), np.int64)])
             counts = np.append(counts, n_counted - n_marked)
@@ -60,11 +64,11 @@ class Votes:
         return int(self.ids.shape[1])
 
     def overlaps(self, first: int, second: int) -> Contingency:
-        """The pixels that each id of one annotator shares with each id of another."""
+        """Count the pixels that each id of one annotator shares with each id of another."""
         return Contingency.from_cells(self.ids[:, first], self.ids[:, second], self.counts)
 
     def painted(self, values: Array) -> Array:
-        """An image with a value for each pattern, and with 0 outside the mask."""
+        """Return an image with the value of each pixel's pattern. Unmarked pixels are 0."""
         low = int(values.min())
         dtype = np.min_scalar_type(int(values.max())) if low >= 0 else np.dtype(np.int64)
         image = np.zeros(self.marked.shape, dtype)
@@ -73,7 +77,7 @@ class Votes:
 
 
 def _split_patterns(pattern_of_pixel: Array, labels: Array) -> tuple[Contingency, Array]:
-    """The table of patterns against one more annotator's ids, and each pixel's cell in it."""
+    """Return the table of patterns against one more annotator's ids, and each pixel's cell."""
     table = Contingency.of(pattern_of_pixel, labels)
     n_columns = len(table.column_ids)
     column_of_pixel = renumber(labels, table.column_ids, np.arange(n_columns))

@@ -1,4 +1,9 @@
-"""The rules by which several annotators' votes become one labelling."""
+"""The rules by which several annotators' votes become one labelling.
+
+The rules work on patterns, and not on pixels. A pattern is one combination of ids that the
+annotators gave to a pixel. `votes.ids` has a row for each pattern and a column for each annotator,
+and `votes.counts` has the number of pixels with each pattern.
+"""
 
 from itertools import combinations
 from typing import NamedTuple
@@ -18,12 +23,13 @@ from napari_segscope.ndimage.contingency import Contingency
 # This id stands for an annotator's object or region that the consensus does not have.
 LEFT_OUT = -1
 
-# With more classes than this, as in an atlas, a pixel can only be of one that somebody gave it.
-_STAPLE_MOST_FREE_CLASSES = 8
+# With more classes than this, background included, STAPLE considers for each pixel only the classes
+# that some annotator gave to that pixel.
+_STAPLE_MAX_CLASSES_TO_TRY = 8
 _STAPLE_TOLERANCE = 1e-7
 _STAPLE_MAX_ITERATIONS = 2000
 # This keeps the logarithm of a mistake that nobody made finite.
-_NEXT_TO_NOTHING = 1e-100
+_EPSILON = 1e-100
 
 
 class Outcome(NamedTuple):
@@ -33,14 +39,14 @@ class Outcome(NamedTuple):
     ballots: Array
     """What each annotator said, in the ids of `labels`."""
     weights: Array | None = None
-    """Of STAPLE: the probability of each class, in the order of their ids."""
+    """The probability of each class, in the order of their ids. Only STAPLE gives it."""
 
 
 def majority_of_classes(votes: Votes, keep_ties: bool) -> Outcome:
-    """The id with the most votes, or of several the lowest.
+    """Choose the id with the most votes. A tie between classes goes to the lowest id.
 
-    Background loses a tie where most annotators marked the pixel, though not with one class, so
-    that a dispute between two classes leaves no hole.
+    Background wins a tie with a class, unless `keep_ties` is set or most annotators marked the
+    pixel with some class. So a dispute between two classes leaves no hole.
     """
     ids = votes.ids
     support = _support(ids)
@@ -53,11 +59,11 @@ def majority_of_classes(votes: Votes, keep_ties: bool) -> Outcome:
 
 
 def staple(votes: Votes) -> Outcome:
-    """The likeliest class, given each annotator's confusion matrix as EM estimates it.
+    """Choose the likeliest class, given each annotator's confusion matrix as EM estimates it.
 
-    This is STAPLE (Warfield, Zou and Wells, 2004), with the classes' mean frequencies as the
-    prior and the shares of the votes as the start. It runs on the patterns, which is many times as
-    fast as SimpleITK's pass over the pixels, and so can take a mask and be cancelled.
+    This is STAPLE (Warfield, Zou and Wells, 2004), with the classes' mean frequencies as the prior
+    and the shares of the votes as the start. It runs on the patterns, which is many times as fast
+    as SimpleITK's pass over the pixels, and so can take a mask and be cancelled.
     """
     classes, said = np.unique(votes.ids, return_inverse=True)
     said = said.reshape(votes.ids.shape)
@@ -76,7 +82,7 @@ def staple(votes: Votes) -> Outcome:
         progress.checkpoint()
         pixels = (weights * counts).ravel()
         sums = [np.bincount(each.ravel(), pixels, n_classes**2) for each in cells]
-        confusion = np.reshape(sums, earlier.shape) + _NEXT_TO_NOTHING
+        confusion = np.reshape(sums, earlier.shape) + _EPSILON
         confusion /= confusion.sum(axis=1, keepdims=True)
         log_weights = log_prior.copy()
         for matrix, own_cells in zip(np.log(confusion), cells, strict=True):
@@ -97,8 +103,8 @@ def staple(votes: Votes) -> Outcome:
 
 
 def _candidates(said: Array, n_classes: int) -> tuple[Array, Array]:
-    """The classes that each pattern may truly be, and which of those entries are no repeats."""
-    if n_classes <= _STAPLE_MOST_FREE_CLASSES:
+    """Return the classes that each pattern may truly be, and a mask that drops duplicates."""
+    if n_classes <= _STAPLE_MAX_CLASSES_TO_TRY:
         candidates = np.tile(np.arange(n_classes), (len(said), 1))
     else:
         candidates = np.sort(said, axis=1)
@@ -106,32 +112,32 @@ def _candidates(said: Array, n_classes: int) -> tuple[Array, Array]:
 
 
 def majority_of_objects(votes: Votes, threshold: float, keep_ties: bool) -> Outcome:
-    """The objects that most annotators found, each with the pixels that most of those gave it."""
+    """Keep the objects that most annotators found, with the pixels that most finders gave them."""
     groups = _groups_of_objects(votes, threshold)
-    kept = [each for each in groups if _is_most(len(each), votes.n_annotators, keep_ties)]
+    kept = [each for each in groups if _is_majority(len(each), votes.n_annotators, keep_ties)]
     numbers: list[dict[int, int]] = [{0: 0} for _ in range(votes.n_annotators)]
     for number, group in enumerate(kept, 1):
         for annotator, label in group.items():
             numbers[annotator][label] = number
     ballots = _renumbered(votes.ids, numbers)
 
-    # The last entry serves the id LEFT_OUT.
+    # The first entry is for the background, and the last is for LEFT_OUT, which is -1.
     n_finders = np.array([1, *map(len, kept), 1])[ballots]
     support = _support(ballots)
-    is_won = (ballots > 0) & _is_most(support, n_finders, keep_ties)
+    is_won = (ballots > 0) & _is_majority(support, n_finders, keep_ties)
     score = np.where(is_won, support, 0)
     winners = np.take_along_axis(ballots, score.argmax(axis=1)[:, None], axis=1)[:, 0]
     return Outcome(np.where(is_won.any(axis=1), winners, 0), ballots)
 
 
 def majority_of_regions(votes: Votes) -> Outcome:
-    """A partition that keeps together what most annotators put in one region."""
+    """Return a partition that keeps together what most annotators put in one region."""
     clusters = _clusters_of_patterns(votes)
     n_clusters = int(clusters.max()) + 1
     in_cluster = _one_hot(clusters, n_clusters).multiply(votes.counts[:, None]).tocsr()
 
     # Borders never coincide, which leaves slivers between them. A cluster is a region only if it
-    # is the largest part of one that somebody drew.
+    # is the largest part of a region that some annotator drew.
     is_region = np.zeros(n_clusters, bool)
     affinity = csr_array(in_cluster.shape)
     for column in votes.ids.T:
@@ -141,7 +147,7 @@ def majority_of_regions(votes: Votes) -> Outcome:
         is_region[overlaps.argmax(axis=1)] = True
         shares = overlaps.multiply(1 / overlaps.sum(axis=1)[:, None])
         affinity = affinity + in_drawn @ shares.tocsr()
-    # A sliver joins the region that holds most of what it was drawn with.
+    # Each sliver joins the consensus region that overlaps most with the drawn regions around it.
     regions = np.flatnonzero(is_region)
     nearest = regions[affinity[:, regions].argmax(axis=1)]
     labels = 1 + regions.searchsorted(np.where(is_region[clusters], clusters, nearest))
@@ -153,7 +159,10 @@ def majority_of_regions(votes: Votes) -> Outcome:
 
 
 def _groups_of_objects(votes: Votes, threshold: float) -> list[dict[int, int]]:
-    """For each thing, its id by annotator. The closest matches are joined first."""
+    """Group the objects that several annotators drew of one thing, the best matches first.
+
+    Each group maps the index of an annotator to the id of the object that this annotator drew.
+    """
     matches = []
     for first, second in combinations(range(votes.n_annotators), 2):
         progress.checkpoint()
@@ -178,7 +187,11 @@ def _groups_of_objects(votes: Votes, threshold: float) -> list[dict[int, int]]:
 
 
 def _clusters_of_patterns(votes: Votes) -> Array:
-    """The largest pattern left takes all that most annotators put in a region with it."""
+    """Return a cluster number for each pattern.
+
+    The commonest pattern without a cluster starts a new one. The cluster takes every remaining
+    pattern to which most annotators gave the same id as to that first pattern.
+    """
     clusters = np.empty(len(votes.ids), np.int64)
     left = np.argsort(-votes.counts, kind="stable")
     number = 0
@@ -193,15 +206,16 @@ def _clusters_of_patterns(votes: Votes) -> Array:
 
 
 def _support(ballots: Array) -> Array:
-    """For each pattern and annotator, how many annotators said the same."""
+    """Count, for each pattern and annotator, the annotators who gave the same id."""
     return np.column_stack([(ballots == column[:, None]).sum(axis=1) for column in ballots.T])
 
 
-def _is_most(part: Array | int, whole: Array | int, keep_ties: bool) -> Array | bool:
+def _is_majority(part: Array | int, whole: Array | int, keep_ties: bool) -> Array | bool:
     return 2 * part >= whole if keep_ties else 2 * part > whole
 
 
 def _renumbered(ids: Array, numbers: list[dict[int, int]]) -> Array:
+    """Map each annotator's column of ids by that annotator's dict. Other ids become LEFT_OUT."""
     columns = [
         [own.get(label, LEFT_OUT) for label in column]
         for own, column in zip(numbers, ids.T.tolist(), strict=True)

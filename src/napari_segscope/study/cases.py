@@ -1,4 +1,8 @@
-"""Folders of labels as the cases of a study, paired by name as a batch pairs its files."""
+"""Folders of labels as the cases of a study, paired by name as a batch pairs its files.
+
+A case is one image of a study, with the files of labels that belong to it. The role "truth" is that
+of a reference. A DICOM SEG is a file of labels that names the series that it belongs to.
+"""
 
 import re
 from collections import Counter, defaultdict
@@ -83,7 +87,9 @@ def labels_in(folder: Path, role: str = "truth") -> list[io.Source]:
         for other, partner in zip(others, partners, strict=True):
             if not isinstance(partner, io.Source | AmbiguousCompanionError) and holds_labels(other):
                 marked.append(other)
-        found = without(found, without(found, marked))
+        # Only the marked files stay, in their original order.
+        unmarked = without(found, marked)
+        found = without(found, unmarked)
     if not found:
         raise SegscopeError(f"There are no labels in {folder.name}; choose another folder.")
     return found
@@ -198,7 +204,7 @@ def _pair_by_name(cases: Sequence[io.Source], labels: Sequence[io.Source]) -> li
         else:
             paired.append(found if isinstance(found, io.Source) else None)
     unused = without(list(labels), [each for each in paired if isinstance(each, io.Source)])
-    for index, claimants in _claims_on(cases, unused).items():
+    for index, claimants in _labels_by_case(cases, unused).items():
         if paired[index] is None:
             is_clear = len(claimants) == 1
             paired[index] = (
@@ -218,7 +224,9 @@ def _without_shared(paired: list[Partner]) -> list[Partner]:
     return paired
 
 
-def _claims_on(cases: Sequence[io.Source], labels: list[io.Source]) -> dict[int, list[io.Source]]:
+def _labels_by_case(
+    cases: Sequence[io.Source], labels: list[io.Source]
+) -> dict[int, list[io.Source]]:
     """Pair labels with cases from the labels' side, and group the labels by their case's index."""
     if not labels:
         return {}
@@ -236,7 +244,10 @@ def _claims_on(cases: Sequence[io.Source], labels: list[io.Source]) -> dict[int,
 def note_unpaired(
     title: str, files: Sequence[io.Source], paired: Sequence[object], lacking: str
 ) -> None:
-    """Tell the user of the files that pairing has left over."""
+    """Tell the user of the files that pairing has left over.
+
+    `title` names their folder, and `lacking` names what they found no match with, such as "image".
+    """
     unused = without(list(files), [each for each in paired if isinstance(each, io.Source)])
     if unused:
         names = listed([each.name for each in unused])
@@ -244,7 +255,7 @@ def note_unpaired(
 
 
 def remarks_on_history(title: str, files: Sequence[io.Source]) -> list[str]:
-    """Name the labels that Review has faulted, and those that are not as a method made them."""
+    """Return a sentence for each kind of doubt: labels that are outdated, rejected or edited."""
     paths = {each.path.resolve() for each in files}
     names = defaultdict(list)
     for records in records_above(files):

@@ -25,6 +25,9 @@ from napari_segscope.warm_up import wait_until_warm
 WITHOUT_REFERENCE = ("borsotti_q", "region_entropy", "liu_yang_f", "ssim", "nonuniformity", "snr")
 """The metrics that need no reference. The first agrees best with Dice, so it is the default."""
 
+# A comparison asks for this many bytes for each pixel, and one more for each trial's labels.
+_WORKING_BYTES_PER_PIXEL = 16
+
 USUAL_METHODS = ("threshold", "kmeans", "gaussian_mixture", "fast_fcm", "hmrf_fcm", "tissue")
 
 
@@ -161,7 +164,9 @@ def compare(
 
 def require_room(shape: tuple[int, ...], n_recipes: int) -> None:
     """Refuse an image that does not fit in memory together with every trial's labels."""
-    require_memory(math.prod(shape) * (16 + n_recipes), "compare on a slice or a region")
+    require_memory(
+        math.prod(shape) * (_WORKING_BYTES_PER_PIXEL + n_recipes), "compare on a slice or a region"
+    )
 
 
 def _run_trial(

@@ -56,7 +56,10 @@ def holds_labels(source: io.Source) -> bool:
 
 
 def images_in(folder: Path, *, at_any_depth: bool) -> list[io.Source]:
-    """Return a source for each image file or site in a folder, sorted by name."""
+    """Return a source for each image file or site in a folder, sorted by name.
+
+    A site is one field of view that is stored as one file for each channel.
+    """
     files = (each for each in folder.iterdir() if each.is_file() and each.name[0] != ".")
     found = io.find_scans(folder if at_any_depth else [each for each in files if is_readable(each)])
     return images_among(found, folder)

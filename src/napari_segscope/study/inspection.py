@@ -60,7 +60,10 @@ class Quality:
         *,
         background_is_class: bool = False,
     ) -> Self:
-        """Measure the labelled pixels. Label 0 is a class on request, or if there is one other."""
+        """Measure the image within each class.
+
+        Label 0 is a class too if `background_is_class` is set, or if there is only one other label.
+        """
         n_labels = np.count_nonzero(distinct_ids(labels))
         if not n_labels:
             raise SegscopeError("The labels are empty; segment the image first.")
@@ -71,7 +74,7 @@ class Quality:
         values = block.grey[block.inside] * prepared.span[0] + prepared.low[0]
         found = distinct_ids(ids)
         members = [(values[ids == label], int(label)) for label in found]
-        members.sort(key=_mean)
+        members.sort(key=_mean_intensity)
         has_integers = np.asarray(image).dtype.kind in "biu" and not prepared.colour
         edges = _bin_edges(prepared, integers=has_integers)
         field = None
@@ -116,7 +119,7 @@ class Quality:
         return np.asarray(heights * np.exp(-(z_scores**2) / 2))
 
 
-def _mean(member: tuple[Array, int]) -> float:
+def _mean_intensity(member: tuple[Array, int]) -> float:
     return float(member[0].mean())
 
 
@@ -156,6 +159,7 @@ class Profile:
             areas = np.pad(
                 list(self.areas.values()), ((0, 0), (1, 1)), "reflect", reflect_type="odd"
             )
+            # The second difference is large where an area jumps from that of both neighbours.
             score = -np.abs(np.diff(areas, 2)).sum(axis=0)
         # A slice that has lost its labels lies between full slices, so it takes their extent.
         around = np.pad(self.extent, 1)

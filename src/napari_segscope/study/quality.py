@@ -2,6 +2,9 @@
 
 The entropy focus criterion (EFC) is from Atkinson et al. (1997). CJV is the coefficient of joint
 variation of grey and white matter.
+
+A ghost is a faint, shifted copy of the image. A dip is the fraction by which one slice is darker or
+brighter than its neighbours. The field is the bias field, a smooth drift in brightness.
 """
 
 from contextlib import suppress
@@ -51,6 +54,8 @@ _FLATTEST_FRACTION = 0.3
 _CLIPPED_FRACTION = 0.05
 # Clipping the largest 5% of normal noise leaves this fraction of its variance.
 _CLIPPED_VARIANCE = 0.913
+# A peak in the autocorrelation is compared with the values this many pixels to each side.
+_PEAK_RADIUS = 3
 # A ghost is shifted by at least this fraction of the field of view. At smaller shifts the anatomy
 # resembles itself. Chosen by hand.
 _MIN_GHOST_SHIFT = 0.1
@@ -194,7 +199,10 @@ def _ghosting(detail: Array) -> float:
         autocorrelation = fft.irfft(total_power, length)
         lags = np.arange(max(round(_MIN_GHOST_SHIFT * length), 6), length // 2 + 1)
         if lags.size:
-            around = autocorrelation[lags - 3], autocorrelation[(lags + 3) % length]
+            around = (
+                autocorrelation[lags - _PEAK_RADIUS],
+                autocorrelation[(lags + _PEAK_RADIUS) % length],
+            )
             # A ghost may be subtracted as well as added, so a trough counts like a peak.
             rise = np.maximum(
                 autocorrelation[lags] - np.maximum(*around),

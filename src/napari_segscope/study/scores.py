@@ -1,4 +1,8 @@
-"""The scores against a reference that suit each kind of method."""
+"""The scores against a reference that suit each kind of method.
+
+In a `Contingency` table, the rows are the found ids and the columns are the reference's ids. A
+`Scoring` holds the reference already, so each metric is given an empty list in its place.
+"""
 
 from functools import partial
 from statistics import fmean
@@ -68,6 +72,8 @@ def class_scores(
     """Add scores to the rows of a result's table, and a row for each true class that it lacks.
 
     The frames of a series are scored one by one, all with the same pairing of classes.
+
+    With `match`, classes are paired by their overlap with the reference's, and not by their ids.
     """
     whole = whole_box(grid.shape)
     frames: dict[int | None, list[Row]] = {}

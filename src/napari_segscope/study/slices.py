@@ -18,6 +18,7 @@ def cut_to(entry: catalog.Operation, arguments: Mapping[str, Any], region: Box) 
             channels_lead = name == "image" and arguments.get("channel_axis") == 0
             box = (slice(None), *region) if channels_lead else region[-value.ndim :]
             cut[name] = np.asarray(value[box])
+    # Superpixels fill only the mask, so their number is scaled by the masked fractions too.
     count = arguments.get("n_segments")
     if count:
         first_axis = 1 if arguments.get("channel_axis") == 0 else 0
@@ -26,9 +27,11 @@ def cut_to(entry: catalog.Operation, arguments: Mapping[str, Any], region: Box) 
         region_fraction = _fraction_inside(cut.get("mask"))
         spacing = arguments.get("spacing")
         stack_axis = arguments.get("stack_axis")
-        unmasked = scaled_count(count / whole_fraction, shape, region, spacing, stack_axis)
-        unmasked = min(unmasked, math.prod(box_shape(region)))
-        cut["n_segments"] = max(1, round(unmasked * region_fraction))
+        count_without_mask = scaled_count(
+            count / whole_fraction, shape, region, spacing, stack_axis
+        )
+        count_without_mask = min(count_without_mask, math.prod(box_shape(region)))
+        cut["n_segments"] = max(1, round(count_without_mask * region_fraction))
     return cut
 
 

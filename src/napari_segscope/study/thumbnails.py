@@ -18,6 +18,8 @@ from napari_segscope.geometry.orientation import UPRIGHT, Reorientation
 
 # The inside of a label is tinted with its colour at this opacity.
 _FILL_OPACITY = 0.2
+# The outline of a label is drawn at this opacity.
+_EDGE_OPACITY = 0.9
 # A slide's thumbnail is chosen among this many pieces along each side.
 _PIECES = 5
 
@@ -52,7 +54,8 @@ def outlined(
     neighbours = (around[:-2, 1:-1], around[2:, 1:-1], around[1:-1, :-2], around[1:-1, 2:])
     # One side of each border is drawn, so that thin structures stay visible.
     on_edge = np.any([labels > each for each in neighbours], axis=0)
-    opacity = np.where(on_edge, 0.9, _FILL_OPACITY * (labels != 0)).astype(np.float32)[..., None]
+    opacity = np.where(on_edge, _EDGE_OPACITY, _FILL_OPACITY * (labels != 0))
+    opacity = opacity.astype(np.float32)[..., None]
     colours = label_colours(labels, classes)
     return np.asarray((rgb * (1 - opacity) + colours * opacity).round(), np.uint8)
 

@@ -1,4 +1,7 @@
-"""Which files of several annotators show the same image."""
+"""Finding which files of several annotators show the same image.
+
+One image with its files is a case. Files are paired by their names.
+"""
 
 import re
 from collections.abc import Sequence
@@ -26,7 +29,7 @@ from napari_segscope.study.cases import (
 
 _LABEL_WORDS = word_pattern(words_for(*COMPANION_ROLES))
 _SEPARATORS = "_-. "
-# An ending that starts with a digit, such as the `_2` of `visit_2`, tells of the case.
+# An ending that starts with a digit, such as the `_2` of `visit_2`, identifies the case.
 _LAST_WORD = re.compile(r"[_\-. ]+([^\W\d_][^\W_]*)$")
 
 
@@ -35,18 +38,22 @@ class AnnotatedCase:
     """One image, with the file of each annotator who labelled it."""
 
     stem: Path
-    """Where its results go in the output folder, without an ending. It mirrors its first file."""
+    """The path of the case's results in the output folder, without an ending.
+
+    It mirrors the path of the case's first file. Its last part is "_" if only a folder names the
+    case, as for `p1/mask.nii`.
+    """
     files: dict[str, io.Source]
     image: io.Source | None = None
     warnings: list[str] = field(default_factory=list)
 
     @property
     def name(self) -> str:
-        """What the tables call it."""
+        """The name of the case in the tables."""
         return self.stem.as_posix().removesuffix("/_")
 
     def output(self, role: str, suffix: str) -> Path:
-        """The file for its "labels" or its "disagreement", within the output folder."""
+        """Return the path of the "labels" or the "disagreement", relative to the output folder."""
         name = role if self.stem.name == "_" else f"{self.stem.name}_{role}"
         return self.stem.with_name(name + suffix)
 
@@ -75,7 +82,7 @@ def find_cases(
         # Review finds the labels of a DICOM series by the name of that series.
         if isinstance(case.image, Series):
             case.stem = Path(case.image.name)
-    _number_twins(cases)
+    _number_duplicate_names(cases)
     return names, cases
 
 
@@ -98,6 +105,7 @@ def _shared_start(sources: Sequence[io.Source]) -> str:
 
 
 def _cases_of_folders(folders: dict[str, Path]) -> list[AnnotatedCase]:
+    """Pair each annotator's files with the cases so far. A file left over starts a new case."""
     for folder in folders.values():
         if folder.is_file():
             raise SegscopeError(
@@ -105,13 +113,13 @@ def _cases_of_folders(folders: dict[str, Path]) -> list[AnnotatedCase]:
             )
     files = {annotator: labels_in(folder) for annotator, folder in folders.items()}
     cases: list[AnnotatedCase] = []
-    # Each group holds the cases that one annotator was the first to have, with those files.
+    # Each group holds the cases that one annotator added, and that annotator's files for them.
     groups: list[tuple[list[AnnotatedCase], list[io.Source]]] = []
     for annotator, folder in folders.items():
         others = [each for name in folders if name != annotator for each in files[name]]
         left = _without_own_ending(files[annotator], annotator, others)
-        for earlier_cases, leads in groups:
-            paired = pair_labels(leads, left)
+        for earlier_cases, first_files in groups:
+            paired = pair_labels(first_files, left)
             for case, found in zip(earlier_cases, paired, strict=True):
                 if isinstance(found, io.Source):
                     case.files[annotator] = found
@@ -140,10 +148,10 @@ def _without_own_ending(
     ending = endings.pop()
     if endings or not ending or CONTRAST_WORDS.fullmatch(ending):
         return sources
-    # The last word of a lone file may be that of its case.
-    is_signature = len(sources) > 1 or ending.casefold() == annotator.casefold()
+    # If an annotator has only one file, its last word may name the case instead.
+    names_the_annotator = len(sources) > 1 or ending.casefold() == annotator.casefold()
     is_shared = any(word_pattern(re.escape(ending)).search(each.name) for each in others)
-    if is_shared or not is_signature:
+    if is_shared or not names_the_annotator:
         return sources
     return [
         replace(each, name=_LAST_WORD.sub("", name))
@@ -171,7 +179,7 @@ def _without_label_words(name: str) -> str:
     return name
 
 
-def _number_twins(cases: list[AnnotatedCase]) -> None:
+def _number_duplicate_names(cases: list[AnnotatedCase]) -> None:
     """Give each case a file of its own, also where the disk ignores capitals."""
     wanted = {case.name.casefold() for case in cases}
     taken = set()
@@ -191,8 +199,8 @@ def _pair_images(cases: list[AnnotatedCase], path: Path) -> None:
     if len(cases) == len(images) == 1:
         cases[0].image = images[0]
         return
-    leads = [next(iter(case.files.values())) for case in cases]
-    for case, image in zip(cases, images_of(leads, images), strict=True):
+    first_files = [next(iter(case.files.values())) for case in cases]
+    for case, image in zip(cases, images_of(first_files, images), strict=True):
         case.image = image
         if image is None:
             case.warnings.append("No image has a name that fits it.")

@@ -1,4 +1,4 @@
-"""What a folder of consensus labels remembers of each file, for the next run and for Review."""
+"""The record that is stored with each consensus, for the next run and for Review."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -12,7 +12,7 @@ from napari_segscope.study.batch.records import FOLDER
 
 
 class Dispute(BaseModel):
-    """How far the annotators of one case were apart."""
+    """How much the annotators of one image disagreed, and the files of their consensus."""
 
     format: Literal[1] = 1
     output: str
@@ -20,14 +20,14 @@ class Dispute(BaseModel):
     written: str
     """The digest of that file with its classes, as it was written."""
     disagreement: str
-    """The file that shows where they differ."""
+    """The file that shows where the annotators differ."""
     score: float
     """The mean pairwise score, from 0 for the most disputed to 1."""
     remark: str
     """That score in words, and who had no labels or empty ones."""
 
     def save(self, folder: Path) -> None:
-        """Store it in the folder of the consensus."""
+        """Store this record in the folder of the consensus."""
         with io.atomic_path(_path(folder, self.output)) as draft:
             draft.write_text(self.model_dump_json(), encoding="utf-8")
 

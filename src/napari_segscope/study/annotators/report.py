@@ -17,7 +17,8 @@ from napari_segscope.study.reports import Section, paper_style, save_figure, wri
 
 REPORT = "agreement_report.html"
 
-# An atlas has a hundred classes, and a large panel as many pairs. The tables have them all.
+# An atlas may have a hundred classes, and many annotators make as many pairs. So only this many
+# figures are drawn, each with a panel for at most this many pairs. The tables are complete.
 _MOST_FIGURES = 9
 _MOST_PANELS = 15
 _PANELS_IN_A_ROW = 3
@@ -25,16 +26,16 @@ _PANEL_INCHES = 3.6, 3.0
 _FIGURE_NAME = re.compile(r"bland_altman(_objects|_label_-?\d+)?\.(svg|png)")
 _BLUE = "#2166ac"
 
-_ON_ABSENCES = (
+_ABSENCES_TEXT = (
     "A case that an annotator lacks is scored among the others, and n counts the cases behind each "
     "figure. An empty file is a vote for background: its Dice with any labels is 0, and with "
     "another empty file 1. Kappa is left blank where nobody marked anything."
 )
-_ON_KAPPA = {
+_KAPPA_TEXTS = {
     "objects": "Kappa is over pixels, each rated as an object or as background.",
     "partitions": "Kappa is over pairs of pixels, each rated as in one region or in two.",
 }
-_ON_VOLUMES = (
+_VOLUMES_TEXT = (
     "The ICC is Shrout and Fleiss's ICC(2,1): two-way random effects, absolute agreement, single "
     "annotators. It uses the cases that all annotators have. The bias is the mean of annotator "
     "minus other, and the limits of agreement lie 1.96 standard deviations from it. Low and high "
@@ -60,20 +61,22 @@ def write_results(study: StudyAgreement, out: Path) -> None:
         figure = bland_altman_figure(measurements, _title(study, measurements))
         figures.append(save_figure(figure, out, _stem(measurements)))
 
-    on_kappa = _ON_KAPPA.get(study.rule.kind, "Kappa is over all pixels, background included.")
+    kappa_text = _KAPPA_TEXTS.get(study.rule.kind, "Kappa is over all pixels, background included.")
     summary = titled(study.summary)
     sections = [
-        Section("Summary", [study.sentence, study.rule.sentence, on_kappa, _ON_ABSENCES], summary)
+        Section(
+            "Summary", [study.sentence, study.rule.sentence, kappa_text, _ABSENCES_TEXT], summary
+        )
     ]
     if study.measurements:
         table = titled(study.volume_agreement, "statistic")
-        sections.append(Section("Agreement of sizes", [_ON_VOLUMES], table, figures))
+        sections.append(Section("Agreement of sizes", [_VOLUMES_TEXT], table, figures))
     sections.append(Section("Cases, the most disputed first", table=study.cases))
     write_report(out / REPORT, f"Agreement of {', '.join(study.annotators)}", sections)
 
 
 def bland_altman_figure(measurements: Measurements, title: str) -> Figure:
-    """A panel for each two annotators, with each case's difference against its mean."""
+    """Draw a panel for each pair of annotators, with each case's difference against its mean."""
     pairs = list(measurements.pairs())
     if len(pairs) > _MOST_PANELS:
         title += f" (the first {_MOST_PANELS} of {len(pairs)} pairs)"

@@ -1,4 +1,7 @@
-"""Going through the annotators' cases one at a time, so that memory holds only one."""
+"""Comparing annotators case by case, so that memory holds only one case.
+
+A case is one image, with the labels of each annotator.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -29,8 +32,9 @@ from napari_segscope.study.batch.inputs import listed_paths, require_writable, w
 from napari_segscope.study.batch.records import InUseError, Records
 from napari_segscope.study.cases import listed, read_labels, remarks_on_history, require_outside
 
-# The kind of a study's labels is judged from this many cases that show one, among the first few.
-_TELLING_CASES = 3
+# The kind of a study's labels is judged from this many cases whose kind is evident.
+_N_EVIDENT_CASES = 3
+# At most this many cases are read in search of those.
 _MOST_CASES_JUDGED = 10
 
 
@@ -49,7 +53,7 @@ def compare_annotators(
     annotators
         A folder of labels for each annotator or else, for a single case, a file.
     out
-        A consensus in it that has been corrected or judged since is never replaced.
+        The output folder. A consensus that a person has corrected or judged is never replaced.
     rule
         What the labels hold, and how the consensus is reached.
     images
@@ -87,7 +91,7 @@ def compare_annotators(
 
 
 class _Run:
-    """What the cases of one run share."""
+    """The settings and the class ids that all the cases of one run share."""
 
     def __init__(self, names: list[str], out: Path, rule: Rule, writes_consensus: bool) -> None:
         self.names = names
@@ -100,7 +104,7 @@ class _Run:
         self._records = Records(out)
 
     def result_of(self, case: AnnotatedCase) -> CaseResult:
-        """Score one case and save its files. A fault is told in the result, and stops no other."""
+        """Score one case and save its files. An error goes into the result, and the run goes on."""
         result = CaseResult(case.name, list(case.files), list(case.warnings))
         lacking = [name for name in self.names if name not in case.files]
         if len(case.files) < 2:
@@ -203,7 +207,7 @@ def _read(case: AnnotatedCase) -> Annotations:
 
 
 def _kind_of_study(cases: Sequence[AnnotatedCase]) -> AnnotationKind:
-    """One kind for all cases, since scores of different kinds cannot be averaged."""
+    """Choose one kind for all cases, since scores of different kinds cannot be averaged."""
     kinds: Counter[AnnotationKind] = Counter()
     shared = [case for case in cases if len(case.files) > 1]
     for case in shared[:_MOST_CASES_JUDGED]:
@@ -212,6 +216,6 @@ def _kind_of_study(cases: Sequence[AnnotatedCase]) -> AnnotationKind:
             kind = _read(case).evident_kind
             if kind is not None:
                 kinds[kind] += 1
-        if kinds.total() == _TELLING_CASES:
+        if kinds.total() == _N_EVIDENT_CASES:
             break
-    return max(kinds, key=kinds.__getitem__, default="classes")
+    return max(kinds, key=lambda each: kinds[each], default="classes")

@@ -29,7 +29,7 @@ _SCORE_KEYS = ["metric", "annotator", "other", "label"]
 
 @dataclass
 class CaseResult:
-    """All that is kept of a case once its pixels have gone."""
+    """The scores and the sizes of one case, which is one image. It holds no pixels."""
 
     name: str
     annotators: list[str]
@@ -62,13 +62,13 @@ class Measurements(NamedTuple):
     measure: str
     """This is "size" or "objects"."""
     label: int | None
-    """None for all classes together."""
+    """The class that was measured, or None for all classes together."""
     unit: str
     values: pd.DataFrame
-    """A row a case and a column an annotator, with NaN where that annotator lacks the case."""
+    """One row for each case and one column for each annotator. A missing case is NaN."""
 
     def pairs(self) -> Iterator[tuple[str, str, pd.DataFrame]]:
-        """Each two annotators, with the cases that both have."""
+        """Yield the names of each pair of annotators, and their values in the cases both have."""
         for first, second in combinations(self.values.columns, 2):
             both = self.values[[first, second]].dropna()
             if len(both):
@@ -124,9 +124,9 @@ class StudyAgreement:
         groups = self.scores.astype({"value": float}).groupby(_SCORE_KEYS, dropna=False, sort=False)
         figures = groups["value"].agg(n="count", mean="mean", median="median", sd="std", min="min")
         table = pd.DataFrame(figures).reset_index()
-        places = pd.DataFrame({"label": table["label"]})
-        places["metric"] = table["metric"].map(list(SCORE_TITLES).index)
-        order = places.sort_values(["label", "metric"], kind="stable", na_position="first").index
+        sort_keys = pd.DataFrame({"label": table["label"]})
+        sort_keys["metric"] = table["metric"].map(list(SCORE_TITLES).index)
+        order = sort_keys.sort_values(["label", "metric"], kind="stable", na_position="first").index
         return without_repeats(with_names(table.loc[order].reset_index(drop=True), self.classes))
 
     @cached_property
@@ -145,7 +145,9 @@ class StudyAgreement:
             return pd.DataFrame(rows, names, self.annotators, dtype=float)
 
         found = []
-        for label in [None, *sorted(labels)] if len(labels) > 1 else [None]:
+        # None stands for all classes together. A single class would only repeat that.
+        measured_labels = [None, *sorted(labels)] if len(labels) > 1 else [None]
+        for label in measured_labels:
             rows = []
             for case in cases:
                 pixel_size = case.pixel_size if has_one_unit else 1
@@ -188,7 +190,7 @@ class StudyAgreement:
 
     @property
     def sentence(self) -> str:
-        """How the run went."""
+        """A summary of the run, for the user."""
         title = SCORE_TITLES[main_score_of(self.rule.kind)]
         parts = [
             f"Compared {len(self.annotators)} annotators on {len(self.scored)} of "
@@ -213,7 +215,7 @@ class StudyAgreement:
 
 
 def _pixel_size(grid: io.Scan) -> tuple[float, str]:
-    """The area or the volume of a pixel, in the unit that suits the image."""
+    """Return the area or the volume of a pixel, with the unit that suits the image."""
     if grid.unit is None:
         return 1.0, "pixels"
     size = float(np.prod(grid.spacing))

@@ -1,4 +1,8 @@
-"""The change in each volume between a subject's first session and each later one."""
+"""The change in each volume between a subject's first session and each later one.
+
+A `Head` is one head scan with its measurements. As in BIDS, a session is one visit of a subject, a
+run is a repeated scan within a session, and an entity is a part of a file name such as `ses-1`.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence

@@ -12,6 +12,8 @@ from napari_segscope.study.batch.outcomes import Outcome, failed_outcome
 
 # A scheduler that has not answered after this many seconds counts as absent.
 _CONNECT_SECONDS = 5
+# While the batch waits for the cluster, it checks this often whether the user has cancelled.
+_POLL_SECONDS = 0.2
 
 
 def run_on_cluster(jobs: Sequence[Job], address: str) -> Iterator[Outcome]:
@@ -25,7 +27,7 @@ def run_on_cluster(jobs: Sequence[Job], address: str) -> Iterator[Outcome]:
             f"No dask scheduler answers at {address}; check the address."
         ) from error
     is_tiled = [job.is_tiled for job in jobs]
-    whole_jobs = [job for job, spread in zip(jobs, is_tiled, strict=True) if not spread]
+    whole_jobs = [job for job, has_tiles in zip(jobs, is_tiled, strict=True) if not has_tiles]
     with client:
         pending = {client.submit(job.run, pure=False): job for job in whole_jobs}
         n_whole = len(pending)
@@ -35,7 +37,7 @@ def run_on_cluster(jobs: Sequence[Job], address: str) -> Iterator[Outcome]:
         while pending:
             progress.report("Waiting for the cluster", (n_whole - len(pending)) / len(jobs))
             try:
-                future = finished.get(timeout=0.2)
+                future = finished.get(timeout=_POLL_SECONDS)
             except Empty:
                 continue
             job = pending.pop(future)

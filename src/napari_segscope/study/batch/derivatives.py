@@ -58,6 +58,7 @@ def method_of(out: Path) -> str:
 
 def default_folder(inputs: Path, method: str) -> Path:
     """Return the usual folder for a method's derivatives of a data set, or of one subject."""
+    # `root_of` takes the path of a file, so it is given a file name inside the folder.
     root = bids.root_of(inputs.absolute() / "scan")
     if not can_write_in(root):
         return folder_beside(root, method)

@@ -1,5 +1,9 @@
 """The extra results that a recipe keeps beside its labels, and the table of cells.
 
+A recipe that outlines cells may also find nuclei and spots. Each such result has a title, such as
+"nuclei", which names its subfolder and its entry in `Record.kept`. That field is unrelated to the
+folder `kept/`, which holds replaced files. `name` is always the name of an input.
+
 The table always describes the files as they are now, including any corrections.
 """
 
@@ -42,6 +46,8 @@ def write_extra_results(
 
     An earlier file that a user may have edited is moved to `kept/`. The function returns a message
     for each such file.
+
+    `earlier` holds the results of the last run. With `only_missing`, their files stay as they are.
     """
     names = recipe.names
     outputs = {
@@ -186,7 +192,7 @@ def _cells_of(
         if cached["digest"] == _table_digest(records, record):
             text = cached["table"]
     if text is None:
-        image = _image_of(records, record, source)
+        image = _read_image_if_unchanged(records, record, source)
         if image is None:
             warnings.append("Its image was not at hand, so the intensities are left out.")
         try:
@@ -197,7 +203,9 @@ def _cells_of(
     return table.assign(warnings=" ".join(warnings))
 
 
-def _image_of(records: Records, record: Record, source: io.Source | None) -> io.Scan | None:
+def _read_image_if_unchanged(
+    records: Records, record: Record, source: io.Source | None
+) -> io.Scan | None:
     """Return the image, or None if it is unreadable, has changed or has channels elsewhere."""
     source = source or records.find_source(record)
     if source is None or "channel" in record.given or records.is_for_another_image(record, source):

@@ -156,6 +156,7 @@ def with_heads(
     known = [f"{name} volume_ml" for name in CLASS_NAMES]
     found = [name for name in subjects.columns if name.endswith(" volume_ml")]
     classes = [name for name in dict.fromkeys([*known, *found]) if name in found]
+    # The first of `TOTALS` is the intracranial volume itself, which gets no percentage.
     if all(head.method == "brain_mask" for head in heads.values()):
         relative_columns = []
     else:

@@ -1,4 +1,13 @@
-"""Finding and recognising the inputs of records, which hold digests in place of paths."""
+"""Finding and recognising the inputs of records, which hold digests in place of paths.
+
+A path may name a patient, so a record describes its input in four other ways:
+
+- The identity (`Record.source`) is the digest of the input's anchor, which is the one path that
+  stands for all its files, relative to the output folder.
+- The trail has a short hash of each name in that path, by which the path can be searched for.
+- The content is the digest of the files' bytes.
+- The stamp is a hash of the files' sizes, times and inodes, which is quick to check.
+"""
 
 import os
 from collections import defaultdict
@@ -58,12 +67,16 @@ class InputLocator:
     def with_sites(
         self, sources: Sequence[io.Source], stored: Mapping[str, Record], join: bool | None
     ) -> list[io.Source]:
-        """Join the channel files of each site, unless the records treat them as separate inputs."""
+        """Join the channel files of each site, unless the records treat them as separate inputs.
+
+        A site is one field of view with a file for each channel. `join` is the choice of the user,
+        or None if the user has made none.
+        """
         is_site = {record.source: record.is_site for record in stored.values()}
         contents = {record.content for record in stored.values() if record.is_site}
 
         def was_joined(site: Site) -> bool | None:
-            """Return None if the records do not tell."""
+            """Return whether the records treat a site as one input, or None if they do not tell."""
             first, *others = (is_site.get(self.identity(each)) for each in site.members)
             if first is not None:
                 return first

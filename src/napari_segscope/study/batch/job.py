@@ -1,4 +1,9 @@
-"""Bringing the labels of one input up to date: keeping them, scoring them again or making them."""
+"""Bringing the labels of one input up to date: keeping them, scoring them again or making them.
+
+A job is the work of a batch on one input. It compares digests of the files and of the recipe with
+those in the stored `Record`, which is called `before` here. Labels are "left to Review" if the job
+must not touch them, as when a reviewer has drawn, accepted or opened them.
+"""
 
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
@@ -59,11 +64,13 @@ class Job(JobSpec):
         digests = self.read_digests()
         before = records.read(self.name)
         if before is None or not self.owns(before):
-            return self._make(digests)
+            return self._make_labels(digests)
+        # A record has no job digest if its run was killed, which may have left partial files.
         if not before.job:
             records.sweep_drafts(before)
         if not (self.out / before.output).exists():
-            return self._make(digests)
+            return self._make_labels(digests)
+        # The folder now holds BIDS derivatives, so earlier labels move to their BIDS path.
         if self.derivative not in ("", before.output) and before.output.endswith(".nii.gz"):
             with self._lock_against_review(records), records.locked():
                 move_output(records, self.name, before, self.derivative)
@@ -75,22 +82,23 @@ class Job(JobSpec):
         output = self.out / before.output
         if before.is_by_hand:
             return self._left_to_review(before, self._reason_to_keep(before, digests))
+        # This holds if the labels were made from the same files, by the same recipe.
         if before.job in self.job_digests(before.version, digests):
             is_edited = before.written != digest_of_files([output])
             # A new release is no reason to replace a correction.
             if is_edited and _is_readable(output):
-                return self._keep(before, digests, "Edited since; kept, and measured.")
+                return self._keep_labels(before, digests, "Edited since; kept, and measured.")
             if not is_edited and before.version == __version__:
-                return self._keep(before, digests, "")
+                return self._keep_labels(before, digests, "")
         reason = self._reason_to_keep(before, digests)
         if not reason and self._needs_only_scoring(before, digests):
             return self._rescore(before, digests)
         if not reason:
-            return self._make(digests)
+            return self._make_labels(digests)
         if digests.has_other_partner(before, "lesions"):
             reason += " They were made with other lesions, or none; flag them to start anew."
         elif before.recipe in map(digest_of_text, self.recipe_texts()):
-            return self._keep(before, digests, reason)
+            return self._keep_labels(before, digests, reason)
         records.write(self.name, before.model_copy(update=digests.record_fields))
         return self._left_to_review(before, reason)
 
@@ -114,8 +122,10 @@ class Job(JobSpec):
         threshold = dab_threshold_of(earlier.steps)
         if threshold == dab_threshold_of(self.recipe.steps):
             return False
-        as_before = replace(self, recipe=io.Recipe(with_dab_scoring(self.recipe.steps, threshold)))
-        if before.job not in as_before.job_digests(before.version, digests):
+        with_earlier_threshold = replace(
+            self, recipe=io.Recipe(with_dab_scoring(self.recipe.steps, threshold))
+        )
+        if before.job not in with_earlier_threshold.job_digests(before.version, digests):
             return False
         output = self.out / before.output
         is_edited = before.written != digest_of_files([output])
@@ -135,9 +145,9 @@ class Job(JobSpec):
             before.named = rescore(self.out / before.output, image, threshold)
             before.job = self.job_digests(before.version, digests)[0]
         message = "Its corrections and classes were kept, and scored anew."
-        return replace(self._keep(before, digests, message), status="done")
+        return replace(self._keep_labels(before, digests, message), status="done")
 
-    def _keep(self, before: Record, digests: InputDigests, message: str) -> Outcome:
+    def _keep_labels(self, before: Record, digests: InputDigests, message: str) -> Outcome:
         """Keep the labels that this recipe made, and bring their record up to date."""
         records = Records(self.out)
         changes = {"given": self.roles, "failure": "", "recipe": records.keep_recipe(self.recipe)}
@@ -169,7 +179,7 @@ class Job(JobSpec):
         has_new_t1 = digests.has_other_partner(before, "t1")
         return has_new_truth or has_new_t1 or not records.is_measured(before)
 
-    def _make(self, digests: InputDigests) -> Outcome:
+    def _make_labels(self, digests: InputDigests) -> Outcome:
         """Segment the input, and save its labels and its record."""
         records = Records(self.out)
         job_digest = self.job_digests(__version__, digests)[0]
@@ -238,6 +248,7 @@ class Job(JobSpec):
         return locks
 
     def _left_to_review(self, record: Record | None, message: str) -> Outcome:
+        """Return the outcome for an input whose labels this job must leave alone."""
         output = None if record is None else self.out / record.output
         return Outcome(self.name, "skipped", output, message, is_left_to_review=True)
 

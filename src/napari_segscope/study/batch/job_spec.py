@@ -1,4 +1,8 @@
-"""The description of one job of a batch, and the digests by which records recognise that job."""
+"""The description of one job of a batch, and the digests by which records recognise that job.
+
+A job is the work of a batch on one input. A `Record` stores a digest of the recipe, the version and
+the files of its job, so that a later batch can tell whether the labels are up to date.
+"""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -34,7 +38,10 @@ class InputDigests:
         return self.files[0]
 
     def has_other_partner(self, record: Record, role: str) -> bool:
-        """Return whether the file in this role was added, removed or changed since a record."""
+        """Return whether the file in this role was added, removed or changed since a record.
+
+        A partner is a file from another scan of the session. Its role is "lesions" or "t1".
+        """
         earlier = record.partners.get(role)
         current = self.partners.get(role)
         if earlier is None or current is None:

@@ -29,6 +29,9 @@ def assign_names(
     """Return a NAME for each source, such that no output overwrites a `protected` file.
 
     The `paired` files are the labels of these sources, so they do not block any name.
+
+    `stored` holds the records by NAME. `recogniser_of(index)` returns the test for
+    `sources[index]`. It is called only when needed, because the test may read the whole file.
     """
     stems = distinct_names(sources)
     earlier_names = _earlier_names(records, stored, sources, stems, recogniser_of)
@@ -74,10 +77,11 @@ def _earlier_names(
     occupied = set(places)
 
     def has_moved_to(name: str, place: str) -> bool:
+        """Return whether the image of the record `name` may now be the image at `place`."""
         record = stored[name]
-        is_renumbered = bool(names_at[place]) or record.source in occupied
-        # If the labels were renumbered together with the images, the locations are still right.
-        if is_renumbered and not records.knows_labels(name, record):
+        may_be_swapped = bool(names_at[place]) or record.source in occupied
+        # Images may have swapped their names. If the labels did so too, the locations still hold.
+        if may_be_swapped and not records.knows_labels(name, record):
             return False
         return has_lost_its_input(records, record, occupied)
 
@@ -133,12 +137,15 @@ def _first_free(options: Iterable[str], taken: set[str]) -> str:
 def _candidate_names(
     source: io.Source, stem: str, recorded_names: Collection[str], wanted: Collection[str]
 ) -> Iterator[str]:
-    """Yield the names to try: the stem, the stem with its folder, and the stem with a number."""
+    """Yield the names to try: the stem, the stem with its folder, and the stem with a number.
+
+    The `wanted` names are the stems of the other inputs, and are never offered as alternatives.
+    """
     yield stem
-    further: Iterator[str] = (f"{stem}_{number}" for number in itertools.count(2))
+    alternatives: Iterator[str] = (f"{stem}_{number}" for number in itertools.count(2))
     if stem in recorded_names and not isinstance(source, Series):
-        further = itertools.chain([as_text(f"{stem}_{source.path.parent.name}")], further)
-    yield from (each for each in further if each.casefold() not in wanted)
+        alternatives = itertools.chain([as_text(f"{stem}_{source.path.parent.name}")], alternatives)
+    yield from (each for each in alternatives if each.casefold() not in wanted)
 
 
 def distinct_names(sources: Sequence[io.Source]) -> list[str]:

@@ -1,4 +1,8 @@
-"""Changing the classes or the threshold of saved objects, and leaving their pixels as they are."""
+"""Changing the classes or the threshold of saved objects, and leaving their pixels as they are.
+
+DAB is the brown stain of immunohistochemistry. An object's "call" is "Positive" or "Negative", by
+whether its mean DAB density passes the threshold.
+"""
 
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
@@ -34,10 +38,10 @@ def rescore(output: Path, image: io.Scan, threshold: float | None) -> dict[int, 
         dab = table.groupby("label")["dab"].mean()
         calls = scored_classes({}, dab, threshold)
         classes = scored_classes(classes, dab, threshold)
-    clicked = read_object_classes(output)
+    stored_classes = read_object_classes(output)
     label_store.save_classes(output, {**read_colours(output), **classes})
-    if clicked is not None:
-        replace_object_classes(output, clicked.changed(dab_threshold=threshold))
+    if stored_classes is not None:
+        replace_object_classes(output, stored_classes.changed(dab_threshold=threshold))
     return {label: each.name for label, each in calls.items()}
 
 

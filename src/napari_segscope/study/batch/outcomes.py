@@ -1,4 +1,7 @@
-"""The outcome of a job, and the recording of a job that failed."""
+"""The outcome of a job, and the recording of a job that failed.
+
+A job is the work of a batch on one input.
+"""
 
 from contextlib import suppress
 from dataclasses import dataclass, field, replace

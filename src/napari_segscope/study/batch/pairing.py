@@ -1,4 +1,10 @@
-"""Pairing masks, references and other companion files with their inputs, by name."""
+"""Pairing masks, references and other companion files with their inputs, by name.
+
+A companion is a further file that belongs to an input. Its role says what it is for: "mask",
+"truth" (a reference), "channel", "scribbles" and so on. For example, `masks/p1/scan_mask.nii` is
+the mask of `images/p1/scan.nii`: both have the same words, once generic words such as "mask" are
+dropped, and both lie in the folder `p1`, which tells this input from the others.
+"""
 
 import re
 from collections import Counter, defaultdict
@@ -54,7 +60,8 @@ class AmbiguousCompanionError(SegscopeError):
     """An input has a companion, but the names do not tell which."""
 
 
-_ROLES = {
+# For each role, a file's name may mark the file as one of these kinds.
+_NAME_ROLES = {
     "mask": (Role.MASK,),
     "truth": (Role.LABELS, Role.REFERENCE),
     "scribbles": (Role.SCRIBBLES,),
@@ -66,6 +73,7 @@ _GENERIC_WORDS = word_pattern(f"{words_for(Role.IMAGE, *COMPANION_ROLES)}|brain|
 _NNUNET_CHANNEL = re.compile(r"00\d\d")
 _LESION_WORDS = word_pattern("lesions?|wmh")
 _METHOD_NAMES = "|".join(each.name for each in catalog.LABELLING)
+# A result may be named after its method, as `a_nuclei` is.
 _RESULT_ENDING = re.compile(rf"[_\-. ](?:{_METHOD_NAMES}|lesion|wmh)$", re.IGNORECASE)
 # QuPath and ImageJ name a file of outlines after its image, sometimes including the image's suffix,
 # and add one of these endings.
@@ -95,7 +103,7 @@ def marked_as(role: str, sources: Sequence[Source]) -> list[Source]:
         return segmentations
     file_names = [given_name(each) for each in sources]
     folder_names = [each.path.parent.name for each in sources]
-    for roles in (_ROLES.get(role, COMPANION_ROLES), COMPANION_ROLES):
+    for roles in (_NAME_ROLES.get(role, COMPANION_ROLES), COMPANION_ROLES):
         for names in (file_names, folder_names):
             is_marked = [is_named_as(name, *roles) for name in names]
             marked = list(compress(sources, is_marked))
@@ -106,7 +114,7 @@ def marked_as(role: str, sources: Sequence[Source]) -> list[Source]:
 
 def _fits_role(outlines: Source, role: str) -> bool:
     """Return whether outlines can have this role. Only a name for another role rules them out."""
-    is_own = is_named_as(outlines.name, *_ROLES.get(role, COMPANION_ROLES))
+    is_own = is_named_as(outlines.name, *_NAME_ROLES.get(role, COMPANION_ROLES))
     return is_own or not is_named_as(outlines.name, *COMPANION_ROLES)
 
 
@@ -188,6 +196,7 @@ class _CompanionIndex:
         return tuple(re.findall(r"[^\W_]+", _GENERIC_WORDS.sub(" ", name).casefold()))
 
     def input_name(self, source: Source) -> Words:
+        """Return the words that identify an input, with the number of a DICOM series."""
         number = (f"series{source.number}",) if isinstance(source, Series) else ()
         return self.key(given_name(source)) + number
 
@@ -197,6 +206,7 @@ class _CompanionIndex:
         return (*self.input_name(source), contrast)
 
     def place(self, source: Source) -> Words:
+        """Return the folders above a file that not all the inputs share, such as `p1`."""
         return tuple(folder for folder in _folders(source) if folder in self.varying_folders)
 
     def places(self, source: Source) -> list[Words]:
@@ -289,7 +299,10 @@ class _CompanionIndex:
     def _unique(
         self, source: Source, fitting: list[Source], n_claims: int
     ) -> Source | SegscopeError:
-        """Return the one fitting file, or an error if the pairing is not one to one."""
+        """Return the one fitting file, or an error if the pairing is not one to one.
+
+        `n_claims` is the number of inputs that the file fits.
+        """
         # Outlines beside labels of the same name are most often an export of them.
         fitting = [each for each in fitting if not isinstance(each, OutlineSource)] or fitting
         names = " and ".join(each.path.name for each in fitting[:2])

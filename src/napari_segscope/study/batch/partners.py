@@ -1,4 +1,7 @@
-"""Pairing a head scan with a partner: the lesions or the T1 from another scan of its session."""
+"""Pairing a head scan with a partner: the lesions or the T1 from another scan of its session.
+
+A partner has the role "lesions" or "t1". A session, or visit, is one BIDS `ses-` of a subject.
+"""
 
 import re
 from collections import defaultdict
@@ -80,17 +83,21 @@ def pair_partners(
             by_visit[name.subject, name.session].append(partner)
     origins = origins_of(partners) if role == "lesions" else list(partners)
     partner_of = {origin.anchor: each for origin, each in zip(origins, partners, strict=True)}
-    by_study = defaultdict(list)
+    by_dicom_study = defaultdict(list)
     for origin, partner in zip(origins, partners, strict=True):
-        by_study[_study_uid(origin)].append(partner)
+        by_dicom_study[_study_uid(origin)].append(partner)
 
     paired: list[Companion] = []
     for source, by_name in zip(inputs, pair(inputs, origins, role), strict=True):
         name = bids.name_of(source)
         if name.subject and (by_visit or not partners):
             paired.append(_closest(name, by_visit.get((name.subject, name.session), []), role))
-        elif role == "lesions" and _study_uid(source) and len(by_study[_study_uid(source)]) == 1:
-            paired.append(as_companion(by_study[_study_uid(source)][0], source, role))
+        elif (
+            role == "lesions"
+            and _study_uid(source)
+            and len(by_dicom_study[_study_uid(source)]) == 1
+        ):
+            paired.append(as_companion(by_dicom_study[_study_uid(source)][0], source, role))
         elif isinstance(by_name, io.Source):
             paired.append(as_companion(partner_of[by_name.anchor], source, role))
         else:

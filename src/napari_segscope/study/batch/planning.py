@@ -1,4 +1,8 @@
-"""Planning a batch: a job for each input, with its companions and the name of its output."""
+"""Planning a batch: a job for each input, with its companions and the name of its output.
+
+A job is the work on one input. A companion is a further file of an input, and its role says what it
+is for, such as "mask" or "truth". A site is one field of view with a file for each channel.
+"""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -113,6 +117,7 @@ class Batch:
         roles = {each.name: None for each in parameters if each.pixels}
         paths = listed_paths(inputs)
         self.inputs = paths
+        # A listing is a CSV file with a row for each input, which may name its companions too.
         tables = [path for path in paths if is_listing(path)]
         rows = [row for table in tables for row in read_listing(table, roles)]
         for role in chain(companions or (), *(row.companions for row in rows)):
@@ -121,6 +126,7 @@ class Batch:
         self._records = Records(self.out)
         given = {role: listed_paths(paths) for role, paths in (companions or {}).items()}
         require_other_folder(self._records, given.get("lesions", []))
+        # Find the companions and the inputs. A companion is not also taken as an input.
         groups = {role: self._find_companions(paths) for role, paths in given.items()}
         channel_groups = [self._find_companions(listed_paths(paths)) for paths in channels]
         listed = [pairs for row in rows for pairs in pair_row(row, keep_names)]

@@ -28,6 +28,8 @@ _BYTES_PER_PROCESS = 2**25
 # generous because the size of a compressed file says little about that of its pixels.
 _BASE_MEMORY = 2**30
 _MEMORY_PER_INPUT_BYTE = 200
+# Processes are used only if the number of cores is at most this multiple of their number.
+_MAX_CORES_PER_PROCESS = 4
 # A worker that has had no job for this many seconds ends, as after its parent was killed.
 _IDLE_SECONDS = 10
 # While the main process waits for a worker, it checks this often for a cancel.
@@ -70,7 +72,7 @@ def _count_processes(jobs: Sequence[Job]) -> int:
     if count < 2 or any(job.is_tiled for job in jobs):
         return 1
     # With far fewer processes than cores, the threads of one process would do more.
-    return count if 4 * count >= pool.thread_count() else 1
+    return count if _MAX_CORES_PER_PROCESS * count >= pool.thread_count() else 1
 
 
 @contextmanager
@@ -151,6 +153,7 @@ class _Workers:
             return self._n_running > 0
 
     def _feed(self) -> None:
+        """Wait until a worker is ready, and then send one job at a time until none is left."""
         try:
             self._executor.submit(_import_methods, self._methods).result()
         except Exception:

@@ -1,4 +1,8 @@
-"""Ranking the inputs of a study by how unusual they are, with a reason for each."""
+"""Ranking the inputs of a study by how unusual they are, with a reason for each.
+
+A score is a robust z-score: the distance from the median of the study, divided by a "spread" that
+estimates the standard deviation. A `Head` is a head scan with its measurements.
+"""
 
 from collections import Counter
 from collections.abc import Mapping

@@ -1,4 +1,8 @@
-"""The fields of the record that a study stores for each input. Their names are the file format."""
+"""The fields of the record that a study stores for each input. Their names are the file format.
+
+A digest is a hash of content. A stamp is a hash of the sizes, times and inodes of files, which
+shows a change without reading them. Review is the widget in which people correct labels.
+"""
 
 from typing import Any, Literal
 

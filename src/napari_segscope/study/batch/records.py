@@ -1,4 +1,7 @@
-"""Reading and writing the records, verdicts and recipes that a study's folder stores."""
+"""Reading and writing the records, verdicts and recipes that a study's folder stores.
+
+A record describes one input and its labels. A verdict is a reviewer's decision on those labels.
+"""
 
 import json
 import shutil

@@ -1,4 +1,7 @@
-"""Replacing a batch's earlier output without losing what a person did to it."""
+"""Replacing a batch's earlier output without losing what a person did to it.
+
+`before` is the record of the earlier output, or None if there is no such record.
+"""
 
 from collections.abc import Mapping
 from pathlib import Path

@@ -1,4 +1,9 @@
-"""Measuring an input's labels, for its record and its rows in the batch's tables."""
+"""Measuring an input's labels, for its record and its rows in the batch's tables.
+
+Classes get one row each. Objects are pooled: one row holds their number, in the column `regions`,
+and their summed sizes. A frame is one moment of a time series, or one slice that was segmented by
+itself. A slide is a 2D image that is so large that it is measured in parts.
+"""
 
 import base64
 from collections.abc import Mapping

@@ -47,6 +47,7 @@ def order_sessions(files: Mapping[str, Path | None]) -> SessionOrder:
 
 
 def _name_sort_key(session: str) -> tuple[Any, ...]:
+    """Sort early words first and late words last, then by any duration, and then by name."""
     label = session.casefold()
     return _stage(label), bool(re.match(_LATE, label)), _days(label), natural_key(label)
 

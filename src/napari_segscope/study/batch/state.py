@@ -1,4 +1,9 @@
-"""The current state of an input, as Review's list, the tables, a batch and an export show it."""
+"""The current state of an input, as Review's list, the tables, a batch and an export show it.
+
+A verdict is a reviewer's decision. It is valid only for the image and the labels that the reviewer
+saw. Here `content` is the digest of the image as it is now: None if the image is gone, and an empty
+string if the digest is not known.
+"""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
@@ -32,8 +37,8 @@ class InputState:
     def status(self) -> str:
         """The verdict, unless a problem overrides it. An input with a problem is never accepted."""
         status = self.verdict.status
-        has_been_seen = status == "flagged" and self.problem in ("changed", "failed")
-        if self.problem is None or status == "rejected" or has_been_seen:
+        is_known_to_reviewer = status == "flagged" and self.problem in ("changed", "failed")
+        if self.problem is None or status == "rejected" or is_known_to_reviewer:
             return status
         return self.problem
 

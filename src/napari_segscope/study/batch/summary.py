@@ -1,4 +1,8 @@
-"""A study's tables, from the records of its folder."""
+"""A study's tables, from the records of its folder.
+
+A record holds the stored measurements of one input. Inputs are listed by the NAME in their output,
+`NAME_labels`. A `Head` is an input that is a head scan.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -193,8 +197,8 @@ class Summary:
         if not any(record.objects_file for record in self._objects.values()):
             yield self.objects
             return
-        firsts = {name: next(rows.parts(each)).head(1) for name, each in self._objects.items()}
-        columns = self._join_objects(firsts).columns
+        first_rows = {name: next(rows.parts(each)).head(1) for name, each in self._objects.items()}
+        columns = self._join_objects(first_rows).columns
         for name, record in self._objects.items():
             for part in rows.parts(record):
                 progress.report("Saving the table of objects")
@@ -209,8 +213,10 @@ class Summary:
         table = with_micrometres(table[sorted(table, key=lambda column: column == "unit")])
         table["status"] = table["input"].map({name: self.states[name].status for name in filled})
         # In this table `positive` is true or false, and not a count.
-        whole = [name for name in _INTEGER_COLUMNS if name in table and name != "positive"]
-        return table.astype(dict.fromkeys(whole, "Int64"))
+        integer_columns = [
+            name for name in _INTEGER_COLUMNS if name in table and name != "positive"
+        ]
+        return table.astype(dict.fromkeys(integer_columns, "Int64"))
 
     @cached_property
     def cells(self) -> pd.DataFrame:
@@ -242,6 +248,7 @@ class Summary:
         return not (has_gone and self._records.review_folder.exists())
 
     def _has_rows(self, name: str, record: Record) -> bool:
+        """Return whether an input has labels to list in the main table."""
         if self.states[name].problem == "failed" or not (record.recipe or record.is_by_hand):
             return False
         if (self._records.out / record.output).exists():

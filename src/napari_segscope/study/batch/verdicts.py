@@ -1,4 +1,7 @@
-"""A reviewer's verdict on one version of an image and its labels."""
+"""A reviewer's verdict on one version of an image and its labels.
+
+A digest is a hash of a file's bytes. A stamp is a hash of the file's size, times and inode.
+"""
 
 import getpass
 from pathlib import Path

@@ -1,4 +1,7 @@
-"""Saying in sentences how a study was scored, so that a paper can report it."""
+"""Saying in sentences how a study was scored, so that a paper can report it.
+
+A case is one image of the study. Each private function gives the sentences on one topic.
+"""
 
 from collections.abc import Iterator, Sequence
 
@@ -19,7 +22,7 @@ def describe(
     counted = "1 case" if len(cases) == 1 else f"{len(cases):,} cases"
     if n_references:
         sentences = [f"Scored {counted} as {protocol.kind}."]
-        sentences += _pairing(cases, protocol)
+        sentences += _describe_pairing(cases, protocol)
     else:
         sentences = [f"Scored {counted} from the images alone, with no reference."]
     if n_references > 1:
@@ -27,11 +30,11 @@ def describe(
         if not set(OBJECT_COUNTS).isdisjoint(protocol.metrics):
             sentences.append("Objects are counted against the first reference.")
     if not LENGTHS.isdisjoint(protocol.metrics):
-        sentences.append(_units(cases))
-    sentences += _failures(cases)
-    sentences += _rules(scores)
-    sentences += _inapplicable(cases, protocol)
-    sentences += _remarks(cases)
+        sentences.append(_describe_units(cases))
+    sentences += _describe_failures(cases)
+    sentences += _describe_rules(scores)
+    sentences += _describe_inapplicable(cases, protocol)
+    sentences += _describe_remarks(cases)
     if len(cases) > 1:
         sentences.append(
             f"Intervals are {CONFIDENCE:.0%} percentile bootstrap intervals of the mean, from "
@@ -45,7 +48,7 @@ def describe(
     return sentences
 
 
-def _pairing(cases: Sequence[CaseScores], protocol: Protocol) -> Iterator[str]:
+def _describe_pairing(cases: Sequence[CaseScores], protocol: Protocol) -> Iterator[str]:
     has_class_metrics = any(map(compares_ids, protocol.metrics))
     if protocol.class_methods:
         yield (
@@ -82,7 +85,7 @@ def _pairing(cases: Sequence[CaseScores], protocol: Protocol) -> Iterator[str]:
             )
 
 
-def _units(cases: Sequence[CaseScores]) -> str:
+def _describe_units(cases: Sequence[CaseScores]) -> str:
     units = sorted({case.unit for case in cases})
     if len(units) == 1:
         return f"Distances are in {units[0]}."
@@ -90,7 +93,7 @@ def _units(cases: Sequence[CaseScores]) -> str:
     return f"Distances mix {' and '.join(units)}, since these have no pixel size: {unsized}."
 
 
-def _failures(cases: Sequence[CaseScores]) -> Iterator[str]:
+def _describe_failures(cases: Sequence[CaseScores]) -> Iterator[str]:
     for method in cases[0].methods:
         for status, words in (("missing", "has no file for"), ("empty", "found nothing in")):
             names = [case.name for case in cases if case.methods[method].status == status]
@@ -105,7 +108,8 @@ def _failures(cases: Sequence[CaseScores]) -> Iterator[str]:
             )
 
 
-def _rules(scores: pd.DataFrame) -> Iterator[str]:
+def _describe_rules(scores: pd.DataFrame) -> Iterator[str]:
+    """Describe each rule by which a score that could not be measured was filled in."""
     rules = set(scores["rule"])
     if "missing" in rules:
         yield (
@@ -127,7 +131,7 @@ def _rules(scores: pd.DataFrame) -> Iterator[str]:
         )
 
 
-def _inapplicable(cases: Sequence[CaseScores], protocol: Protocol) -> Iterator[str]:
+def _describe_inapplicable(cases: Sequence[CaseScores], protocol: Protocol) -> Iterator[str]:
     """Name the cases for which no method has some score, such as a distance in a time series."""
     metrics_by_cases: dict[str, list[str]] = {}
     for metric in protocol.metrics:
@@ -138,8 +142,8 @@ def _inapplicable(cases: Sequence[CaseScores], protocol: Protocol) -> Iterator[s
         yield f"For every method, {listed(metrics)} is undefined and left out in {case_names}."
 
 
-def _remarks(cases: Sequence[CaseScores]) -> Iterator[str]:
-    """Point to what was done unasked, such as resampling."""
+def _describe_remarks(cases: Sequence[CaseScores]) -> Iterator[str]:
+    """Point to the notes on steps that the user did not ask for, such as resampling."""
     remarks = []
     for case in cases:
         own = [each.note for each in case.methods.values() if each.status != "failed"]

@@ -1,4 +1,8 @@
-"""Finding the cases of a study, and the file that each method has for each case."""
+"""Finding the cases of a study, and the file that each method has for each case.
+
+A case is one image of the study, and a method is one folder of labels. A case's anchor is the file
+to which its other files are paired: its first reference or, without one, its image.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -65,28 +69,28 @@ def find_cases(
     all_labels = [each for group in (*references, *results.values()) for each in group]
     found_images = [] if images is None else images_for(images, all_labels)
     anchors = references[0] if references else found_images
-    what = "reference" if references else "image"
+    anchor_role = "reference" if references else "image"
 
     own_images = images_of(anchors, found_images) if references else list(found_images)
 
     def pair_folder(title: str, files: list[io.Source]) -> list[Partner]:
         paired = _pair_with_cases(anchors, own_images, files)
         _require_some(paired, title, files, anchors)
-        note_unpaired(title, files, paired, what)
+        note_unpaired(title, files, paired, anchor_role)
         _note_history(title, [each for each in paired if isinstance(each, io.Source)])
         return paired
 
     labels = {method: pair_folder(method, files) for method, files in results.items()}
-    further = []
+    further_references = []
     for folder, files in zip(truths[1:], references[1:], strict=True):
-        further.append(pair_folder(folder.name, files))
+        further_references.append(pair_folder(folder.name, files))
     if references:
         _note_history(truths[0].name, anchors)
     own_masks = _masks_of(anchors, own_images, masks)
 
     cases = []
     for index, name in enumerate(case_names(anchors)):
-        own = [anchors[index], *(each[index] for each in further)] if references else []
+        own = [anchors[index], *(each[index] for each in further_references)] if references else []
         case = Case(
             name,
             {method: paired[index] for method, paired in labels.items()},
@@ -132,6 +136,7 @@ def _note_history(title: str, files: list[io.Source]) -> None:
 def _require_some(
     paired: Sequence[object], title: str, files: list[io.Source], anchors: list[io.Source]
 ) -> None:
+    """Refuse a folder in which no file pairs with any case."""
     if not any(isinstance(each, io.Source) for each in paired):
         has_segmentations = any(map(is_segmentation, [*files, *anchors]))
         advice = " Give the images too, if you have not." if has_segmentations else ""
@@ -165,7 +170,7 @@ def _only_those_with(cases: list[Case], role: str) -> list[Case]:
 
 
 def _only_those_attempted(cases: list[Case]) -> list[Case]:
-    """Leave out the references that have neither an image nor any method's labels."""
+    """Keep the cases that have an image, or labels from at least one method."""
     kept = []
     left_out = []
     for case in cases:

@@ -41,6 +41,7 @@ def score_table(cases: Sequence[CaseScores], metrics: Sequence[str]) -> pd.DataF
 def _value(
     case: CaseScores, scores: MethodScores, metric: str, label: int | None
 ) -> tuple[float, str]:
+    """Return a score, and the rule that filled it in. The rule is empty for a measured score."""
     low, high = bounds_of(metric)
     if metric in LENGTHS:
         high = case.diagonal

@@ -1,7 +1,10 @@
 """The choices that hold for every case of a study: the kind of labels, the pairing, the metrics.
 
-A single image is judged by itself. In a study, an image with few objects or an empty reference
-must be scored as the others are, so these choices are made once, from the first few cases.
+A single image is judged by itself. In a study, an image with few objects or an empty reference must
+be scored as the others are, so these choices are made once, from the first few cases.
+
+A case is one image, and a method is one folder of labels. In a table of overlaps, `row_ids` are the
+method's ids and `column_ids` are the reference's ids.
 """
 
 from collections.abc import Mapping, Sequence
@@ -105,7 +108,7 @@ def _judge_kind(samples: Sequence[Sample]) -> StudyKind:
 
 
 def _reference_kind(sample: Sample) -> Kind | None:
-    """Judge a reference by itself, where that is safe."""
+    """Return the kind of a reference, or None if the reference alone does not show it."""
     if sample.reference.label_kind:
         return sample.reference.label_kind
     n_ids = np.count_nonzero(sample.scoring.comparisons[0].table.column_ids)
@@ -116,6 +119,7 @@ def _reference_kind(sample: Sample) -> Kind | None:
 
 
 def _gives_classes(method: str, samples: Sequence[Sample]) -> bool:
+    """Return whether a method's labels are classes in every sample where it found anything."""
     own = [each for each in samples if each.method == method]
     marked = [each for each in own if each.scoring.comparisons[0].table.row_ids.any()]
     if not marked:
@@ -138,6 +142,7 @@ def _reference_ids(samples: Sequence[Sample]) -> list[int]:
 
 
 def _is_all_foreground(sample: Sample) -> bool:
+    """Return whether all of a sample's labels stand for the reference's single class."""
     are_objects = sample.labels.label_kind is Kind.OBJECTS
     comparison = sample.scoring.comparisons[0]
     row_ids = comparison.table.row_ids.tolist()

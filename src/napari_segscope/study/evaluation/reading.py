@@ -36,10 +36,10 @@ class ScoringGrid:
         given = [*labels, *references]
         scan = enclosing_grid(given) if image is None else image
         # A PNG has no pixel size, but another of the files may.
-        sized = [
+        with_pixel_size = [
             each for each in (scan, *given) if each.unit and each.grid_shape == scan.grid_shape
         ]
-        measured = sized[0] if sized else scan
+        measured = with_pixel_size[0] if with_pixel_size else scan
         return cls(
             scan,
             [labels_on(each, scan) for each in references],

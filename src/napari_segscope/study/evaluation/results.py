@@ -10,7 +10,8 @@ from napari_segscope.metrics.wording import LENGTHS
 from napari_segscope.study.evaluation.score_names import is_higher_better, title_of
 from napari_segscope.study.evaluation.scoring import CaseScores, labels_or_none
 
-# Unless the user names the metrics, these get the figures and the terminal's table.
+# Unless the user names the metrics, the first of these groups that was scored gets the figures and
+# the terminal's table. The groups are for classes, objects, regions, and no reference.
 _MAIN_METRICS = (
     ("dice", "hausdorff_95", "surface_dice"),
     ("f1_at_50", "panoptic_quality", "foreground_dice"),
@@ -26,7 +27,7 @@ Key = tuple[str, int | None]
 
 @dataclass(frozen=True)
 class Results:
-    """What a study's evaluation found."""
+    """The scores of a study, with their summaries and a description of the scoring."""
 
     scores: pd.DataFrame
     """A row for each metric, class, method and case."""
@@ -36,7 +37,7 @@ class Results:
     sentences: list[str]
     """What was done, including every rule that replaced a score."""
     is_chosen: bool
-    """The user named the metrics."""
+    """Whether the user named the metrics."""
     n_unreadable: int
     """The number of cases that were left out because their reference or image is faulty."""
 

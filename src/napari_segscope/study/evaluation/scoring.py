@@ -1,4 +1,9 @@
-"""Reading one case of a study, and scoring each method's labels of it."""
+"""Reading one case of a study, and scoring each method's labels of it.
+
+A case is one image, and a method is one folder of labels. The `Protocol` holds the choices that are
+the same for all cases. In a table of overlaps, the rows are the method's ids and the columns are
+the reference's ids.
+"""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -65,7 +70,9 @@ class LoadedCase:
     def read(cls, case: Case, protocol: Protocol | None = None) -> "LoadedCase":
         """Read all files. Only a fault in a reference, the image or the mask is an error."""
         foreground_id = protocol.foreground_id if protocol else None
-        references = [_marked_with(read_labels(each), foreground_id) for each in case.references]
+        references = [
+            _with_foreground_id(read_labels(each), foreground_id) for each in case.references
+        ]
         image = case.image.read() if case.image else None
         mask = read_labels(case.mask) if case.mask else None
         labels = {}
@@ -100,7 +107,7 @@ class LoadedCase:
         return np.zeros(self.grid.scan.shape, np.uint8)
 
     def scoring(self, method: str, protocol: Protocol) -> Scoring:
-        """Prepare a method's labels as the protocol says. Those that it lacks are blank."""
+        """Prepare a method's labels as the protocol says. Missing labels are taken as blank."""
         if method not in self.labels:
             return self.grid.scoring(self.blank_labels())
         scoring = self.grid.scoring(labels_on(self.labels[method], self.grid.scan))
@@ -113,7 +120,7 @@ class LoadedCase:
         return scoring
 
 
-def _marked_with(reference: io.Scan, foreground_id: int | None) -> io.Scan:
+def _with_foreground_id(reference: io.Scan, foreground_id: int | None) -> io.Scan:
     """Give a mask the study's id, where some masks are stored as 1 and others as 255."""
     if foreground_id not in MASK_IDS or not isinstance(reference.data, np.ndarray):
         return reference
@@ -125,6 +132,7 @@ def _marked_with(reference: io.Scan, foreground_id: int | None) -> io.Scan:
 
 
 def _pairing(scoring: Scoring, method: str, protocol: Protocol) -> bool | dict[int, int]:
+    """Return how a method's ids are paired with the reference's, as a metric's `match`."""
     match = protocol.matches[method]
     if isinstance(match, dict):
         return match
@@ -134,7 +142,8 @@ def _pairing(scoring: Scoring, method: str, protocol: Protocol) -> bool | dict[i
     is_mask = len(found) == 1 and {*found, protocol.foreground_id} <= MASK_IDS and not match
     if (method in protocol.foreground_methods or is_mask) and is_binary and protocol.foreground_id:
         return dict.fromkeys(found, protocol.foreground_id)
-    # Against an empty reference, best overlap would give a false find an id that nothing scores.
+    # If the reference is empty, pairing by overlap would hide the false positives. So the largest
+    # label is taken as background, and all others as foreground.
     if match and protocol.foreground_id and not table.column_ids.any():
         largest = int(table.row_ids[table.row_sizes.argmax()])
         return dict.fromkeys(found, protocol.foreground_id) | {largest: 0}
@@ -235,7 +244,7 @@ def _values(scoring: Scoring, metrics: list[str]) -> dict[tuple[str, int | None]
     labels = labels_or_none(table)
     values: dict[tuple[str, int | None], float] = {}
     for metric, label, value in zip(table["metric"], labels, table["value"], strict=True):
-        # A count has a row for each reference, and the first is that of the error map.
+        # A count has a row for each reference. Only the first is kept, as in the error map.
         values.setdefault((metric, label), value)
     return values
 

@@ -51,6 +51,7 @@ def paired_differences(scores: pd.DataFrame) -> pd.DataFrame:
         differences = [values[method] - values[other] for method, other in pairs]
         p_values = np.array([wilcoxon_p(each) for each in differences])
         for pair, each, p, p_holm in zip(pairs, differences, p_values, holm(p_values), strict=True):
+            # The two zeros hold the place of the interval, which is computed below.
             rows.append((*pair, metric, label, len(each), each.mean(), 0.0, 0.0, p, p_holm))
         samples += differences
     table = pd.DataFrame(rows, columns=DIFFERENCE_COLUMNS).astype({"label": "Int64"})
@@ -63,8 +64,10 @@ def bootstrap_intervals(samples: list[Array]) -> Array:
     intervals = np.full((len(samples), 2), np.nan)
     lengths = np.array([len(each) for each in samples])
     for length in np.unique(lengths[lengths > 1]):
-        alike = np.flatnonzero(lengths == length)
-        intervals[alike] = _intervals_of_rows(np.array([samples[index] for index in alike]))
+        same_length = np.flatnonzero(lengths == length)
+        intervals[same_length] = _intervals_of_rows(
+            np.array([samples[index] for index in same_length])
+        )
     return intervals
 
 
@@ -73,6 +76,7 @@ def _intervals_of_rows(values: Array) -> Array:
     n_cases = values.shape[1]
 
     def means(drawn: Array, axis: int) -> Array:
+        """Return the mean of each row, for each resample of case indices. SciPy passes `axis`."""
         progress.checkpoint()
         resamples = np.atleast_2d(drawn)
         counts = np.array([np.bincount(each, minlength=n_cases) for each in resamples])

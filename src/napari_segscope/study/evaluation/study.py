@@ -1,4 +1,8 @@
-"""Scoring the folders of a study from start to end, and saying what was done."""
+"""Scoring the folders of a study from start to end, and saying what was done.
+
+A case is one image with its references, and a method is one folder of labels. The protocol holds
+the choices that are the same for all cases, and is chosen from a sample of them.
+"""
 
 import itertools
 from collections.abc import Mapping, Sequence
@@ -147,7 +151,7 @@ def evaluate_folders(
     stamps = {case.name: _stamp_of(case) for case in cases}
     arbitrary = methods_with_arbitrary_ids(cases)
     matches = {name: name in arbitrary if match is None else match for name in cases[0].labels}
-    # What reading the samples has to tell is told again when their cases are scored.
+    # The notes from reading the samples are dropped, because scoring makes them again.
     with noting():
         protocol = choose_protocol(_samples(cases), kind, metrics, matches)
     scored, faults = _score_all(cases, protocol)

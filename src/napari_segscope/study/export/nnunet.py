@@ -125,7 +125,8 @@ def _class_names(items: Sequence[Item]) -> dict[str, dict[int, str]]:
     present = {}
     named = {}
     declared_kinds = {}
-    look_numbered = []
+    # For each input with labels, this says whether they look like numbered objects.
+    object_votes = []
     for index, item in enumerate(items):
         with (
             progress.one_of(f"Listing the classes of {item.name}", index, len(items)),
@@ -144,12 +145,12 @@ def _class_names(items: Sequence[Item]) -> dict[str, dict[int, str]]:
                 Kind.CLASSES if labels.classes else None
             )
             if present[item.name]:
-                look_numbered.append(labels.label_kind in NUMBERING_KINDS)
+                object_votes.append(labels.label_kind in NUMBERING_KINDS)
     # A few objects and a few classes look alike in one image, so the whole study decides.
     ids = {label for each in present.values() for label in each}
-    most_look_numbered = 2 * sum(look_numbered) > len(look_numbered)
+    most_look_like_objects = 2 * sum(object_votes) > len(object_votes)
     any_declares_objects = any(kind in NUMBERING_KINDS for kind in declared_kinds.values())
-    are_objects = most_look_numbered and (len(ids) > MOST_CLASSES or any_declares_objects)
+    are_objects = most_look_like_objects and (len(ids) > MOST_CLASSES or any_declares_objects)
     names_by_label = defaultdict(set)
     for classes in named.values():
         for label, name in classes.items():

@@ -1,6 +1,10 @@
 """One input while it is under review: the image and labels that were read, and what is saved.
 
 Only this module gives verdicts, and only on the files that a case has read or saved.
+
+A verdict is a reviewer's status and note. A record is what the folder stores about the input. To
+notice changes by other programs, a case remembers each file's digest, which is a hash of its bytes,
+and its stamp, which is a hash of its size, times and inode.
 """
 
 from dataclasses import replace
@@ -266,6 +270,7 @@ class Case:
         return record or Record(output="", **self._records.location_fields(self.source))
 
     def _record_and_verdict(self) -> object:
+        """Read the stored values that another reviewer or a batch may change."""
         record = self._record()
         verdict = self._records.read_verdict(self.name, record)
         return record.output, record.failure, verdict
@@ -279,10 +284,11 @@ class Case:
                 self._records.write(self.name, record.model_copy(update=changes))
 
     def _record_changes(self, record: Record, is_accepted: bool) -> dict[str, object]:
+        """Return the fields of a record that `_update_record` must change, with their values."""
         changes: dict[str, object] = {}
         output = self.path.relative_to(self._records.out).as_posix()
-        is_first_labelling = record.failure and not (record.job or record.is_by_hand)
-        if record.output != output or is_first_labelling:
+        replaces_a_failure = record.failure and not (record.job or record.is_by_hand)
+        if record.output != output or replaces_a_failure:
             changes |= {"output": output, "is_by_hand": True}
         if record.failure and is_accepted:
             changes["failure"] = ""
@@ -293,6 +299,7 @@ class Case:
                 "size": size_of(self.source),
                 "stamp": image.stamp,
             }
+            # The earlier run and its measurements were not of this image, so they are cleared.
             changes |= {"job": "", "measured": "", "quality": None, "warnings": None}
         return changes
 

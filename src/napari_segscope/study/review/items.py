@@ -1,4 +1,8 @@
-"""One row of a review: an image, the location of its labels, and their state."""
+"""One row of a review: an image, the location of its labels, and their state.
+
+A digest is a hash of a file's bytes, and `content` is the digest of the image. A stamp is a hash of
+a file's size, times and inode, which shows a change without reading the file.
+"""
 
 import threading
 from dataclasses import dataclass, field, replace

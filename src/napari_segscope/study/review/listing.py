@@ -1,4 +1,8 @@
-"""Finding the inputs of a review and their labels, without decoding an image."""
+"""Finding the inputs of a review and their labels, without decoding an image.
+
+`stored` holds the folder's records by NAME. A file's role says what it is for, such as "mask", or
+"truth" for a reference. A site is one field of view with a file for each channel.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -213,6 +217,7 @@ def _pair_labels(
 
 
 def _recogniser(records: Records, source: io.Source) -> Recogniser:
+    """Return a test of whether a record was made from this source's content."""
     size = size_of(source)
 
     def is_made_from_it(record: Record) -> bool:

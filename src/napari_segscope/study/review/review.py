@@ -1,4 +1,9 @@
-"""A folder under review."""
+"""A folder of labels under review, in which a person corrects, accepts or rejects each input.
+
+An `Item` is one input in the list, and a `Case` is an item whose files have been read. A `Record`
+is what the folder stores about an input, and a verdict is the reviewer's decision. An input's
+"first labels" are its labels before any correction.
+"""
 
 import itertools
 import os
@@ -126,10 +131,10 @@ class Review:
         records = Records(self.folder)
         with _noting_read_errors(item):
             image = item.read_image(records)
-            self._claim(records, item, image)
+            self._register(records, item, image)
             if self.recipe is not None and not item.has_labels:
                 self._make_first_labels(item, self.recipe)
-                self._claim(records, item, image)
+                self._register(records, item, image)
             return Case(item, image, records)
 
     def hold(self, name: str) -> BaseFileLock:
@@ -237,7 +242,7 @@ class Review:
             earlier[name].source = None
         self.items = items
 
-    def _claim(self, records: Records, item: Item, image: ReadImage) -> Record:
+    def _register(self, records: Records, item: Item, image: ReadImage) -> Record:
         """Store a record that ties a name and labels to the input, whatever files come later."""
         record = records.read(item.name)
         if record is None or self._updated_record(records, item, image, record) != record:
@@ -333,7 +338,7 @@ class Review:
         if record is not None and self._is_up_to_date(records, item, record):
             return
         image = item.read_image(records)
-        before = self._claim(records, item, image)
+        before = self._register(records, item, image)
         record = before.model_copy()
         record.measured = digest_with_classes(self.folder / record.output)
         stored = item.read_labels(records, image)
@@ -368,6 +373,7 @@ class Review:
         item.update_from(records, record)
 
     def _is_up_to_date(self, records: Records, item: Item, record: Record) -> bool:
+        """Return whether a record's measurements and thumbnail describe the current files."""
         is_elsewhere = item.given is not None and not (self.folder / record.output).exists()
         is_complete = record.quality is not None and bool(record.thumbnail)
         is_same_image = record.stamp == item.stamp

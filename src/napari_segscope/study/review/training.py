@@ -1,4 +1,8 @@
-"""Training the network on the accepted labels of a review, and applying it to the other images."""
+"""Training the network on the accepted labels of a review, and applying it to the other images.
+
+The "first labels" of an image are its labels before any correction. A model's `check` holds the
+object F1 of the network before and after training.
+"""
 
 import math
 import re

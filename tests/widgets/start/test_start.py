@@ -76,6 +76,14 @@ def test_a_reference_that_is_opened_after_the_result_is_offered_for_scoring(view
     assert form["truth"].value is reference
 
 
+def test_a_folder_of_labels_leaves_its_image_visible(viewer, start, qtbot, tmp_path):
+    image = viewer.add_image(np.eye(16))
+    io.write_labels(tmp_path / "slide_labels.zarr", np.eye(16, dtype=np.uint8))
+    start.dispatcher.open_folder(tmp_path / "slide_labels.zarr")
+    qtbot.waitUntil(lambda: len(viewer.layers) == 2)
+    assert image.visible
+
+
 def test_a_section_that_is_opened_below_the_fold_scrolls_into_view(qtbot):
     content = QLabel("content")
     content.setFixedHeight(80)

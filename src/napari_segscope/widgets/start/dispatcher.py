@@ -123,7 +123,9 @@ class ActionDispatcher:
         for layer in opened:
             layer.visible = True
         self._viewer.layers.selection.active = opened[-1]
-        if earlier:
+        # Labels alone, such as a slide's Zarr folder, belong on an image that is already open.
+        has_image = any(isinstance(each, Image) for each in opened)
+        if earlier and has_image:
             self._bring_to_middle(opened, earlier)
         if then is not None:
             then()

@@ -2,6 +2,11 @@
 
 The centres are fitted on a `Lattice`, and only the last pass assigns every pixel.
 What sets a method apart is its `Similarity`.
+
+`cluster` is the entry point. A `Fit` holds the centres and the labels of the lattice's points, and
+a `Sweep` assigns points to centres. A "cell" is the square or cube that a superpixel of average
+size would fill. A centre competes only for the points in its search window, which reaches one cell
+each way.
 """
 
 import math
@@ -91,7 +96,10 @@ class Sweep:
         find_windows(*self.geometry, centres.places, 0, len(windows))
 
     def assign(self, features: Array, skipped: int, start: int, stop: int, labels: Array) -> None:
-        """Write the nearest centre of each point in rows `start:stop` to the flat `labels`."""
+        """Write the nearest centre of each point in rows `start:stop` to the flat `labels`.
+
+        Row `start` begins at the index `skipped` of `features`.
+        """
         part = slice(start * self._width, stop * self._width)
         inside = self._inside[part]
         scratch = np.empty((2, len(inside) + WIDTH), f32)
@@ -166,7 +174,14 @@ def cluster(
     unit = fit.lattice.unit
     centres = fit.centres
     del fit
-    whole = Lattice(block.inside, colours(), np.zeros(3, int), np.ones(3, int), cell, unit)
+    whole = Lattice(
+        block.inside,
+        colours(),
+        corner=np.zeros(3, int),
+        strides=np.ones(3, int),
+        cell=cell,
+        unit=unit,
+    )
     # A grey image's labels take the place of its colours, which are not read again.
     labels = whole.colours[0] if len(whole.colours) == 1 else np.empty(block.inside.shape, f32)
     sweep = Sweep(whole, centres, similarity.closeness)
@@ -190,23 +205,23 @@ def _first_pass(
     colours: Colours, block: Block, n_inside: int, count: int, similarity: Similarity
 ) -> Fit:
     """Seed and assign once. The cells are enlarged until the windows cover a thin mask too."""
-    pixels = n_inside / count
+    cell_pixels = n_inside / count
     while True:
-        lattice = Lattice.of(colours(), block, pixels, sparse=True)
+        lattice = Lattice.of(colours(), block, cell_pixels, sparse=True)
         n_points = int(np.count_nonzero(lattice.inside))
         min_for_centres = min(_MIN_POINTS_PER_CENTRE * count, n_inside)
         # A thin mask may fall between the points, and then gets far fewer than its share.
         expected = n_inside / int(lattice.strides.prod())
         if n_points < max(min_for_centres, expected / 2):
-            lattice = Lattice.of(colours(), block, pixels, sparse=False)
+            lattice = Lattice.of(colours(), block, cell_pixels, sparse=False)
             n_points = n_inside
         fit = Fit(lattice, count, similarity)
         fit.assign()
-        missed = int(np.count_nonzero(fit.labels == UNREACHED)) / n_points
-        if missed < _MAX_UNREACHED or pixels > block.inside.size / count:
+        unreached_share = int(np.count_nonzero(fit.labels == UNREACHED)) / n_points
+        if unreached_share < _MAX_UNREACHED or cell_pixels > block.inside.size / count:
             return fit
         del fit
-        pixels *= 2 / (1 - missed)
+        cell_pixels *= 2 / (1 - unreached_share)
 
 
 def _first_centres(lattice: Lattice, features: Array, count: int, scale: float) -> Centres:

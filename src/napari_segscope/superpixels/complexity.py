@@ -65,12 +65,12 @@ def count_from_entropy(prepared: PreparedImage, uneven: bool) -> int:
 
 def _level_counts(block: Block, uneven: bool) -> Array:
     levels = quantise_colours(lab(block, snap=True), block.colour, uneven).ravel()
-    keep = block.inside.ravel()
+    is_inside = block.inside.ravel()
 
     def count(start: int, stop: int) -> Array:
-        return np.bincount(levels[start:stop][keep[start:stop]], minlength=N_LEVELS)
+        return np.bincount(levels[start:stop][is_inside[start:stop]], minlength=N_LEVELS)
 
-    return np.asarray(sum(run_chunks(count, keep.size)))
+    return np.asarray(sum(run_chunks(count, is_inside.size)))
 
 
 def texture(levels: Array, inside: Array, lattice: Lattice) -> Array:

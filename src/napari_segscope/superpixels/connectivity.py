@@ -1,7 +1,8 @@
 """Turn clusters, which may lie in many pieces, into the right number of connected superpixels.
 
-A "group" is a piece together with the pieces that have joined it. A group that is not kept is
-called a stray.
+A "piece" is a connected part of one cluster, and a "run" is a stretch of one piece along a row. The
+largest pieces are "kept": each becomes a superpixel. A "group" is a piece together with the pieces
+that have joined it. A group without a kept piece is a "stray", and must join a neighbour.
 """
 
 from functools import reduce

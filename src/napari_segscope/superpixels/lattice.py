@@ -36,9 +36,11 @@ class Lattice:
         strides = _strides(cell.tolist()) if sparse else [1, 1, 1]
         corner = [(n - 1) % step // 2 for n, step in zip(block.inside.shape, strides, strict=True)]
         chosen = tuple(slice(at, None, step) for at, step in zip(corner, strides, strict=True))
-        inside, kept = map(np.ascontiguousarray, (block.inside[chosen], colours[:, *chosen]))
+        inside, sampled_colours = map(
+            np.ascontiguousarray, (block.inside[chosen], colours[:, *chosen])
+        )
         unit = np.array(block.spacing) / side
-        return cls(inside, kept, np.array(corner), np.array(strides), cell, unit)
+        return cls(inside, sampled_colours, np.array(corner), np.array(strides), cell, unit)
 
     def places(self, start: int, stop: int) -> list[Array]:
         """Return the z, y and x in pixels of some rows' points. They broadcast to (rows, X)."""

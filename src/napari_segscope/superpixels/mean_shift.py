@@ -1,4 +1,9 @@
-"""Mean-shift superpixels: connected pixels that converge to the same mode of the density."""
+"""Mean-shift superpixels: connected pixels that converge to the same mode of the density.
+
+`mode_regions` finds each pixel's mode, and makes a region of neighbours with nearly equal modes. It
+then joins similar regions, and at last the small ones. In its helpers, `regions` has one row for
+each region, with its size and its mean mode. `pairs` has the two regions at each border.
+"""
 
 from collections.abc import Iterable, Iterator
 from typing import Annotated
@@ -139,6 +144,7 @@ def _mode_cells(modes: Array, inside: Array, diagonal: float) -> Array:
             # This hash may overflow, which is harmless because only neighbours are compared.
             part *= 1021
             part += np.floor(channel * per_cell + CELL_OFFSET).astype(np.int32)
+        # An odd number is never 0, which stands for the outside.
         part[...] = (2 * part + 1) * inside.reshape(-1)[start:stop]
 
     run_chunks(number, flat.size, 2**15)

@@ -1,6 +1,10 @@
 """The mean-shift filter of Comaniciu and Meer (2002), with a flat kernel.
 
 Every pixel moves to the mean of its neighbours in space and colour, until it reaches a mode.
+
+The "bandwidths" are the radii of that neighbourhood, or window. The positions that a pixel passes
+on its way are its "path". A pixel whose path meets an earlier one copies the mode of the earlier
+pixel, its "leader".
 """
 
 import itertools

@@ -11,6 +11,8 @@ def spread_seeds(inside: Array, sides: Array, count: int) -> Array:
 
     The mask is cut into bands along x that are one cell high and deep. Each band gets seeds in
     proportion to its part of the mask, as near to the band's middle as the mask allows.
+
+    A cell is the box that an average superpixel would fill, and `sides` are its lengths in pixels.
     """
     cuts = [max(round(inside.shape[axis] / sides[axis]), 1) for axis in range(2)]
     slabs, bands = (np.arange(n + 1) * inside.shape[axis] // n for axis, n in enumerate(cuts))

@@ -133,6 +133,7 @@ class AdaptiveSimilarity(Similarity):
 def _raise_to_max_distance(
     features: Array, labels: Array, means: Array, max_distances: Array
 ) -> None:
+    """Raise each centre's `max_distances` to the largest squared distance among its points."""
     for i in range(len(labels)):
         k = int(labels[i]) - FIRST_LABEL
         if k >= 0:
@@ -152,6 +153,11 @@ def _unassign_other_textures(
     has_similar: Array,
     is_different: Array,
 ) -> None:
+    """Mark as `UNREACHED` each point whose texture is unlike that at its centre.
+
+    `centres` holds each centre's flat index, and `limit` is a squared distance. A centre without
+    any similar point keeps all its points. The last two arrays are scratch space.
+    """
     for i in range(len(labels)):
         k = max(int(labels[i]) - FIRST_LABEL, 0)
         homogeneity_gap = texture[0, i] - texture[0, centres[k]]

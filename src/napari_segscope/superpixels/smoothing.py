@@ -35,7 +35,10 @@ def smoothed_lab(block: Block, rounds: int) -> Array:
 
 
 def _one_round(block: Block, is_lab: bool) -> Array:
-    """Mix along every axis, a slab at a time so that the passes share the cache."""
+    """Mix along every axis, a slab at a time so that the passes share the cache.
+
+    A layer is a plane of a volume, or a row of a 2D image. A slab is several consecutive layers.
+    """
     shape = block.inside.shape
     first_axis = 1 if len(block.inside) == 1 else 0
     length = shape[first_axis]
@@ -64,23 +67,23 @@ def _one_round(block: Block, is_lab: bool) -> Array:
         # outside the mask.
         low = max(start - 1, 0)
         high = min(stop + 1, length)
-        keep = inside[low:high]
+        slab_inside = inside[low:high]
         skipped = (low - start + 1) * layer
         given = values[:, low * layer : high * layer]
-        copy = source[:, skipped : skipped + keep.size]
+        copy = source[:, skipped : skipped + slab_inside.size]
         if is_lab:
             copy[...] = given
         else:
             write_lab(given, block.colour, copy, snap=True)
         if start == 0 or stop == length:
-            keep = np.zeros((stop - start + 2, layer), bool)
-            keep[low - start + 1 : high - start + 1] = inside[low:high]
+            slab_inside = np.zeros((stop - start + 2, layer), bool)
+            slab_inside[low - start + 1 : high - start + 1] = inside[low:high]
         for axis in range(first_axis, 3):
             share = f32((min(block.spacing) / block.spacing[axis]) ** 2 / 3)
             step = math.prod(shape[axis + 1 :])
-            period = step * shape[axis] if axis > first_axis else keep.size
+            period = step * shape[axis] if axis > first_axis else slab_inside.size
             target, to = (spare, layer) if axis < 2 else (colours, start * layer)
-            _mix(source, keep.reshape(-1), layer, step, period, share, weights, target, to)
+            _mix(source, slab_inside.reshape(-1), layer, step, period, share, weights, target, to)
             source, spare = spare, source
 
     run_chunks(smooth, length, thickness)

@@ -1,6 +1,13 @@
 """The kernels for the two steps of k-means: assigning points, and updating the centres.
 
 Labels are float32, so that the same vector comparison selects both the costs and the labels.
+
+The points are those of a `Lattice`, a regular subsample of the pixels. A "row" counts through all
+planes, so its index is z * height + y. A "cell" is the box that a superpixel of average size would
+fill. `places` holds the centres' z, y and x in pixels.
+
+Here `frame` is not an image of a series, but the lattice's geometry. Its rows give, along z, y and
+x, the first point, the step between points, the cell's side, and a pixel's length in the cost.
 """
 
 import math

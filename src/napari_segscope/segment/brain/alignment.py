@@ -3,6 +3,10 @@
 An affine map is fitted first, and then an elastic warp. The intensity of each atlas class and the
 bias field are refitted on the way. The approach follows Ashburner and Friston (2005), and Puonti,
 Iglesias and Van Leemput (2016).
+
+`align` is the entry point. It searches for the head's pose (`_best_pose`), refines the affine map,
+and runs each of `_STAGES` (`_fit_elastic_stage`). "Points" are world coordinates in millimetres,
+and "places" are atlas coordinates. A "free" histogram is one with no assumed shape.
 """
 
 from dataclasses import dataclass, replace
@@ -42,6 +46,14 @@ _START_DEPTHS_MM = (100, 85, 70, 55, 40, 20)
 _START_PITCHES = (-25, 0, 25)
 # This many of the best starts are refined before one is chosen.
 _N_REFINED_STARTS = 3
+# The pose is fitted to a ball with this radius, whose centre lies this far below the crown. That
+# leaves out the neck.
+_POSE_RADIUS_MM = 125
+_POSE_DEPTH_MM = 70
+# The cranium reaches this far below the crown.
+_CRANIUM_DEPTH_MM = 90
+# The affine map is refined in this many rounds, each of which refits the intensities.
+_AFFINE_ROUNDS = 6
 # No head is fitted to fewer voxels than this.
 _MIN_VOXELS = 300
 # The warp is fitted up to this far beyond the inside of the skull. The face and the neck would
@@ -125,7 +137,7 @@ def align(downsampled: DownsampledScan, atlas: Atlas) -> Alignment | None:
     em_sample = downsampled.voxels(near[stratified_indices(len(near), _EM_POINTS)])
     counts = _histograms(warp, _as_levels(em_sample), atlas.class_maps)
     fit = Alignment(warp, IntensityModel.from_histograms(counts), np.zeros(len(_FIELD_TERMS)))
-    for _ in range(6):
+    for _ in range(_AFFINE_ROUNDS):
         progress.report("Finding the head", 0.8)
         fit = _refit_intensities(fit, em_sample, atlas.blurred)
         objective = WarpObjective(
@@ -195,8 +207,8 @@ def _best_pose(downsampled: DownsampledScan, atlas: Atlas) -> Warp | None:
     top = _top_of_head(downsampled)
     maps = atlas.blurred
     voxels = _as_levels(downsampled.sample(40_000))
-    # Only a ball of 125 mm, centred 70 mm below the crown, is used. That leaves out the neck.
-    voxels = voxels[np.linalg.norm(voxels.points - top + [0, 0, 70], axis=1) < 125]
+    distances = np.linalg.norm(voxels.points - top + [0, 0, _POSE_DEPTH_MM], axis=1)
+    voxels = voxels[distances < _POSE_RADIUS_MM]
     if len(voxels) < _MIN_VOXELS:
         return None
     sample = voxels.subsample(4000)
@@ -234,7 +246,7 @@ def _top_of_head(downsampled: DownsampledScan) -> Array:
     values = np.minimum(voxels.values, 1)
     world = voxels.points[values >= threshold_otsu(values) / 2]
     height = np.quantile(world[:, 2], 0.997)
-    cranium = world[world[:, 2] > height - 90]
+    cranium = world[world[:, 2] > height - _CRANIUM_DEPTH_MM]
     x, y = np.median(cranium[:, :2], axis=0)
     return np.array([x, y, height])
 

@@ -60,6 +60,7 @@ class DownsampledScan:
     """The number of the scan's voxels in a box, along each axis of `values`."""
     scan_shape: tuple[int, ...]
     clips_negative: bool
+    """Whether the scan's negative values were counted as 0."""
 
     @classmethod
     def of(
@@ -119,11 +120,11 @@ class DownsampledScan:
 
     def above_zero(self, values: Array, box: Box) -> Array:
         """Interpolate a map of this grid onto a box of the scan, and return where it is over 0."""
-        turned = values.transpose(self.reorientation.moves[:, 0].astype(int))
+        in_scan_order = values.transpose(self.reorientation.moves[:, 0].astype(int))
         grid_lines = [each[side] for each, side in zip(self._scan_coordinates, box, strict=True)]
         # Only voxels next to the map's positive part need to be interpolated.
         reached = []
-        for at, side in zip(grid_lines, bounding_box(turned > 0), strict=True):
+        for at, side in zip(grid_lines, bounding_box(in_scan_order > 0), strict=True):
             near = np.flatnonzero((at > side.start - 1) & (at < side.stop))
             reached.append(slice(near[0], near[-1] + 1) if near.size else slice(0, 0))
         used = tuple(reached)
@@ -131,7 +132,7 @@ class DownsampledScan:
         first, *others = (at[side] for at, side in zip(grid_lines, used, strict=True))
 
         def enlarge(start: int, stop: int) -> None:
-            found[used][start:stop] = _interpolated(turned, [first[start:stop], *others]) > 0
+            found[used][start:stop] = _interpolated(in_scan_order, [first[start:stop], *others]) > 0
 
         if 0 not in box_shape(used):
             run_chunks(enlarge, len(first), _SLAB_PLANES)

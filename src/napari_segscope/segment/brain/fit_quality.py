@@ -3,6 +3,10 @@
 Registration settles on some result for any volume, even a knee. So the scan's intensities are
 measured where the atlas is sure of a tissue, and compared with those of real heads. They also give
 the MR contrast, and tell anatomical MR from CT and from echo-planar scans.
+
+A "level" is a median brightness, so the brain's level is the median over the brain's voxels. A
+"stripped" scan is one from which the skull and the scalp have been removed. `AtlasFitQuality.of`
+takes all measurements, and keeps those that identify the MR sequence in `SequenceSigns`.
 """
 
 from dataclasses import dataclass
@@ -23,9 +27,9 @@ from napari_segscope.segment.brain.warp import Warp
 
 # CSF is at least this many times as bright as grey matter in a T2 scan, and less so in a PD scan.
 MIN_T2_CSF_RATIO = 1.3
-# A FLAIR of an old brain can have white matter brighter than grey, as a T1 has. A T1 with CSF as
-# black puts grey matter much further towards it. The line between the two is this share of the way
-# from white matter to CSF, less the slope times CSF's brightness over white matter's.
+# A FLAIR of an old brain can have white matter brighter than grey, as a T1 has. The two are told
+# apart by where grey matter lies on a scale from white matter (0) to CSF (1). In a FLAIR it lies
+# under `FLAIR_GREY_LIMIT - FLAIR_GREY_SLOPE * csf / white`.
 FLAIR_GREY_LIMIT = 0.24
 FLAIR_GREY_SLOPE = 0.6
 
@@ -34,20 +38,21 @@ MIN_CT_BONE_RATIO = 1.2
 # As a share of the brain's level, grey and white matter differ by more than this in a perfusion
 # map, and by under 0.2 in a FLAIR.
 MIN_PERFUSION_GREY_WHITE = 0.3
-# In standard deviations, anatomical T2 scans part grey from white by 2.4 or more, and echo-planar
-# scans by 1.7 or less.
+# Grey and white matter differ by 2.4 standard deviations or more in anatomical T2 scans, and by 1.7
+# or less in echo-planar scans.
 MIN_ANATOMICAL_SEPARATION = 2.0
-# These are the brightest tenth of the scalp over the brain's level. Echo-planar scans suppress fat
-# and muscle, so they show less scalp than a T2 scan does, and often next to none.
+# These are limits on the scalp's 90th percentile divided by the brain's level. Echo-planar scans
+# suppress fat and muscle, so they show less scalp than a T2 scan does, and often almost none.
 MIN_T2_SCALP_RATIO = 1.5
 MAX_FAINT_SCALP_RATIO = 0.45
 MAX_STRIPPED_SCALP_RATIO = 0.02
 
-# These bands are in cycles a millimetre. Voxels of 1.8 mm cannot hold detail in the fine band, and
-# the coarse band serves for comparison.
+# These bands of spatial frequency are in cycles per millimetre. Voxels of 1.8 mm cannot hold detail
+# in the fine band, and the coarse band serves for comparison.
 FINE_BAND = (0.28, 0.34)
 COARSE_BAND = (0.10, 0.16)
-# The ratio of their powers is over this in most anatomical scans, and less in enlarged coarse ones.
+# The power in the fine band divided by that in the coarse band exceeds this in most anatomical
+# scans. It is lower in coarse scans that were interpolated to small voxels.
 MIN_FINE_POWER = 0.03
 # The power is measured in a cube of this side around the brain's centre, on about this many lines
 # along each of its sides.
@@ -81,13 +86,13 @@ _SURE_REGIONS = {
 }
 # Along any axis, a head's size over the atlas's lies within this range.
 _STRETCH_RANGE = (0.78, 1.28)
-# The atlas must gain this many nats a voxel. Real heads give 0.16 to 0.45. A knee, or a head with
-# its axes mixed up, gives under 0.06.
+# `AtlasFitQuality.information` must reach this many nats per voxel. Real heads give 0.16 to 0.45. A
+# knee, or a head with its axes mixed up, gives under 0.06.
 _MIN_INFORMATION = 0.11
-# A fit that gains fewer nats a voxel than this is poor for its contrast.
+# A fit with less information than this, in nats per voxel, is poor for its contrast.
 USUAL_INFORMATION = {"T1": 0.2, "T2": 0.2, "PD": 0.14, "FLAIR": 0.13}
-# A brain is even if its interquartile range over its median is under the first value in a stripped
-# scan, or under the second in a whole head.
+# A brain's unevenness is its interquartile range divided by its median. A brain counts as even
+# under the first value in a stripped scan, and under the second in a whole head.
 _MAX_STRIPPED_UNEVENNESS = 0.1
 _MAX_UNEVENNESS = 0.35
 # An even brain fills a skull if the share of bone that is unlike brain exceeds its unevenness by
@@ -131,9 +136,9 @@ class SequenceSigns:
     separation: float
     """The same difference, in their standard deviations."""
     bone: float
-    """The skull's level over the brain's."""
+    """The skull's level divided by the brain's."""
     scalp: float
-    """The level of the scalp's brightest tenth over the brain's."""
+    """The scalp's 90th percentile divided by the brain's level."""
     has_fine_detail: bool
 
     @property
@@ -174,6 +179,7 @@ def has_fine_detail(volume: Array, spacing: Array, centre: Array) -> bool:
     starts = np.clip(centre - reach, 0, np.subtract(volume.shape, 1)).astype(int)
     stops = np.clip(centre + reach, starts + 1, volume.shape).astype(int)
     box = lazy.read_box(volume, tuple(map(slice, starts.tolist(), stops.tolist())))
+    # An axis can hold the fine band only if that lies under its Nyquist frequency.
     fine_axes = np.flatnonzero(spacing * FINE_BAND[1] < 0.5)
     return any(_has_fine_power(np.moveaxis(box, axis, -1), spacing[axis]) for axis in fine_axes)
 
@@ -210,7 +216,7 @@ class AtlasFitQuality:
     information: float
     """The gain in log-likelihood inside the skull over a prior that is the same everywhere.
 
-    It is in nats a voxel.
+    It is in nats per voxel.
     """
     signs: SequenceSigns
     is_grey_brighter: bool
@@ -238,30 +244,30 @@ class AtlasFitQuality:
             < _MIN_REGION_VOXELS
         ):
             return None
-        level, width = _median_and_iqr(regions["brain"])
+        level, brain_iqr = _median_and_iqr(regions["brain"])
         information = _information(regions["priors"], regions["densities"])
         lacks_scalp = _empty_share(regions["scalp values"]) > 0.5
-        empty_skull = _empty_share(regions["bone values"])
+        empty_skull_share = _empty_share(regions["bone values"])
         # The atlas has taken the scalp for cortex, as it may in a slab through the top of a head.
-        if lacks_scalp and empty_skull < _MIN_EMPTY_SKULL:
+        if lacks_scalp and empty_skull_share < _MIN_EMPTY_SKULL:
             return None
-        is_stripped = lacks_scalp and empty_skull > 0.5
+        is_stripped = lacks_scalp and empty_skull_share > 0.5
 
         # In a CT or a PD scan the brain is too even to tell much, but it fills a skull.
-        unevenness = width / level
-        skull = np.mean(np.abs(regions["bone"] / level - 1) > _MIN_BONE_DIFFERENCE)
+        unevenness = brain_iqr / level
+        skull_share = np.mean(np.abs(regions["bone"] / level - 1) > _MIN_BONE_DIFFERENCE)
         # A stripped brain seems to fill a skull in any orientation, so it must be more even.
         max_unevenness = _MAX_STRIPPED_UNEVENNESS if lacks_scalp else _MAX_UNEVENNESS
-        fills_a_skull = unevenness < max_unevenness and skull - unevenness > _MIN_SKULL_SHARE
+        fills_a_skull = unevenness < max_unevenness and skull_share - unevenness > _MIN_SKULL_SHARE
         stretches = alignment.warp.stretches
-        has_size = _STRETCH_RANGE[0] < stretches.min() and stretches.max() < _STRETCH_RANGE[1]
-        if not (has_size and (information > _MIN_INFORMATION or fills_a_skull)):
+        has_head_size = _STRETCH_RANGE[0] < stretches.min() and stretches.max() < _STRETCH_RANGE[1]
+        if not (has_head_size and (information > _MIN_INFORMATION or fills_a_skull)):
             return None
 
-        grey, grey_width = _median_and_iqr(regions["grey"])
-        white, white_width = _median_and_iqr(regions["white"])
+        grey, grey_iqr = _median_and_iqr(regions["grey"])
+        white, white_iqr = _median_and_iqr(regions["white"])
         csf = float(alignment.intensities.means[AtlasClass.CSF])
-        spread = np.hypot(grey_width, white_width) / np.sqrt(2) / _IQR_PER_SD
+        spread = np.hypot(grey_iqr, white_iqr) / np.sqrt(2) / _IQR_PER_SD
         brain_value = float(np.median(regions["brain values"])) + 1e-6
         bright_scalp = np.quantile(regions["scalp values"], 0.9) if len(regions["scalp"]) else 0
         signs = SequenceSigns(
@@ -277,7 +283,7 @@ class AtlasFitQuality:
             information=information,
             signs=signs,
             is_grey_brighter=grey > white,
-            csf=(csf_beyond - white_width / _IQR_PER_SD) / level,
+            csf=(csf_beyond - white_iqr / _IQR_PER_SD) / level,
             is_stripped=is_stripped,
             is_uniform=not np.ptp(np.quantile(regions["brain values"], [0.25, 0.75])),
             unseen=_unseen(downsampled, alignment.warp, atlas),
@@ -387,9 +393,9 @@ def _median_grey_level(regions: dict[str, Array]) -> float:
     The cortex alone would mislead, since a shrunken cortex is mixed with CSF.
     """
     components = [regions[name] for name in ("cortex", "cerebellum", "limbic")]
-    shown = [levels for levels in components if len(levels) >= _MIN_REGION_VOXELS] or [
-        regions["grey"]
-    ]
+    shown = [levels for levels in components if len(levels) >= _MIN_REGION_VOXELS]
+    if not shown:
+        shown = [regions["grey"]]
     return float(np.median([np.median(levels) for levels in shown]))
 
 

@@ -1,4 +1,13 @@
-"""Fits tissue classes with the atlas as their prior, at the scan's own resolution."""
+"""Fits tissue classes with the atlas as their prior, at the scan's own resolution.
+
+The atlas has many classes, such as the cortex and the thalamus. Each belongs to one of three
+tissues, which have the indices 0 (CSF), 1 (grey matter) and 2 (white matter). An atlas class is
+also called a "component" of its tissue. Where grey and white matter look alike, the model is
+"coarse": its classes are the CSF outside the ventricles, the ventricles, and brain tissue.
+
+`fit_guided` alternates between refitting the bias field, refitting the mean of each atlas class,
+and assigning the sampled voxels to atlas classes. `intensity_fit` defines the shared terms.
+"""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -47,11 +56,12 @@ from napari_segscope.segment.brain.warp import Warp
 
 # This gives the index among `TISSUES` of each atlas class inside the skull.
 _TISSUE_OF = np.array(TISSUE_OF_CLASS, np.uint8)
-# These atlas classes stand for the three tissues. They count from the first class in the skull.
+# The means of these atlas classes serve as the centres of the three tissues. The indices count from
+# the first class inside the skull.
 _TYPICAL = np.array([AtlasClass.CSF, AtlasClass.CORTEX, AtlasClass.WHITE]) - AtlasClass.CSF
 # This gives the index among `COARSE_TISSUES` of each atlas class inside the skull.
 _COARSE_OF = np.minimum(np.arange(len(_TISSUE_OF)), 2).astype(np.uint8)
-# These atlas classes stand for the three coarse tissues.
+# The means of these atlas classes serve as the centres of the three coarse tissues.
 _TYPICAL_COARSE = (
     np.array([AtlasClass.CSF, AtlasClass.VENTRICLE, AtlasClass.CORTEX]) - AtlasClass.CSF
 )
@@ -155,6 +165,7 @@ def fit_guided(
         is_usable &= ~lesions.contains(sample.positions)
     observations = replace(observations, weights=observations.weights * is_usable)
 
+    # Voxels that are left out of the fit get the tissue -1.
     atlas_tissues = np.where(
         observations.weights > 0, _TISSUE_OF[atlas_classes].astype(np.int8), -1
     )
@@ -205,6 +216,7 @@ def fit_guided(
     centres = means[_TYPICAL]
     shares = np.bincount(_TISSUE_OF[atlas_classes], minlength=3) / len(atlas_classes)
     field = without_faint_field(Mixture(centres, shares, 1, field), observations).field
+    # This fit by intensity alone adapts the model to a scan that the atlas does not fit.
     refit = partial(fit_tissue, n_classes=3, settings=settings, centres=centres)
     is_coarse = earlier.is_coarse if earlier else not head.quality.parts_grey_from_white
     if is_coarse:
@@ -244,7 +256,10 @@ def _pure_csf(head: Head, zero: float, csf: float, grey: float, white: float) ->
 
 
 def _without_mixed_csf(head: Head, values: Array, is_csf: Array) -> Array:
-    """Select all points but the half of the CSF that is most like brain: mixed voxels and dura."""
+    """Return a mask of all points except the half of the CSF that looks most like brain.
+
+    That half holds mixed voxels and dura.
+    """
     csf, grey = head.alignment.intensities.means[[AtlasClass.CSF, AtlasClass.CORTEX]]
     outwards = values * np.sign(csf - grey)
     return np.asarray(~is_csf | (outwards >= np.median(outwards[is_csf] if is_csf.any() else 0)))
@@ -255,10 +270,10 @@ def _limits(sample: Sample, survey: NoiseSurvey) -> Array:
 
     Vessels and tumours lie above the range, and resampling leaves zeros beyond a scan.
     """
-    is_cut = (sample.raw == 0).mean(axis=1) > _MIN_UNCOVERED_SHARE
-    is_cut[0] = False
+    has_uncovered_part = (sample.raw == 0).mean(axis=1) > _MIN_UNCOVERED_SHARE
+    has_uncovered_part[0] = False
     low, high = survey.limits[..., 0]
-    return np.array([np.where(is_cut, 1e-3, -np.inf), high + 0.1 * (high - low)])
+    return np.array([np.where(has_uncovered_part, 1e-3, -np.inf), high + 0.1 * (high - low)])
 
 
 def _means(values: Array, weights: Array, atlas_classes: Array) -> Array:
@@ -362,20 +377,20 @@ def _score(
             gain = gains[atlas_class, channel]
             low = limits[0, channel]
             high = limits[1, channel]
-            peak = fast_log(gain)
+            log_peak = fast_log(gain)
             for i in range(values.shape[1]):
                 value = values[channel, i]
                 step = (value - mean) * gain
                 is_in_range = (value > low) & (value < high)
-                scratch[own, i] += peak - f32(0.5) * step * step if is_in_range else f32(0)
+                scratch[own, i] += log_peak - f32(0.5) * step * step if is_in_range else f32(0)
         tissue = tissues[atlas_class]
         for i in range(values.shape[1]):
             score = scratch[own, i]
             total = scores[tissue, i]
-            kind = components[tissue, i]
-            lead = scratch[best, i]
-            is_ahead = (total == _LOG_ZERO) | (score > lead)
-            components[tissue, i] = np.uint8(atlas_class) if is_ahead else kind
-            scratch[best, i] = score if is_ahead else lead
+            component = components[tissue, i]
+            best_score = scratch[best, i]
+            is_ahead = (total == _LOG_ZERO) | (score > best_score)
+            components[tissue, i] = np.uint8(atlas_class) if is_ahead else component
+            scratch[best, i] = score if is_ahead else best_score
             larger = score if score > total else total
             scores[tissue, i] = larger + fast_log(f32(1) + fast_exp(-abs(total - score)))

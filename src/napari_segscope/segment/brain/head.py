@@ -1,4 +1,9 @@
-"""Finds the head in a scan, judges whether it is one, and outlines its brain."""
+"""Finds the head in a scan, judges whether it is one, and outlines its brain.
+
+`fit_head` returns a `Head`, or None if the scan shows none. A voxel's "surprise" is its negative
+log-likelihood under the fitted atlas, which is high in lesions and tumours. A "standardised" scan
+has had its mean subtracted, so its negative values are real signal.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -128,8 +133,8 @@ class Head:
         }
         notes = quality.notes
         if quality.contrast:
-            asks = counts_white and lesions is None and quality.contrast == "T1"
-            notes += unexplained.notes(asks_for_lesions=asks)
+            asks_for_lesions = counts_white and lesions is None and quality.contrast == "T1"
+            notes += unexplained.notes(asks_for_lesions=asks_for_lesions)
         return report | {"notes": notes} if notes else report
 
     @cached_property
@@ -142,8 +147,8 @@ class Head:
         box = bounding_box(skull > 0)
         inside = np.full_like(skull, -_MASK_THRESHOLD)
 
-        # CSF and bone are both dark in most scans, so nearness to the brain has a say too.
-        # SciPy's filters are quick enough on this grid, and there is no wait for them to compile.
+        # CSF and bone are both dark in most scans, so the blurred brain is added to the blurred
+        # inside of the skull. SciPy's filters are quick enough on this grid, and need no compiling.
         def blur(job: tuple[Array, float]) -> Array:
             values, sigma_mm = job
             sigmas = sigma_mm / downsampled.steps
@@ -246,12 +251,12 @@ def _cached_head(volume: Array, affine: Array, downsampled: DownsampledScan) -> 
         return None
     key = downsampled.digest
     # The cache is copied, since another thread may empty it meanwhile.
-    latest = dict(_cached_fits)
-    if key not in latest:
-        latest[key] = _fit(volume, affine, downsampled)
+    fits = dict(_cached_fits)
+    if key not in fits:
+        fits[key] = _fit(volume, affine, downsampled)
         forget_fit()
-        _cached_fits.update(list(latest.items())[-_N_KEPT_FITS:])
-    fitted = latest[key]
+        _cached_fits.update(list(fits.items())[-_N_KEPT_FITS:])
+    fitted = fits[key]
     if fitted is None:
         return None
     return Head(downsampled, *fitted)

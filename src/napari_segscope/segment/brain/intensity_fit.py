@@ -1,11 +1,32 @@
 """Fits tissue classes and a bias field by intensity alone, without the atlas.
 
-Classification expectation-maximisation fits a mixture of Student t distributions to a denoised
-sample of the voxels, and a polynomial bias field with it (Van Leemput et al. 1999). `fit_tissue` is
-the entry point.
+Classification expectation-maximisation (EM) fits a mixture of Student t distributions to a denoised
+sample of the voxels, and a polynomial bias field with it (Van Leemput et al. 1999).
 
-Distances between intensities are measured in units of uncertainty: the likely error of a denoised
-value. A gap is the distance from a class's centre to the nearest other centre.
+`fit_tissue` is the entry point. It goes through these steps:
+
+- A `NoiseSurvey` samples the voxels, estimates their noise and denoises them. `observe` joins that
+  sample with the scribbles and the field's terms into `Observations`.
+- `fit_classes` fits a `Mixture`. It takes several sets of centres from `_starts`, tries each for a
+  few passes in `_best_trial`, and finishes the best in `_converge`. Each `_em_pass` moves the
+  centres and then calls `refit_field`.
+- `fit_field` replaces `fit_classes` if the centres are known, either from an earlier scan or from
+  the classes of the first channel alone (`_by_first_channel`).
+- `spreads_of`, `potts_prior` and `sweeps` complete the `TissueModel`, which labels all voxels.
+  `estimates` writes the report.
+
+`guided_fit` reuses several of these steps, with the atlas as a prior.
+
+These terms recur:
+
+- Distances between intensities are measured in "units" of uncertainty. One unit is the likely error
+  of a denoised value.
+- A "gap" is the distance from a class's centre to the nearest other centre.
+- A "spread" is the scale of a class's distribution, like a standard deviation.
+- A voxel's "purity" is its weight in the fit: 1 in a flat region, and less on a border.
+- The field's "excess" is its gain minus 1.
+- In shapes, N counts the sampled voxels, K the classes, S the painted classes, and T the terms of
+  the field's polynomial.
 """
 
 from dataclasses import dataclass, replace
@@ -40,13 +61,17 @@ _TRIAL_POINTS = 2000
 _TRIAL_PASSES = 8
 # Two trials whose centres differ by less than this share of a gap count as one.
 _SAME_TRIAL_GAPS = 0.03
-# A field must gain this many nats a point for each unit of its standard deviation, when trials are
-# compared.
+# The first start is the usual one. Another must beat its mean log-likelihood by this many nats.
+_FIRST_START_BONUS = 0.1
+# When trials are compared, the mean log-likelihood of each is lowered by this many nats times the
+# standard deviation of its field.
 _FIELD_PENALTY_IN_TRIALS = 4.0
 # This is the same penalty for deciding whether a single slice has a field at all.
 _FIELD_PENALTY_IN_A_SLICE = 2.3
 # A field that moves values by less than this share of a gap is anatomy, and is dropped.
 _MIN_FIELD_GAPS = 0.035
+# A field is also dropped if it moves values by less than this multiple of what noise would give.
+_MIN_FIELD_STANDARD_ERRORS = 2.5
 
 # This names the part of the model that a fit leaves unchanged.
 _Fixed = Literal["centres", "field"] | None
@@ -54,21 +79,26 @@ _Fixed = Literal["centres", "field"] | None
 
 # The starting centres are chosen from about this many points.
 _START_POINTS = 2000
+# A fit starts with a spread of this share of the smallest gap.
+_START_SPREAD_GAPS = 0.3
 # Classes that are closer than this, in units of uncertainty, get more sweeps of the prior.
 _MIN_CLEAR_GAP = 4
 # A scan also gets more sweeps if correlated noise is this share of its uncertainty.
 _MAX_CORRELATED_SHARE = 0.25
-# The Potts prior is `smoothness` times the first factor where all uncertainty is noise. The second
-# factor is added where all of that noise is correlated.
+# The strength of the Potts prior is `smoothness` times a weighted sum of two shares of the
+# uncertainty: the share due to noise, and the share due to correlated noise. These are the weights.
 _PRIOR_STRENGTHS = (2.0, 1.5)
-# This is the factor for a clean scan.
+# That weighted sum is at least this, even in a clean scan.
 _MIN_PRIOR_STRENGTH = 0.1
+# The tissues are CSF, grey matter and white matter.
 _N_TISSUES = 3
-# The first channel can lead if its classes lie this many units of uncertainty apart.
+# The first channel may define the classes alone if they lie this many units apart in it.
 _MIN_LEADING_GAP = 2.5
 # A channel that scatters by more than this many spreads within a class shows several materials
 # there.
 _MAX_SCATTER_RATIO = 3
+# The standard deviation of a normal distribution is this multiple of its median absolute deviation.
+_SD_PER_MAD = 1.48
 
 
 @dataclass(frozen=True)
@@ -134,10 +164,12 @@ def observe(
     def sum_terms(block: Block) -> Array:
         sums = np.zeros((field.terms.shape[1], painted.shape[1]))
         for index in range(painted.shape[1]):
-            under = np.flatnonzero(block.seeds == index + 1)
-            if under.size:
-                some = positions(block, under[:: under.size // 4096 + 1])
-                sums[:, index] = field.basis(some).mean(axis=1) * under.size
+            painted_indices = np.flatnonzero(block.seeds == index + 1)
+            if painted_indices.size:
+                sampled_positions = positions(
+                    block, painted_indices[:: painted_indices.size // 4096 + 1]
+                )
+                sums[:, index] = field.basis(sampled_positions).mean(axis=1) * painted_indices.size
         return sums
 
     sums = np.zeros((field.terms.shape[1], 0))
@@ -149,6 +181,7 @@ def observe(
         field.basis(sample.positions),
         sample.uncertainty,
         painted,
+        # The first term is the constant 1, so its sum is the number of painted voxels.
         (sums / np.maximum(sums[0], 1)).astype(np.float32),
     )
 
@@ -171,16 +204,19 @@ def fit_classes(
         best = _best_trial(starts, observations.subsample(_TRIAL_POINTS), fixed)
         return _converge(best, observations, tolerance, max_iterations, fixed)
 
-    with_field = fit(None)
-    if field.is_3d or len(observations.basis) == 1:
+    with_field = fit(fixed=None)
+    is_field_constant = len(observations.basis) == 1
+    if field.is_3d or is_field_constant:
         return with_field
-    # A field can follow what a single slice shows, and even take the place of a class.
-    return max(fit("field"), with_field, key=lambda each: _slice_score(each[0], observations))
+    # In a single slice, a field can follow the anatomy, and even take the place of a class. So the
+    # fit without a field competes.
+    without_field = fit(fixed="field")
+    return max(without_field, with_field, key=lambda each: _slice_score(each[0], observations))
 
 
 def _initial_mixture(centres: Array, observations: Observations, field: BiasField) -> Mixture:
     """Return a mixture of equal classes around these centres."""
-    spread = 0.3 * float(gaps(centres, observations.units).min())
+    spread = _START_SPREAD_GAPS * float(gaps(centres, observations.units).min())
     return Mixture(centres, np.full(len(centres), 1 / len(centres)), spread, field)
 
 
@@ -206,9 +242,8 @@ def _best_trial(trials: list[Mixture], subset: Observations, fixed: _Fixed) -> M
             break
     if len(trials) == 1:
         return trials[0]
-    # The first start is the usual one, and stays unless another is clearly better.
     scores = [_penalised_likelihood(trial, subset, _FIELD_PENALTY_IN_TRIALS) for trial in trials]
-    scores[0] += 0.1
+    scores[0] += _FIRST_START_BONUS
     return trials[int(np.argmax(scores))]
 
 
@@ -256,11 +291,17 @@ def _starts(points: Points, n_classes: int, units: Array) -> list[Array]:
     The first is plain k-means, which may merge two close tissues beside a far one. So k-means
     weighted by purity follows, and then evenly spaced quantiles.
     """
-    pure = replace(points, values=points.values / units, painted=points.painted / units.T)
-    every = replace(pure, weights=np.ones_like(pure.weights)) if pure.levels is None else pure
+    by_purity = replace(points, values=points.values / units, painted=points.painted / units.T)
+    unweighted = (
+        replace(by_purity, weights=np.ones_like(by_purity.weights))
+        if by_purity.levels is None
+        else by_purity
+    )
     if len(points.painted):
-        return [starting_centres(each, n_classes) * units.T for each in (every, pure)]
-    starts = [fit_centres(each, n_classes, 0.05, 5)[0] * units.T for each in (every, pure)]
+        return [starting_centres(each, n_classes) * units.T for each in (unweighted, by_purity)]
+    starts = [
+        fit_centres(each, n_classes, 0.05, 5)[0] * units.T for each in (unweighted, by_purity)
+    ]
     ranks = (np.arange(n_classes) + 0.5) / n_classes * len(points.weights)
     return [*starts, points.values.T[np.argsort(points.values[0])[ranks.astype(int)]]]
 
@@ -284,7 +325,7 @@ def _penalised_likelihood(classes: Mixture, observations: Observations, penalty:
 
 
 def _slice_score(classes: Mixture, observations: Observations) -> float:
-    """Return the best score over several spreads.
+    """Return the best penalised likelihood of a single slice's fit, over several spreads.
 
     Removing a true field may leave less scatter than the lowest spread that the fit allows.
     """
@@ -323,17 +364,17 @@ def _em_pass(classes: Mixture, observations: Observations, fixed: _Fixed) -> Mix
         weights,
         sums,
     )
-    sizes, masses, squares, clear = sums.T[:4]
+    sizes, weight_sums, square_sums, margin_sums = sums.T[:4]
     centres = classes.centres
     if fixed != "centres":
-        np.divide(sums[:, 4:], clear[:, None], out=scaled, where=clear[:, None] > 0)
+        np.divide(sums[:, 4:], margin_sums[:, None], out=scaled, where=margin_sums[:, None] > 0)
         if observations.painted.size:
             paint = field.remove(observations.painted, field.excess_at(observations.painted_basis))
             scaled = constrain_to_scribbles(scaled, (paint / units).T)
         centres = scaled * units.T
     if fixed != "field":
         field = refit_field(field, observations, centres, nearest, weights)
-    spread = np.sqrt(squares.sum() / masses.sum() / len(units))
+    spread = np.sqrt(square_sums.sum() / weight_sums.sum() / len(units))
     return Mixture(centres, sizes / count, max(float(spread), 1.0), field)
 
 
@@ -354,6 +395,9 @@ def _assign(
     `separations` holds the squared distances between the centres, and `squares` is scratch space.
     The columns of `sums` are the count, the weights, the weighted squared distances, the weights
     times the margin, and then the values under those last weights.
+
+    A point's margin says how clearly it belongs to its class. It is 1 at the class's centre and on
+    the far side of it, and falls to 0 halfway to another centre.
     """
     for n in range(len(purity)):
         own = 0
@@ -365,26 +409,26 @@ def _assign(
             squares[k] = square
             # Ties go to the first class.
             own = k if square < squares[own] * (1 - 1e-6) else own
-        # Sulci hold little pure CSF, and the dark end of the cortex would draw its mean in. So the
-        # margin is 1 at a centre and beyond it, and falls to 0 halfway to the next one.
+        # The means are weighted by the margin. Sulci hold little pure CSF, so otherwise the dark
+        # end of the cortex would pull the mean of CSF towards it.
         margin = 1.0
         for k in range(len(centres)):
-            lead = (
+            margin_to_class = (
                 (squares[k] - squares[own]) / separations[own, k]
                 if separations[own, k] > 0
                 else 1.0
             )
-            margin = lead if lead < margin else margin
+            margin = margin_to_class if margin_to_class < margin else margin
         weight = purity[n] / (1 + squares[own] / (_DEGREES_OF_FREEDOM * variance))
-        clear = weight * (abs(margin) + 1e-9)
+        margin_weight = weight * (abs(margin) + 1e-9)
         nearest[n] = own
         weights[n] = weight
         sums[own, 0] += 1
         sums[own, 1] += weight
         sums[own, 2] += weight * squares[own]
-        sums[own, 3] += clear
+        sums[own, 3] += margin_weight
         for channel in range(len(values)):
-            sums[own, 4 + channel] += clear * values[channel, n]
+            sums[own, 4 + channel] += margin_weight * values[channel, n]
 
 
 def refit_field(
@@ -393,17 +437,21 @@ def refit_field(
     """Refit the field by weighted least squares.
 
     The model is `value = centre + (centre + pedestal) * excess`.
+
+    `classes` gives each point's row of `centres`. `BiasField` defines the pedestal.
     """
     if len(observations.basis) == 1:
         return field
     expected = centres.T.take(classes, axis=1)
-    roots = np.sqrt(weights)
-    levels = ((expected + field.pedestal) * roots).astype(np.float32)
-    errors = ((observations.values - expected) * roots).astype(np.float32)
-    normals = np.array([gram(observations.basis * each) for each in levels])
+    root_weights = np.sqrt(weights)
+    levels = ((expected + field.pedestal) * root_weights).astype(np.float32)
+    errors = ((observations.values - expected) * root_weights).astype(np.float32)
+    normal_matrices = np.array([gram(observations.basis * each) for each in levels])
     gradients = np.einsum("tn,cn->ct", observations.basis, levels * errors)
-    ridges = np.diag(field.stiffness) * normals[:, :1, :1] + 1e-12 * np.eye(len(observations.basis))
-    fitted = np.linalg.solve(normals + ridges, gradients[..., None])[..., 0]
+    ridges = np.diag(field.stiffness) * normal_matrices[:, :1, :1] + 1e-12 * np.eye(
+        len(observations.basis)
+    )
+    fitted = np.linalg.solve(normal_matrices + ridges, gradients[..., None])[..., 0]
     # The mean gain is removed from the field, since the centres account for it.
     fitted[:, 0] -= fitted @ observations.mean_basis
     return replace(field, coefficients=fitted)
@@ -423,7 +471,9 @@ def without_faint_field(classes: Mixture, observations: Observations) -> Mixture
         _field_effect(field.coefficients, classes, observations) / observations.units[:, 0]
     )
     by_chance = (
-        2.5 * classes.spread * np.sqrt(field.coefficients.size / observations.values.shape[1])
+        _MIN_FIELD_STANDARD_ERRORS
+        * classes.spread
+        * np.sqrt(field.coefficients.size / observations.values.shape[1])
     )
     if shift > max(by_chance, _MIN_FIELD_GAPS * gaps(classes.centres, observations.units).min()):
         return classes
@@ -433,7 +483,7 @@ def without_faint_field(classes: Mixture, observations: Observations) -> Mixture
 def scatter(errors: Array, among: Array) -> Array:
     """Return the (channels, 1) robust standard deviation of the errors selected by `among`."""
     chosen = errors.compress(among, axis=1) if among.any() else np.zeros((len(errors), 1))
-    return np.asarray(1.48 * quantiles(np.abs(chosen), 0.5).T)
+    return np.asarray(_SD_PER_MAD * quantiles(np.abs(chosen), 0.5).T)
 
 
 def spreads_of(centres: Array, units: Array) -> Array:
@@ -445,15 +495,17 @@ def spreads_of(centres: Array, units: Array) -> Array:
 
 
 def widen_further_channels(spreads: Array, centres: Array, values: Array, by_first: Array) -> Array:
-    """Widen the spreads in the further channels to the scatter of the first channel's classes.
+    """Widen each class's spread in every channel but the first to the class's scatter there.
 
     `by_first` has each point's class according to the first channel. The CSF of a T1 scan may be
     anything from fluid to bone in a T2 scan, so the T2 must not be able to rule it out.
     """
     if len(values) == 1:
         return spreads
-    found = [scatter(values - centre[:, None], by_first == k) for k, centre in enumerate(centres)]
-    return np.hstack([spreads[:, :1], np.maximum(spreads, np.hstack(found).T)[:, 1:]])
+    scatters = [
+        scatter(values - centre[:, None], by_first == k) for k, centre in enumerate(centres)
+    ]
+    return np.hstack([spreads[:, :1], np.maximum(spreads, np.hstack(scatters).T)[:, 1:]])
 
 
 @dataclass(frozen=True)
@@ -476,22 +528,24 @@ def fit_tissue(
     """
     # Outliers are kept for a user who asks for a fourth class or paints one, since the bright patch
     # may be what that user wants.
-    fenced = n_classes <= _N_TISSUES and not prepared.painted_ids
-    survey = NoiseSurvey.of(prepared, settings.denoising, fenced=fenced)
+    drops_outliers = n_classes <= _N_TISSUES and not prepared.painted_ids
+    survey = NoiseSurvey.of(prepared, settings.denoising, fenced=drops_outliers)
     sample = survey.sample()
     field = BiasField.flat(prepared, settings.field_degree, len(sample.purity))
     observations = observe(prepared, n_classes, sample, field)
-    stop = settings.tolerance * survey.extent, settings.max_iterations
-    by_first = _by_first_channel(prepared, n_classes, observations, field) if fenced else None
+    stopping_rule = settings.tolerance * survey.extent, settings.max_iterations
+    by_first = (
+        _by_first_channel(prepared, n_classes, observations, field) if drops_outliers else None
+    )
     if centres is None and by_first is not None:
         centres = np.array(
             [_weighted_median(observations, by_first == k) for k in range(n_classes)]
         )
     if centres is not None:
-        classes, report = fit_field(observations, centres, field, *stop)
+        classes, report = fit_field(observations, centres, field, *stopping_rule)
     else:
         points = _start_points(prepared, n_classes, sample.raw, observations)
-        classes, report = fit_classes(observations, points, n_classes, field, *stop)
+        classes, report = fit_classes(observations, points, n_classes, field, *stopping_rule)
 
     spreads = spreads_of(classes.centres, observations.units)
     if by_first is not None:
@@ -519,9 +573,9 @@ def _by_first_channel(
 ) -> Array | None:
     """Return each point's class by rising brightness in the first channel, or None.
 
-    The first channel leads only if its classes are clear and another channel scatters widely within
-    one of them. A fit to all channels might then give a class to bone, which is dark in each, in
-    place of CSF.
+    None means that all channels should be fitted together. The first channel defines the classes
+    only if they are clearly apart in it, and another channel scatters widely within one of them. A
+    fit to all channels might then give a class to bone, which is dark in each, in place of CSF.
     """
     if (
         prepared.colour
@@ -537,7 +591,7 @@ def _by_first_channel(
     )
     field = replace(field, pedestal=field.pedestal[:1], coefficients=field.coefficients[:1])
     points = Points(first.values, first.weights, first.painted.T)
-    classes, _ = fit_classes(first, points, n_classes, field, 1e-3, 20)
+    classes, _ = fit_classes(first, points, n_classes, field, tolerance=1e-3, max_iterations=20)
     values = classes.field.remove(first.values, classes.field.excess_at(first.basis))
     nearest, _ = nearest_centre(values, np.sort(classes.centres, axis=0))
     is_clear = gaps(classes.centres, first.units).min() > _MIN_LEADING_GAP
@@ -560,19 +614,24 @@ def _weighted_median(observations: Observations, members: Array) -> Array:
 
 
 def potts_prior(prepared: PreparedImage, survey: NoiseSurvey, smoothness: float) -> Window:
-    """Return a voxel's neighbours, weighted by what a certain neighbour adds to the log-odds."""
+    """Return the window of a voxel's neighbours, with the weights of the Potts prior.
+
+    A neighbour that surely has some class adds its weight to the voxel's log-odds of that class.
+    """
     # Neighbours can overrule noise, but would only blur a clean scan.
     strength = smoothness * max(
         float(np.dot(_PRIOR_STRENGTHS, survey.noisiness)), _MIN_PRIOR_STRENGTH
     )
     near = window(prepared, N_NEAR, 1)
+    # The window's first entry is the voxel itself, which has no vote.
     votes = near.weights[1:] * np.float32(strength / (near.weights[1:].sum() or 1))
     return Window(near.steps[1:], votes)
 
 
 def sweeps(survey: NoiseSurvey, gap: float = np.inf) -> int:
     """Return the number of mean-field sweeps, for classes that lie `gap` apart."""
-    return 1 if gap > _MIN_CLEAR_GAP and survey.noisiness[1] < _MAX_CORRELATED_SHARE else 3
+    _, correlated_share = survey.noisiness
+    return 1 if gap > _MIN_CLEAR_GAP and correlated_share < _MAX_CORRELATED_SHARE else 3
 
 
 def estimates(
@@ -593,7 +652,8 @@ def _start_points(
     every = np.s_[..., :: max(1, raw.shape[1] // _START_POINTS)]
     values = observations.values[every]
     if min(len(np.unique(each.sum(axis=0))) for each in (raw[every], values)) < n_classes:
-        # The sample has too few distinct values. This looks at every pixel, and may refuse.
+        # The sample has too few distinct values. `Points.of` reads every pixel, and raises an error
+        # if the whole image has too few.
         return Points.of(prepared, n_classes)
     return Points(values, observations.weights[every], observations.painted.T)
 

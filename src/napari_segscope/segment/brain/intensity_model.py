@@ -1,6 +1,9 @@
 """The distribution of grey levels of each atlas class in one scan.
 
 The distributions are fitted to the scan itself, so no MR contrast is assumed.
+
+A density is the probability of each grey level in one class. A "free" density is a smoothed
+histogram, with no assumed shape. A spread is the scale of a Student t distribution.
 """
 
 from dataclasses import dataclass
@@ -30,9 +33,9 @@ _MIXED_CSF_SHARE = 0.12
 _DURA_SHARE = 0.2
 # The spread of CSF is at least this share of the difference between CSF and grey matter.
 _MIN_CSF_SPREAD = 0.12
-# These classes are tied to the cortex and to white matter.
+# These classes have a brightness between that of the cortex and that of white matter, or near them.
 _INTERMEDIATE_CLASSES = slice(AtlasClass.CEREBELLAR_CORTEX, AtlasClass.WHITE)
-# Their spread is at least this multiple of the narrower of those two.
+# Their spread is at least this multiple of the cortex's or white matter's, whichever is narrower.
 _MIN_INTERMEDIATE_SPREAD = 1.5
 # The spread of white matter is at most this multiple of that of the cortex.
 _MAX_WHITE_SPREAD = 1.0
@@ -41,6 +44,8 @@ _MAX_WHITE_SPREAD = 1.0
 _MAX_CSF_VOTE = 0.4
 # Free histograms are smoothed by a Gaussian of this many grey levels.
 _HISTOGRAM_BLUR = 2.0
+# This is the interquartile range of a normal distribution, in standard deviations.
+_IQR_PER_SD = 1.35
 # These bound the mean of each class, on a scale where the cortex is 0 and white matter is 1.
 _MEAN_BOUNDS = {
     AtlasClass.CEREBELLAR_CORTEX: (-0.3, 0.3),
@@ -116,7 +121,7 @@ class IntensityModel:
         # Large ventricles or lesions may fill a third of the place of white matter.
         low[AtlasClass.WHITE], high[AtlasClass.WHITE] = _narrowest_half(counts[:, AtlasClass.WHITE])
         middle[AtlasClass.WHITE] = (low[AtlasClass.WHITE] + high[AtlasClass.WHITE]) / 2
-        return cls(counts, middle, np.maximum((high - low) / 1.35, 1)).refit(counts)
+        return cls(counts, middle, np.maximum((high - low) / _IQR_PER_SD, 1)).refit(counts)
 
     def refit(self, counts: Array) -> Self:
         """Return the model after one maximisation step on histograms weighted by the posteriors."""

@@ -16,9 +16,11 @@ from napari_segscope.core.prepared_image import Block, PreparedImage
 from napari_segscope.core.sampling import positions
 from napari_segscope.segment.brain.voxels import folded_affine, world_points
 
-# The heaviest loads of white-matter lesions fill about a tenth of the brain.
+# Labels that cover more than this share of the brain are refused. The heaviest loads of
+# white-matter lesions fill about a tenth.
 MAX_SHARE_OF_BRAIN = 0.25
-# Two outlines of one brain differ so little that no more than this share of lesions lies between.
+# The user is told if more than this share of the lesions lies outside the brain. A smaller share
+# may only mean that the brain was outlined a little differently.
 MAX_SHARE_OUTSIDE = 0.05
 
 LesionLabels = Annotated[

@@ -2,6 +2,9 @@
 
 The brain is the given mask, or what skull-stripping has left of the scan, or the inside of the
 fitted atlas's skull. The empty background of a stripped scan is called its surround.
+
+The image's "sides" are its first and last planes along each axis, where a surround shows best.
+"Ripple" is the faint variation that interpolation or compression leaves in a surround.
 """
 
 import math
@@ -54,6 +57,9 @@ _MIN_FAINT_SHARE = 0.7
 # Faint values are ripple if they are over this share of all that differs from the surround's value.
 # Fewer are taken for dark tissue.
 _MIN_RIPPLE_SHARE = 0.02
+# These convert from the millimetres of the spacing.
+_MM3_PER_LITRE = 1e6
+_MM2_PER_CM2 = 100
 
 
 @dataclass(frozen=True)
@@ -79,7 +85,7 @@ def locate(
 ) -> BrainLocation:
     """Find the brain: the given mask, else the rest of a stripped scan, else by the atlas.
 
-    With `insist`, a volume that has an orientation is refused if none of these is found.
+    With `insist`, a volume that has an orientation is refused if none of the three gives a brain.
     """
     volume = None
     head = None
@@ -111,7 +117,7 @@ def locate(
         and not _may_be_stripped_brain(mask, spacing or ())
     ):
         if volume.min() == volume.max():
-            require_distinct(1, 2)
+            _refuse_constant_image()
         raise SegscopeError(f"{_NO_HEAD}, or give a brain mask.")
     if not atlas:
         reason = "the atlas is turned off"
@@ -122,6 +128,11 @@ def locate(
     else:
         reason = "the atlas does not fit this scan"
     return BrainLocation(mask, spacing, None, f"It went by intensity alone, since {reason}.")
+
+
+def _refuse_constant_image() -> None:
+    """Raise the usual error for an image with one distinct value, too few for two classes."""
+    require_distinct(1, 2)
 
 
 def _with_darkest_csf(mask: Array, volume: Array) -> Array:
@@ -138,10 +149,11 @@ def _may_be_stripped_brain(filled: ArrayLike | None, spacing: tuple[float, ...])
         return False
     voxels: Array = lazy.as_array(filled)
     profiles = [np.asarray(voxels.sum(axis=others)) for others in ((1, 2), (0, 2), (0, 1))]
-    if profiles[0].sum() * math.prod(spacing) / 1e6 > _MAX_BRAIN_LITRES:
+    if profiles[0].sum() * math.prod(spacing) / _MM3_PER_LITRE > _MAX_BRAIN_LITRES:
         return False
     if _solidity(profiles) < _MIN_SOLIDITY:
         return False
+    # A limb is long for its width, and is cut off at both ends. A brain tapers.
     for profile, step in zip(profiles, spacing, strict=True):
         used = profile[profile > 0.05 * profile.max()]
         width = np.sqrt(profile.max() * math.prod(spacing) / step)
@@ -159,6 +171,8 @@ def _solidity(profiles: list[Array]) -> float:
     for profile in profiles:
         places = np.arange(len(profile))
         middle = np.average(places, weights=profile)
+        # A voxel's own extent adds 1/12. A solid ellipsoid's squared radius is 5 times its
+        # variance.
         variance = np.average((places - middle) ** 2, weights=profile) + 1 / 12
         ellipsoid *= math.sqrt(5 * variance)
     return float(profiles[0].sum() / ellipsoid)
@@ -178,9 +192,10 @@ def excess_over_brain(prepared: PreparedImage) -> str | None:
     size = count * math.prod(step for _, step in sides)
     # A single slice or a thin slab of a head is small in litres, but too wide for a brain.
     thickness = min(length * step for length, step in sides) if len(sides) == 3 else 1
-    section = size / thickness / 100
-    if len(sides) == 3 and size / 1e6 > _MAX_BRAIN_LITRES:
-        return f"{size / 1e6:.1f} litres" + ("" if prepared.has_spacing else " (at 1 mm a voxel)")
+    section = size / thickness / _MM2_PER_CM2
+    if len(sides) == 3 and size / _MM3_PER_LITRE > _MAX_BRAIN_LITRES:
+        assumption = "" if prepared.has_spacing else " (at 1 mm a voxel)"
+        return f"{size / _MM3_PER_LITRE:.1f} litres{assumption}"
     if prepared.has_spacing and section > _LARGEST_SECTION_CM2:
         return f"{section:.0f} square centimetres a slice"
     return None
@@ -246,7 +261,7 @@ def stripped_scan_mask(image: ArrayLike, channel_axis: int | str | None) -> Arra
     differs = partial(_outside_range, surround[0], surround[1])
     filled = differs(channels) if lazy.is_lazy(array) else pixels_where(differs, channels)
     if not differs(planes).any() and not filled.any():
-        require_distinct(1, 2)
+        _refuse_constant_image()
     return filled
 
 
@@ -261,7 +276,11 @@ def _outside_range(lows: Array, highs: Array, channels: Array) -> Array:
 
 
 def _surround(sides: list[Array], planes: Array) -> Array | None:
-    """Return the (2, channels) lowest and highest value of the surround, if there is one."""
+    """Return the (2, channels) lowest and highest value of the surround, if there is one.
+
+    `sides` holds the (channels, N) pixels of each side of the image. `planes` holds those together
+    with the pixels of the middle planes.
+    """
     zero = np.zeros(len(planes))
     lowest = np.min([side.min(axis=1) for side in sides], axis=0).astype(float)
     brightest = quantiles(planes, _BRIGHT_QUANTILE)[0].astype(float)

@@ -1,7 +1,11 @@
 """Samples and denoises the voxels that tissue classes are fitted to, and estimates the noise.
 
+`NoiseSurvey.of` reads a small patch around each sampled voxel, and estimates the noise from the
+patches. Its `sample` method then denoises the centre of each patch. The denoising filter averages
+the neighbours that look alike in a "guide", which is a lightly blurred copy of the image.
+
 Flipping or transposing a scan leaves the sample the same. For that, each index along an axis has a
-random ticket, and a voxel is chosen by the sum of its tickets.
+random number, its "ticket". A voxel is chosen if the sum of its tickets, modulo 2**32, is small.
 """
 
 from dataclasses import dataclass
@@ -66,7 +70,7 @@ class NoiseSurvey:
     tickets: list[Array]
     """The random numbers along the frame, z, y and x, by which the voxels were chosen."""
     kept: Array
-    """The (N,) mask of the voxels that count as tissue."""
+    """The (N,) mask of the sampled voxels that count as tissue, and not as outliers."""
     limits: Array
     """The (2, channels, 1) lowest and highest value among the kept voxels."""
     noise: Array
@@ -77,7 +81,11 @@ class NoiseSurvey:
 
     @classmethod
     def of(cls, prepared: PreparedImage, denoising: float, *, fenced: bool) -> Self:
-        """Read the image once. If `fenced`, voxels that are far too bright or dark are left out."""
+        """Read the image once. If `fenced`, voxels that are far too bright or dark are left out.
+
+        `denoising` scales the strength of the filter. "Fenced" refers to Tukey's fences: the limits
+        beyond which a value is an outlier.
+        """
         progress.report("Estimating the noise")
         reach = window(prepared, N_NEAR, 1).reach + window(prepared, _N_WIDE, 1).reach
         # An image with many channels gets a smaller sample, to bound the memory.
@@ -90,8 +98,8 @@ class NoiseSurvey:
         low = healthy.min(axis=1)
         high = healthy.max(axis=1)
         noise, correlated = noise_in_patches(patches.values, patches.inside)
-        harmful = np.sqrt(np.maximum(noise**2 - (_TEXTURE * (high - low)) ** 2, 0))
-        denoiser = _denoiser(prepared, harmful, healthy.std(axis=1), denoising)
+        noise_beyond_texture = np.sqrt(np.maximum(noise**2 - (_TEXTURE * (high - low)) ** 2, 0))
+        denoiser = _denoiser(prepared, noise_beyond_texture, healthy.std(axis=1), denoising)
         limits = np.array([low, high], float)[..., None]
         return cls(patches, tickets, kept, limits, noise, correlated, denoiser)
 
@@ -145,6 +153,7 @@ def window(prepared: PreparedImage, count: int, width: float) -> Window:
 
 
 def _within_fences(values: Array) -> Array:
+    """Return which of (channels, N) values are not outliers. If all are outliers, keep all."""
     low, high = quantiles(values, _TAIL_SHARE, 1 - _TAIL_SHARE)[..., None]
     reach = np.where(high > low, _FENCE * (high - low), np.inf)
     within = ((values >= low - reach) & (values <= high + reach)).all(axis=0)
@@ -173,7 +182,10 @@ def _draw(tickets: list[Array], block: Block, share: float) -> Array:
 
 
 def _denoiser(prepared: PreparedImage, noise: Array, variation: Array, strength: float) -> Denoiser:
-    """Build the filter. The noisier the clearest channel is, the more its guide is blurred."""
+    """Build the filter. The noisier the clearest channel is, the more its guide is blurred.
+
+    `noise` and `variation` are each channel's standard deviation of the noise and of the values.
+    """
     noisiness = np.where(variation > 0, noise / np.maximum(variation, 1e-9), 1).min()
     blur = window(prepared, N_NEAR, float(np.interp(noisiness, (0.12, 0.36), (0.56, 0.9))))
     wide = window(prepared, _N_WIDE, 1.7)
@@ -210,5 +222,5 @@ def _denoised(patches: Patches, denoiser: Denoiser, uncertainty: Array) -> tuple
         roughness[start:stop] = (variances * gains).sum(axis=0)
 
     run_chunks(work, count, _PATCHES_AT_ONCE)
-    flat = max(quantiles(roughness, 0.3)[0], 0.1)
-    return values, (flat / np.maximum(roughness, flat)) ** 2 + 1e-4
+    flat_roughness = max(quantiles(roughness, 0.3)[0], 0.1)
+    return values, (flat_roughness / np.maximum(roughness, flat_roughness)) ** 2 + 1e-4

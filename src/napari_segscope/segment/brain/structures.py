@@ -38,12 +38,14 @@ from napari_segscope.segment.brain.locating import require_head
 from napari_segscope.segment.brain.tissue import with_known_millilitres
 from napari_segscope.segment.brain.voxels import POINT_CHUNK, world_points
 
-# The atlas gives the lateral ventricle up to 8% far around it, to make room for large ones. Under
-# this chance, a voxel is ventricle only if it is nearly pure CSF and joins the rest.
+# The atlas gives the lateral ventricle a probability of up to 8% far around it, to make room for
+# large ventricles. Where the probability is under this value, a voxel is ventricle only if it is
+# nearly pure CSF and touches the rest of the ventricle.
 MIN_VENTRICLE_PRIOR = 0.12
-# Nearly pure CSF lies this share of the way from white matter's brightness to its own.
+# A voxel is nearly pure CSF if it lies this share of the way from white matter's brightness to
+# CSF's.
 MIN_CSF_PURITY = 0.75
-# A voxel follows its tissue only to a structure that has at least this chance there. Otherwise the
+# `_follow_tissues` moves a voxel only to a structure whose prior there exceeds this. Otherwise the
 # mixed voxels along a ventricle would become cortex.
 MIN_PRIOR_TO_FOLLOW = 0.01
 # This is added to cerebral white matter's chance, for lesions where the atlas has no white matter.
@@ -54,6 +56,7 @@ _NAMES = [each.name for each in STRUCTURES]
 _LATERAL_VENTRICLE = _NAMES.index("Lateral-Ventricle")
 _CEREBRAL_WHITE = _NAMES.index("Cerebral-White-Matter")
 _WHITE_MAPS = np.flatnonzero(np.array(_CLASS_OF_STRUCTURE) >= AtlasClass.BRAINSTEM)
+# These structures take their borders from the tissue labels. The others keep those from the atlas.
 _FOLLOWS_TISSUE = np.array(_CLASS_OF_STRUCTURE) <= AtlasClass.CEREBELLAR_CORTEX
 _FOLLOWS_TISSUE |= np.array(_CLASS_OF_STRUCTURE) == AtlasClass.WHITE
 
@@ -245,6 +248,9 @@ def _follow_tissues(best: Array, tissues: Array, class_of_map: Array, places: Ar
 
     The atlas does not know one person's folds, so brightness draws those better alone. The nuclei
     stay as they are, since only their place tells them from white matter.
+
+    `best` holds each voxel's index among `STRUCTURES`, and is changed in place. `tissues` holds
+    each voxel's tissue, and `class_of_map` the tissue of each structure.
     """
     differs = np.flatnonzero((class_of_map[best] != tissues) & _FOLLOWS_TISSUE[best])
     is_allowed = (class_of_map == tissues[differs, None]) & _FOLLOWS_TISSUE

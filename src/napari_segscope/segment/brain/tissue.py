@@ -1,4 +1,14 @@
-"""Brain tissue in a raw, noisy, unevenly lit MR scan: the method, its result and its model."""
+"""Brain tissue in a raw, noisy, unevenly lit MR scan: the method, its result and its model.
+
+`tissue` first finds the brain with `locate`. If the atlas fits the head and three unpainted classes
+are wanted, `fit_guided` fits them with the atlas as their prior. Otherwise `fit_tissue` fits them
+by intensity alone. Either model goes into a `TissueSegmentation`, which labels the scan when asked.
+`TissuePredictor` applies the model to other scans.
+
+"Fractions" are partial volumes: the share of a voxel that each tissue fills. The report's "basis"
+is the sentence that tells the user how the labels were found. A "coarse" model does not tell grey
+from white matter.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -73,7 +83,7 @@ class TissueSegmentation(Segmentation):
     block_model: TissueModel
     _lesions: KnownLesions | None = None
     _fraction_sums: Array | None = None
-    """The sum of the fractions of each of `classes`, if labelling a head has given them."""
+    """The sum of the fractions of each of `classes`, if `labels` has computed it already."""
     _white_row = 0
     """The index among `classes` of the class that the lesions count as."""
 
@@ -97,7 +107,8 @@ class TissueSegmentation(Segmentation):
         if not is_guided or self.prepared.is_lazy or self._lesions is not None:
             return super().labels
 
-        # A head's table is nearly always read, and its partial volumes would repeat the labelling.
+        # The table of a head is nearly always read. Its partial volumes are summed during
+        # labelling, since summing them later would repeat most of the work.
         def label_and_measure(block: Block) -> Array:
             classes, sums = self.block_model.classify_and_measure(block)
             self._fraction_sums = sums[self.order]
@@ -144,12 +155,12 @@ class TissueSegmentation(Segmentation):
 
     @cached_property
     def field(self) -> Array:
-        """The float32 gain, 1 on average and outside the mask. Several channels come first."""
+        """The float32 gain, 1 on average and outside the mask. Any channel axis is first."""
         return self._per_channel("Working out the field", self._excess) + np.float32(1)
 
     @cached_property
     def corrected(self) -> Array:
-        """The float32 image over the field, 0 outside the mask. Several channels come first."""
+        """The float32 image divided by the field, 0 outside the mask. Any channel axis is first."""
         zero = np.minimum(self.prepared.low, 0).reshape(-1, 1, 1, 1)
 
         def correct(block: Block) -> Array:
@@ -237,6 +248,7 @@ class TissueSegmentation(Segmentation):
         return self._with_white_lesions(fractions[self.order], block)
 
     def _excess(self, block: Block) -> Array:
+        """Return the bias field's gain minus 1 in a block, and 0 outside the mask."""
         return np.asarray(self.block_model.field.excess_in(block.frame, block.box) * block.inside)
 
     def _per_channel(self, stage: str, work: Callable[[Block], Array]) -> Array:
@@ -367,10 +379,12 @@ def tissue(
     is_guided = n_classes == len(TISSUES) and not prepared.painted_ids
     if head and is_guided:
         head.quality.require_anatomy()
-    known = KnownLesions.of(prepared, lesions)
+    known_lesions = KnownLesions.of(prepared, lesions)
     if head and is_guided:
-        model, report = fit_guided(prepared, head, np.array(affine), settings, lesions=known)
-        lesion_points = known.world_points(np.array(affine)) if known else None
+        model, report = fit_guided(
+            prepared, head, np.array(affine), settings, lesions=known_lesions
+        )
+        lesion_points = known_lesions.world_points(np.array(affine)) if known_lesions else None
         report |= head.findings(lesion_points, counts_white=not model.is_coarse)
         basis = f"{found.basis} The contrast is that of {head.quality.contrast}."
         if model.is_coarse:
@@ -383,12 +397,12 @@ def tissue(
         if contrast and order != _NAMES_BY_BRIGHTNESS[contrast]:
             add_notes(result, [f"It is not {contrast}, as was set; the names follow the anatomy."])
     else:
-        # The atlas has not seen a series or a slice, which may be of whole heads all the same.
+        # No atlas was fitted to a series or a slice, so such an image may still show a whole head.
         if contrast or (are_tissues and atlas and affine is not None and mask is None):
             require_brain_size(prepared)
-        plain, report = fit_tissue(prepared, n_classes, settings)
+        unguided_model, report = fit_tissue(prepared, n_classes, settings)
         report |= {"contrast": contrast, "atlas": False, "basis": found.basis}
-        result = TissueSegmentation(prepared, plain, background, report)
+        result = TissueSegmentation(prepared, unguided_model, background, report)
         result.names = _NAMES_BY_BRIGHTNESS[contrast] if contrast else ()
         if head:
             report["basis"] = (
@@ -399,6 +413,6 @@ def tissue(
             excess = excess_over_brain(prepared)
             if excess:
                 add_notes(result, [f"These are not brain tissues: {excess} are more than a brain."])
-    if known:
-        result.count_as_white(known)
+    if known_lesions:
+        result.count_as_white(known_lesions)
     return result

@@ -3,6 +3,10 @@
 The block is denoised and its bias field is removed. Each voxel then gets its class under a Potts
 prior, which is solved by mean-field sweeps. Partial volumes follow from where a voxel's value lies
 between two pure tissues.
+
+A sweep updates every voxel's memberships once, from its own `Evidence` and from the votes of its
+neighbours. Memberships are the probabilities of the classes. "Fractions" are the partial volumes.
+In shapes, K counts the classes and N the voxels of a flattened, padded tile.
 """
 
 from collections.abc import Callable
@@ -93,7 +97,7 @@ class TissueModel(BlockModel):
     denoiser: Denoiser
     field: BiasField
     neighbours: Window
-    """The Potts prior, whose weights are what a certain neighbour adds to the log-odds."""
+    """The Potts prior. A neighbour that surely has a class adds its weight to that log-odds."""
     sweeps: int
     refit: Callable[[PreparedImage], tuple[Any, Any]]
     """The function that estimates the noise and the field of another scan, under these classes."""
@@ -144,14 +148,14 @@ class TissueModel(BlockModel):
         # channels in which all classes have one spread. Values are centred on 0.5, where float32
         # loses least precision.
         precisions = self.spreads**-2
-        is_unlike = np.ptp(self.spreads, axis=0) > 0
+        has_unequal_spreads = np.ptp(self.spreads, axis=0) > 0
         slopes = (self.centres - 0.5) * precisions
         constants = (np.log(precisions) - slopes * (self.centres + 0.5)).sum(axis=1) / 2
         coefficients = np.column_stack(
-            [slopes, -precisions[:, is_unlike] / 2, constants - constants.mean()]
+            [slopes, -precisions[:, has_unequal_spreads] / 2, constants - constants.mean()]
         )
-        if is_unlike.any():
-            values = np.vstack([values, np.square(values[is_unlike] - f32(0.5))])
+        if has_unequal_spreads.any():
+            values = np.vstack([values, np.square(values[has_unequal_spreads] - f32(0.5))])
         return Evidence(values, coefficients.astype(f32, order="C"), None, self.centres)
 
     def _shares(self, block: Block, wanted: _Output) -> Array:
@@ -234,7 +238,7 @@ class TissueModel(BlockModel):
         votes = self.neighbours.weights
         before, after = np.zeros((2, len(coefficients), inside.size), f32)
         classes = np.zeros(inside.size, np.uint8)
-        keep = inside.reshape(-1)
+        flat_inside = inside.reshape(-1)
         runs = self.neighbours.runs(inside)
         scratch = np.empty((2, RUN_LENGTH), f32)
         painted = None if seeds is None else np.flatnonzero(seeds)
@@ -246,7 +250,17 @@ class TissueModel(BlockModel):
             # The first sweep has no earlier memberships, so no neighbour votes in it.
             stencil = runs, offsets, votes if sweep else votes[:0]
             normalise = soft or sweep < self.sweeps
-            _sweep(values, keep, coefficients, *stencil, before, normalise, scratch, after, classes)
+            _sweep(
+                values,
+                flat_inside,
+                coefficients,
+                *stencil,
+                before,
+                normalise,
+                scratch,
+                after,
+                classes,
+            )
         return classes, after
 
 
@@ -281,21 +295,21 @@ def _sweep(
         for k in range(len(coefficients)):
             for plane in range(len(values)):
                 factor = coefficients[k, plane]
-                level = coefficients[k, len(values)]
+                constant = coefficients[k, len(values)]
                 for i in range(size):
-                    so_far = after[k, start + i] if plane else level
+                    so_far = after[k, start + i] if plane else constant
                     after[k, start + i] = so_far + factor * values[plane, start + i]
             for n in range(len(votes)):
-                there = u64(runs[run, 0] + offsets[n])
+                neighbour_start = u64(runs[run, 0] + offsets[n])
                 vote = votes[n]
                 for i in range(size):
-                    after[k, start + i] += vote * before[k, there + i]
+                    after[k, start + i] += vote * before[k, neighbour_start + i]
             for i in range(size):
                 score = after[k, start + i]
-                lead = scratch[best, i]
+                best_score = scratch[best, i]
                 winner = classes[start + i]
-                classes[start + i] = np.uint8(k) if score > lead else winner
-                scratch[best, i] = score if score > lead else lead
+                classes[start + i] = np.uint8(k) if score > best_score else winner
+                scratch[best, i] = score if score > best_score else best_score
         if not normalise:
             continue
         for k in range(len(coefficients)):
@@ -323,8 +337,9 @@ def unmix(
 ) -> None:
     """Share each voxel of a flat, padded array between its class and the one that fits best.
 
-    At voxel i, pure class k has the value `means[kinds[k, i]]`. `gains` are inverse spreads.
-    A voxel amid its own class is pure, since noise could only ever lower that class's share.
+    At voxel i, pure class k has the value `means[components[k, i]]`. `gains` are inverse spreads.
+    A voxel amid its own class stays pure unless its value lies far from that class, since noise
+    could only ever lower that class's share.
     """
     for i in range(len(inside)):
         if not inside[i]:
@@ -333,27 +348,31 @@ def unmix(
         pure = components[own, i]
         partner = own
         share = f32(0)
-        explained = f32(0)
+        best_error_drop = f32(0)
         for k in range(len(fractions)):
             along = f32(0)
-            length = f32(1e-12)
+            squared_length = f32(1e-12)
             for channel in range(len(values)):
                 step = (means[components[k, i], channel] - means[pure, channel]) * gains[channel]
                 along += step * (values[channel, i] - means[pure, channel]) * gains[channel]
-                length += step * step
+                squared_length += step * step
             if along <= 0:
                 continue
             is_near = False
             for n in range(len(offsets)):
                 there = np.uint64(i + offsets[n])
                 is_near |= inside[there] & (classes[there] == k)
-            # The value is projected onto the line between the two pure classes. `gain` is the drop
-            # in squared error, and counts half for a class that no neighbour has.
-            part = along / length if along < length else f32(1)
-            gain = part * (2 * along - part * length) * (f32(1) if is_near else f32(0.5))
-            if gain > explained and (is_near or along * along > _MIN_ISOLATED_MIXTURE**2 * length):
+            # The value is projected onto the line between the two pure classes. The resulting drop
+            # in squared error counts half for a class that no neighbour has.
+            part = along / squared_length if along < squared_length else f32(1)
+            error_drop = (
+                part * (2 * along - part * squared_length) * (f32(1) if is_near else f32(0.5))
+            )
+            if error_drop > best_error_drop and (
+                is_near or along * along > _MIN_ISOLATED_MIXTURE**2 * squared_length
+            ):
                 partner = k
                 share = part
-                explained = gain
+                best_error_drop = error_drop
         fractions[partner, i] = share
         fractions[own, i] = 1 - share

@@ -1,4 +1,7 @@
-"""Finds what a healthy brain does not explain, such as a tumour or many lesions."""
+"""Finds what a healthy brain does not explain, such as a tumour or many lesions.
+
+A voxel's "surprise" is its negative log-likelihood under the fitted atlas, in nats.
+"""
 
 from dataclasses import dataclass
 from typing import Self
@@ -22,12 +25,12 @@ MAX_SURPRISE = 2.0
 BLUR_MM = 4.0
 # A region is unexplained where the blurred surprise is this many nats above the brain's median.
 MIN_SURPRISE = 0.9
-# A region of this size gets a note. Heads without a tumour or confluent lesions have none over 8
-# mL.
+# A region of this size gets a note. In heads without a tumour or confluent lesions, the largest
+# region has at most 8 mL.
 NOTABLE_REGION_ML = 10
 
-# White matter is deep where the atlas gives it this chance, and next to none to anything else
-# but the ventricles.
+# White matter is deep where its prior exceeds the first value, and its prior plus that of the
+# ventricles exceeds the second.
 MIN_WHITE_PRIOR = 0.8
 MIN_WHITE_OR_VENTRICLE_PRIOR = 0.97
 # Deep white matter looks grey from this share of the way from its own brightness to the cortex's.
@@ -100,7 +103,7 @@ def _largest_region(surprise: Array, steps: Array) -> int:
     if not is_judged.any():
         return 0
     usual = np.median(surprise[is_judged])
-    # Unlike `maximum`, `fmax` takes NaN for 0.
+    # Unlike `maximum`, `fmax` ignores NaN, so voxels that are not judged get 0.
     excess = np.fmax(surprise[bounding_box(is_judged)] - usual, 0).clip(max=MAX_SURPRISE)
     blurred = ndimage.gaussian_filter(excess, BLUR_MM / steps, truncate=2)
     regions, _ = ndimage.label(blurred > MIN_SURPRISE)

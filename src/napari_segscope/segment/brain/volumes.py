@@ -66,7 +66,7 @@ CLASS_NAMES = tuple(
 def head_totals(volumes: Mapping[str, float]) -> dict[str, float]:
     """Return the `TOTALS` that follow from the millilitres of named classes.
 
-    A total that does not follow is left out, and is never 0. A class of another name, such as a
+    A total that cannot be computed is left out, not set to 0. A class of another name, such as a
     tumour that a person has drawn, counts towards the intracranial volume alone.
 
     Examples

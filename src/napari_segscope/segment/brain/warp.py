@@ -2,6 +2,9 @@
 
 A step takes the gradient of each point's log-likelihood with respect to its place in the atlas. The
 outer products of those gradients stand in for the curvature, so no line search is needed.
+
+"Points" are world coordinates in millimetres, and "places" are atlas coordinates. The "lattice" is
+the regular grid of control points, or nodes, whose shifts make up the elastic part of the map.
 """
 
 from dataclasses import dataclass, field, replace
@@ -34,16 +37,17 @@ f32 = np.float32
 u64 = np.uint64
 
 
-# Stretching the whole head by a strain of 1 costs this much log-likelihood a point.
+# Stretching the whole head by a strain of 1 lowers each point's log-likelihood by this much.
 _RIGIDITY = 0.15
 # An elastic step makes this many rounds of Gauss-Seidel relaxation.
 _ROUNDS = 2
 # A slab that one thread relaxes has at least this many planes of control points. The stiffness
 # reaches two planes far.
 _MIN_SLAB_PLANES = 4
-_UNITS = np.eye(12).reshape(12, 3, 4)[..., :3]
+# For each of the affine matrix's 12 entries, this is how adding 1 to it changes the linear part.
+_UNIT_CHANGES = np.eye(12).reshape(12, 3, 4)[..., :3]
 # Each row is the strain that a change in one entry of the affine matrix causes.
-_STRAINS = ((_UNITS + _UNITS.transpose(0, 2, 1)) / 2).reshape(12, 9)
+_STRAINS = ((_UNIT_CHANGES + _UNIT_CHANGES.transpose(0, 2, 1)) / 2).reshape(12, 9)
 
 
 def _lattice(control_spacing: float) -> tuple[int, ...]:
@@ -52,7 +56,8 @@ def _lattice(control_spacing: float) -> tuple[int, ...]:
     return (*(cells.astype(int) + 1 + 2 * BORDER).tolist(), 3)
 
 
-# A map that is only affine has this very array as its shifts, and skips them.
+# A map that is only affine shares this array as its shifts. `Warp` tests for it with `is`, and then
+# skips the interpolation.
 _NO_SHIFTS = np.zeros(_lattice(_COARSEST_SPACING), f32)
 
 
@@ -153,6 +158,7 @@ class WarpObjective:
 
         def moments(part: Voxels) -> Array:
             places = warp(part.points)
+            # The rows are the derivatives by the 12 entries of the matrix, and a row of ones.
             scores = np.empty((13, len(part)), f32)
             _affine_derivatives(places, CENTRE.astype(f32), self._gradients(part, places), scores)
             return gram(scores)
@@ -305,7 +311,11 @@ def _accumulate(
 def _relax(
     nodes: Array, sums: Array, offsets: Array, weights: Array, before: Array, shifts: Array
 ) -> None:
-    """Run Gauss-Seidel over the nodes, balancing the data's gradient against the stiffness."""
+    """Run Gauss-Seidel over the nodes, balancing the data's gradient against the stiffness.
+
+    `sums` are those of `_accumulate`, and `offsets` and `weights` come from `_stencil`. `before`
+    holds the shifts at the start of the step, and `shifts` is updated in place.
+    """
     own = weights[len(offsets)]
     for visit in range(len(nodes)):
         node = nodes[visit]

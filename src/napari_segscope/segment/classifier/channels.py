@@ -19,10 +19,10 @@ def distinctive_names(names: Sequence[str]) -> tuple[str, ...]:
     words = [_BETWEEN_WORDS.split(name.strip()) for name in names]
     shared = set.intersection(*map(set, words)) if words else set()
     own_words = [" ".join(word for word in each if word not in shared) for each in words]
-    kept = tuple(own_words if shared and all(own_words) else names)
+    distinctive = tuple(own_words if shared and all(own_words) else names)
     are_numbers = list(names) == [str(number) for number in range(len(names))]
-    are_unique = len({name.casefold() for name in kept}) == len(kept)
-    return kept if len(kept) > 1 and are_unique and not are_numbers else ()
+    are_unique = len({name.casefold() for name in distinctive}) == len(distinctive)
+    return distinctive if len(distinctive) > 1 and are_unique and not are_numbers else ()
 
 
 def trained_channel_order(trained: Sequence[str], names: Sequence[str]) -> list[int] | None:

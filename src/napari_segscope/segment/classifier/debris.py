@@ -11,12 +11,13 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.segment.classifier.features import FeatureBank
 from napari_segscope.segment.classifier.normalisation import pixel_levels
 
-# As with Tukey's fences, a value is far out if it lies this many ranges beyond a range.
+# A value is far out if it lies beyond the usual range by this multiple of the range's width. As in
+# Tukey's rule for outliers, those two limits are called the fences.
 _FAR_OUT = 2
 # A value is widespread if this share of the cells of a grid over the image reach it.
 _WIDESPREAD = 0.25
 # The grid has this many cells along the rows and along the columns.
-_CELLS_A_SIDE = 16
+_CELLS_PER_AXIS = 16
 
 
 def widespread_range(values: Array, places: Array) -> Array:
@@ -25,10 +26,10 @@ def widespread_range(values: Array, places: Array) -> Array:
     Bright spots may cover as few pixels as a speck does, but they are found all over the image.
     """
     places = places - places.min(axis=1, keepdims=True)
-    cell_sides = (places.max(axis=1, keepdims=True) + 1) / _CELLS_A_SIDE
+    cell_sides = (places.max(axis=1, keepdims=True) + 1) / _CELLS_PER_AXIS
     rows, columns = (places * (1 / cell_sides)).astype(int)
-    cells = rows * _CELLS_A_SIDE + columns
-    lowest = np.full((len(values), _CELLS_A_SIDE**2), np.inf, values.dtype)
+    cells = rows * _CELLS_PER_AXIS + columns
+    lowest = np.full((len(values), _CELLS_PER_AXIS**2), np.inf, values.dtype)
     highest = -lowest
     for channel, line in enumerate(values):
         np.minimum.at(lowest[channel], cells, line)

@@ -1,4 +1,16 @@
-"""Extracts an image's features tile by tile, at the pixel size of the training images."""
+"""Extracts an image's features tile by tile, at the pixel size of the training images.
+
+These terms recur:
+
+- The "bank" is the `FeatureBank`, which lists the features and fixes the pixel size.
+- The "lattice" is the image's grid resampled to that pixel size, and the "zoom" is the number of
+  lattice pixels for each pixel of the image.
+- A "frame" is one image of a series or stack. "Places" are (4, n) arrays of frame, z, y and x.
+- The "survey" is the features of a random sample of the pixels. It stands for the whole image.
+- "Debris" is a speck that is far brighter or darker than the rest of the image. The "fences" are
+  the (2, channels) lowest and highest values that are not debris, and the image is clipped to them.
+- "Strokes" are the pixels that the user has painted.
+"""
 
 import copy
 import math
@@ -43,8 +55,9 @@ TILE_VALUES = 2**21
 _SAMPLED_PIXELS = 2**15
 # The survey holds the features of about this many pixels.
 _SURVEYED_PIXELS = 2048
-# In a large image, the survey is taken from this many patches with the next number of pixels.
+# In a large image, the survey is taken from this many patches.
 _PATCHES = 24
+# Each such patch has about this many pixels.
 _PATCH_PIXELS = 2**15
 # The features of this many single pixels are computed at once.
 _POINTS = 2**10
@@ -83,14 +96,17 @@ class FeatureExtractor:
         self.bank, self._zoom = _fitted_to(prepared, bank)
         self._corner = np.array([side.start for side in prepared.box[1:]])
         shape = np.ceil(box_shape(prepared.box[1:]) * self._zoom).astype(int)
-        self._lattice = _box(0 * shape, shape + -shape % self.bank.alignment)
-        self._is_surveyed_whole = self._is_one_tile and box_shape(prepared.box)[0] == 1
+        padding = -shape % self.bank.alignment
+        self._lattice = _box(np.zeros_like(shape), shape + padding)
+        self._surveys_whole_image = self._is_one_tile and box_shape(prepared.box)[0] == 1
         self._positions, self._sample = _sampled(prepared)
-        self._reset(self._sample, None)
+        self._reset(self._sample, fences=None)
 
     def _reset(self, sample: Array, fences: Array | None) -> None:
         """Measure the normalisation on these values, and drop all cached features."""
         own = IntensityNormalisation.of(sample, self.prepared.colour)
+        # `_unit` applies to the prepared values, which lie between 0 and 1. `normalisation` is the
+        # same in the input's units.
         self._unit = IntensityNormalisation(own.mean, np.where(own.std > 1e-6, own.std, 1))
         self.normalisation = IntensityNormalisation(
             self.prepared.to_input_units(self._unit.mean), self._unit.std * self.prepared.span
@@ -102,6 +118,7 @@ class FeatureExtractor:
             np.empty((0, len(self.bank.features)), np.float32),
         )
         self._clippings: dict[bytes, Self] = {}
+        # This clears the cached property.
         vars(self).pop("survey", None)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -109,6 +126,7 @@ class FeatureExtractor:
 
     @cached_property
     def _widespread(self) -> Array:
+        """The range of the prepared values, without extremes that occur in only a few spots."""
         return widespread_range(self._sample, self._positions[2:])
 
     def fences(self, strokes: tuple[Array, Array] | None = None) -> Array:
@@ -131,6 +149,7 @@ class FeatureExtractor:
         """
         fences = self._rounded_outwards((fences - self.prepared.low) / self.prepared.span)
         low, high = fences[..., None]
+        # The prepared values lie between 0 and 1, so such fences clip nothing.
         if (low == 0).all() and (high == 1).all():
             return self
         is_within = ((low <= self._sample) & (self._sample <= high)).all(axis=0)
@@ -190,14 +209,15 @@ class FeatureExtractor:
         low, high = _ends(self.on_lattice(box))
         reach = self.bank.reach if halo else 0
         cell = self.bank.alignment
+        # The box is widened by the reach, and rounded outwards to whole cells.
         low = (low - reach) // cell * cell
         high = high + reach + -(high + reach) % cell
         covered = overlap(_box(low, high), self._lattice)
-        kept = self._cached_tile
-        if halo and kept and kept[0] == frame and overlap(kept[1], covered) == covered:
-            return kept[2], kept[1]
+        cached = self._cached_tile
+        if halo and cached and cached[0] == frame and overlap(cached[1], covered) == covered:
+            return cached[2], cached[1]
         # The old tile is freed before the new one is made.
-        del kept
+        del cached
         self._cached_tile = None
         tile = Tile(self._values(frame, covered), self.bank)
         if halo and not self.prepared.is_lazy:
@@ -236,7 +256,8 @@ class FeatureExtractor:
     def is_inside(self, places: Array) -> Array:
         """Return which of the (4, n) pixels are in the mask, and finite."""
         inside = np.zeros(places.shape[1], bool)
-        for chosen, box in self._by_tile(places, ~inside):
+        every = np.ones_like(inside)
+        for chosen, box in self._by_tile(places, every):
             frames, *space = places[:, chosen]
             local = np.transpose(space) - _ends(box)[0]
             inside[chosen] = self.prepared.block(frames[0], box).inside[*local.T]
@@ -270,19 +291,20 @@ class FeatureExtractor:
     def survey(self) -> Array:
         """The (n, features) of random pixels from all over the image, or from patches if large."""
         frames, *space = self.prepared.box
-        if self._is_surveyed_whole:
+        if self._surveys_whole_image:
             return self._surveyed(frames.start, tuple(space), _SURVEYED_PIXELS, halo=True)
-        half = _PATCH_PIXELS ** (1 / self.bank.ndim) / 2 / self._zoom
-        rising = self._positions[:, np.lexsort(self._positions[::-1])]
+        half_sides = _PATCH_PIXELS ** (1 / self.bank.ndim) / 2 / self._zoom
+        sorted_positions = self._positions[:, np.lexsort(self._positions[::-1])]
         parts = []
-        for frame, *centre in subsample(rising.T, _PATCHES).tolist():
-            patch = overlap(_box(centre - half, centre + half + 1), tuple(space))
+        for frame, *centre in subsample(sorted_positions.T, _PATCHES).tolist():
+            patch = overlap(_box(centre - half_sides, centre + half_sides + 1), tuple(space))
             parts.append(self._surveyed(frame, patch))
         return np.vstack(parts)
 
     def _surveyed(
         self, frame: int, box: Box, count: int = _SURVEYED_PIXELS // _PATCHES, halo: bool = False
     ) -> Array:
+        """Return the (n, features) of about `count` random pixels in a box of a frame."""
         block = self.prepared.block(frame, box)
         chosen = sample_indices(block, count / np.count_nonzero(block.inside))
         return self._at(positions(block, chosen), box, halo=halo)
@@ -356,7 +378,7 @@ def _require_alike(prepared: PreparedImage, bank: FeatureBank) -> None:
 
 
 def _fitted_to(prepared: PreparedImage, bank: FeatureBank) -> tuple[FeatureBank, Array]:
-    """Return the bank with its thick axis where the image's is, and the zoom along z, y and x.
+    """Return the bank with its pixel's sides ordered like the image's, and the (z, y, x) zoom.
 
     The zoom is the number of lattice pixels for each pixel of the image.
     """

@@ -17,10 +17,11 @@ from napari_segscope.segment.classifier.pyramid import TRUNCATE
 
 # These are the standard deviations of the blurs, in 2D and in 3D.
 WIDTHS = {2: (0, 1, 2, 4, 8, 16), 3: (0, 1, 2, 4, 8)}
-# The edges and ridges at these blurs are averaged into texture.
+# Texture is the local average of edges and ridges. These are the blurs, called grains, at which the
+# edges and ridges are found.
 _GRAINS = {2: (0, 1, 2, 4), 3: (0, 1, 2)}
-# Each such average has a standard deviation, and is kept on a grid of cells with some side. These
-# are the pairs of the two.
+# A window is the blur that takes that average. Each pair holds its standard deviation, and the side
+# of the cells (blocks of pixels) in which the result is stored.
 WINDOWS = {2: ((4, 4), (16, 8)), 3: ((4, 4), (8, 4))}
 
 

@@ -1,6 +1,9 @@
 """Trains the classifier again after each new stroke, over several images.
 
 Features and training examples are cached, so that a new stroke costs little.
+
+The "bank" is the `FeatureBank`, which lists the features. Examples can be combined only if they
+share a bank. "Unscanned" areas are the black parts of a slide that the scanner skipped.
 """
 
 from collections.abc import Callable, Sequence
@@ -17,7 +20,8 @@ from napari_segscope.segment.classifier.features import FeatureBank
 from napari_segscope.segment.classifier.model import Classifier, TrainingExamples
 from napari_segscope.segment.classifier.result import Classified, ClassifierModel
 
-# This is a function that reads an image for a feature bank, with or without its unscanned areas.
+# Such a function reads an image for a feature bank. Its flag says whether to include unscanned
+# areas.
 Prepare = Callable[[FeatureBank | None, bool], PreparedImage]
 
 
@@ -94,12 +98,12 @@ class Strokes:
 
     def inside(self, extractor: FeatureExtractor) -> tuple[Array, Array]:
         """Return the sorted (4, n) frame, z, y and x of the masked strokes, and their labels."""
-        nowhere = np.zeros(len(self.labels), int)
+        zeros = np.zeros(len(self.labels), int)
         axes = extractor.prepared.grid.axes
-        places = np.array([nowhere if axis is None else self._where[axis] for axis in axes])
+        places = np.array([zeros if axis is None else self._where[axis] for axis in axes])
         order = np.lexsort(places[::-1])
-        kept = order[extractor.is_inside(places)[order]]
-        return places[:, kept], self.labels[kept]
+        in_mask = order[extractor.is_inside(places)[order]]
+        return places[:, in_mask], self.labels[in_mask]
 
 
 def train_incrementally(
@@ -162,18 +166,18 @@ class IncrementalFit:
         self, classifier: Classifier, extractor: FeatureExtractor, strokes: Strokes
     ) -> None:
         self.classifier = classifier
-        self._reader = extractor
+        self._extractor = extractor
         self._strokes = strokes
 
     def result(self, background: int | None) -> Classified:
         """Return the image's labels, which keep the strokes and are computed when first read."""
-        prepared = self._reader.prepared
+        prepared = self._extractor.prepared
         ids = self.classifier.ids
-        model = ClassifierModel(self.classifier, self._reader)
+        model = ClassifierModel(self.classifier, self._extractor)
         result = _ClassifiedWithStrokes(
             prepared, model, background if background in ids else None, {}
         )
-        places, labels = self._strokes.inside(self._reader)
+        places, labels = self._strokes.inside(self._extractor)
         # An image that the model was trained on gets no note about being unlike the training
         # images.
         if labels.size:
@@ -187,7 +191,9 @@ class _ClassifiedWithStrokes(Classified):
     """A classified image in which the painted pixels keep their labels."""
 
     places: Array
+    """The (4, n) frame, z, y and x of the painted pixels."""
     seeds: Array
+    """For each painted pixel, 1 plus the index of its class."""
 
     def label_block(self, block: Block) -> Array:
         return super().label_block(self._seeded(block))

@@ -3,6 +3,9 @@
 They work on a few rows of an image at a time, and their results are (planes, rows, width). The
 planes of a gradient are x, y, z, and those of a symmetric tensor are xx, yy, xy, zz, xz, yz. A 2D
 image has only the first two or three. Indices are unsigned where that lets a loop vectorise.
+
+A "cell" is a block of pixels that shares one value on a coarse grid. In `sum_texture`, `shape` is
+not an array's shape: it holds the planes from `describe`, which describe the local shape.
 """
 
 import math
@@ -169,6 +172,7 @@ def sum_texture(
                 line[i] = 0
             for row in range(n * rows, n * rows + rows):
                 if plane < 2:
+                    # Plane 0 takes the largest eigenvalue, and plane 1 the smallest, negated.
                     eigenvalue = u64(2 + plane * (shape.shape[0] - 3))
                     sign = f32(1 - 2 * plane)
                     for i in range(width):

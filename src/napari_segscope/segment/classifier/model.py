@@ -3,6 +3,10 @@
 Two terms recur. The "fences" of an image are, as in Tukey's rule for outliers, the values beyond
 which a pixel is taken for debris and clipped. The "survey" of an image is the features of a random
 sample of its pixels.
+
+"Strokes" are the pixels that the user has painted. A "normalisation" is the mean and the standard
+deviation by which an image's values are scaled before the network sees them. The "bank" lists the
+features.
 """
 
 from collections.abc import Mapping, Sequence
@@ -92,18 +96,18 @@ class TrainingExamples:
         weights = 1 / pixels_per_cell[cell_of].clip(_CROWD_CELL)
         # A class with too many pixels is sampled by weight, and the weights make up for that.
         draws = np.random.default_rng(0).random(len(labels))
-        kept = np.ones(len(labels), bool)
+        is_example = np.ones(len(labels), bool)
         for label in np.unique(labels):
             own = labels == label
             if own.sum() > _MAX_EXAMPLES:
                 keep_probabilities = (_MAX_EXAMPLES * weights[own] / weights[own].sum()).clip(0, 1)
-                kept[own] = draws[own] < keep_probabilities
+                is_example[own] = draws[own] < keep_probabilities
                 weights[own] = weights[own] / keep_probabilities
-        labels = labels[kept].astype(np.int64)
-        weights = weights[kept].astype(np.float32)
-        fences = extractor.fences((places[:, kept], labels))
+        labels = labels[is_example].astype(np.int64)
+        weights = weights[is_example].astype(np.float32)
+        fences = extractor.fences((places[:, is_example], labels))
         extractor = extractor.clipped_to(fences)
-        features = extractor.at(places[:, kept])
+        features = extractor.at(places[:, is_example])
         features = features.clip(-_MAX_FEATURE, _MAX_FEATURE).astype(np.float16)
         variances = extractor.survey.var(axis=0)
         return cls(

@@ -17,11 +17,13 @@ u64 = np.uint64
 # Each kind of feature is divided by this further factor, which weakens it against the noise that
 # training adds.
 _KIND_SCALES = {"brightness": 1, "shape": 1, "texture": 1.3}
-# If brightness alone misclassifies this share of a class, the other features get their full weight.
+# The confusion is the share of the worst class that brightness alone misclassifies. From this
+# confusion on, the other features get their full weight.
 _FULL_CONFUSION = 0.2
 # However well brightness does alone, the other features keep this share of their weight.
 _MIN_NEED = 0.4
-# That error is estimated by classifying this many examples by their nearest of as many others.
+# The confusion is estimated by giving this many examples the class of their nearest neighbour among
+# as many other examples.
 _N_COMPARED = 400
 # For that estimate, noise of this many standard deviations is added to the brightness.
 _JITTER = 0.15
@@ -131,11 +133,11 @@ def _feature_scales(bank: FeatureBank, confusion: float) -> Array:
 def _confusion(colours: Array, classes: Array, sample_weights: Array) -> float:
     """Return the worst class's error rate for a nearest neighbour in (n, channels) colour."""
     rng = np.random.default_rng(0)
-    asked, known = rng.choice(len(classes), (2, _N_COMPARED), p=sample_weights)
-    jitter = _JITTER * np.sqrt(colours[known].var(axis=0).mean())
-    nearest = Neighbours(colours[known]).nearest(rng.normal(colours[asked], jitter))[0]
-    wrong = np.bincount(classes[asked], classes[known][nearest] != classes[asked])
-    return float((wrong / np.bincount(classes[asked]).clip(1)).max())
+    queries, references = rng.choice(len(classes), (2, _N_COMPARED), p=sample_weights)
+    jitter = _JITTER * np.sqrt(colours[references].var(axis=0).mean())
+    nearest = Neighbours(colours[references]).nearest(rng.normal(colours[queries], jitter))[0]
+    wrong = np.bincount(classes[queries], classes[references][nearest] != classes[queries])
+    return float((wrong / np.bincount(classes[queries]).clip(1)).max())
 
 
 @kernel
@@ -159,14 +161,14 @@ def _forward(
     n_features = u64(features.shape[0])
     n_classes = u64(bias.size)
     for at in range(0, features.shape[1], WIDTH):
-        left = u64(features.shape[1] - at)
+        n_remaining = u64(features.shape[1] - at)
         # The features are copied first, since planes that lie a power of two apart would evict one
         # another from the processor's cache.
         for n in range(n_features):
-            if left >= WIDTH:
+            if n_remaining >= WIDTH:
                 store(inputs, n, 0, load(features, n, at))
             else:
-                for i in range(left):
+                for i in range(n_remaining):
                     inputs[n, i] = features[n, u64(at) + i]
         # Eight hidden units are summed at once, in registers.
         for j in range(0, HIDDEN, 8):
@@ -201,9 +203,9 @@ def _forward(
             store(scores, k, 0, odds)
             total += odds
         for k in range(n_classes):
-            if left >= WIDTH:
+            if n_remaining >= WIDTH:
                 store(out, k, first + at, load(scores, k, 0) / total)
             else:
                 store(scores, k, 0, load(scores, k, 0) / total)
-                for i in range(left):
+                for i in range(n_remaining):
                     out[k, u64(first + at) + i] = scores[k, i]

@@ -2,6 +2,9 @@
 
 No single sign is enough. An image may lie far from the strokes and still be labelled well, and a
 network may be sure of labels that are wrong. So three signs are multiplied.
+
+They are the network's uncertainty (squared), the distance from the image's pixels to the painted
+examples, and the distance from the examples to the pixels.
 """
 
 import math
@@ -13,10 +16,10 @@ from napari_segscope.segment.classifier.network import Network
 from napari_segscope.segment.classifier.normalisation import FeatureDistance, subsample
 from napari_segscope.segment.classifier.products import Neighbours
 
-# An image is novel if the product of the signs is over this. On other images of the training set,
-# about one good result in twenty is. `benchmarks/bench_classifier.py` measures that.
+# An image is novel if the product of the signs exceeds this. On other images of the training set,
+# about one good result in twenty is flagged. `benchmarks/bench_classifier.py` measures that.
 _MAX_NOVELTY = 0.019
-# Even a network that is sure counts as this unsure, so that the other signs keep their say.
+# This is added to the uncertainty, so that the distances still count when the network is sure.
 _MIN_UNCERTAINTY = 0.1
 # A class that has fewer of the compared pixels than this is absent from the image.
 _MIN_CLASS_PIXELS = 2

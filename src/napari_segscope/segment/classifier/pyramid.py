@@ -1,6 +1,8 @@
 """The step from one level of a Gaussian pyramid to the next: average pixels in pairs, and blur.
 
 A pyramid has many small levels, so the indices and weights for each size are cached.
+
+To "pool" by n is to average n pixels into one "cell". A "tap" is one weight of the blur.
 """
 
 from functools import lru_cache, partial

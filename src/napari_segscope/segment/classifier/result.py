@@ -22,7 +22,11 @@ from napari_segscope.segment.result import Model, Segmentation
 
 
 class ClassifierModel(BlockModel):
-    """A classifier with the image that it labels. It reads the halo around a block itself."""
+    """A classifier with the image that it labels. It reads the halo around a block itself.
+
+    `exposure` chooses the normalisation of the intensities, as `choice` does in
+    `Classifier.normalise`.
+    """
 
     def __init__(
         self, classifier: Classifier, extractor: FeatureExtractor, exposure: str = "auto"

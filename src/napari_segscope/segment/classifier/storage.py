@@ -1,4 +1,8 @@
-"""Stores a classifier as a NumPy archive of plain arrays, one of which holds JSON settings."""
+"""Stores a classifier as a NumPy archive of plain arrays, one of which holds JSON settings.
+
+Format 1 is the older format, which has no channel names and no fences (the limits to which an
+image's values are clipped). The arrays named "exposures" hold the intensity normalisations.
+"""
 
 import os
 from dataclasses import fields, replace

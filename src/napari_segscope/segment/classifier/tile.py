@@ -2,6 +2,13 @@
 
 A wide feature changes slowly, so it is kept on a coarse grid of cells and interpolated. The narrow
 features are computed for a few rows, or for single pixels, when those are asked for.
+
+A "cell" is a block of pixels that shares one value on a coarse grid, and "strides" are its sides in
+pixels. A "width" of a feature is the standard deviation of its blur. A `_Level` is one channel at
+one width, and its `_Plan` is its geometry. `_Maps` holds all features that share a grid of cells.
+
+Texture has two scales: edges and ridges are found at the blur called "grain", and are then averaged
+by the wider blur called "window".
 """
 
 import math
@@ -24,7 +31,7 @@ from napari_segscope.segment.classifier.pyramid import downsample_and_blur
 # The features of this many pixels are computed at once, so that they stay in the processor's cache.
 STRIP_PIXELS = 2**14
 # A tile uses one more thread for each this many values.
-_PIXELS_A_THREAD = 2**16
+_VALUES_PER_THREAD = 2**16
 
 # This is the number of pixels in a cell along z, y and x.
 Strides = tuple[int, ...]
@@ -43,25 +50,26 @@ class Tile:
         }
         self._fine: list[tuple[_Level, int]] = []
         """The levels whose cells are pixels, each with the index of its first feature."""
-        chains: list[Callable[[], object]] = []
-        textures: list[Callable[[], object]] = []
-        maps: list[Callable[[], object]] = []
+        blur_jobs: list[Callable[[], object]] = []
+        texture_jobs: list[Callable[[], object]] = []
+        map_jobs: list[Callable[[], object]] = []
         for channel, source in enumerate(values):
             for plan in _plans(shape, bank):
                 level = _Level(source, plan)
                 source = level
                 first = bank.index[Feature(channel, "brightness", plan.width)]
                 if plan.width in bank.grains(channel):
-                    textures.append(partial(self._map_textures, level, channel))
+                    texture_jobs.append(partial(self._map_textures, level, channel))
                 if plan.strides in self._maps:
-                    maps.append(partial(level.map, self._maps[plan.strides].planes_from(first)))
+                    map_jobs.append(partial(level.map, self._maps[plan.strides].planes_from(first)))
                 else:
                     self._fine.append((level, first))
-            chains.append(source.values)
+            # Asking for the widest level computes all the narrower ones first.
+            blur_jobs.append(source.values)
         # Each blur needs the one before it. While one thread goes through that chain, the next
         # thread starts on the maps and the textures, and waits only for the levels that those need.
-        jobs = chains + maps + textures
-        n_threads = 1 + values.size // _PIXELS_A_THREAD
+        jobs = blur_jobs + map_jobs + texture_jobs
+        n_threads = 1 + values.size // _VALUES_PER_THREAD
         run_chunks(lambda index, _: jobs[index](), len(jobs), 1, n_threads)
 
     def rows(self, rows: Array, width: int) -> Array:
@@ -134,8 +142,10 @@ class _Plan:
         depth, height, length = self.shape
         # A level has a border of one cell, except along the z of a 2D image.
         plane = (height + 2) * (length + 2) if bank.ndim == 3 else 0
+        # These are the flat offsets to the next cell along x, y and z.
         self.jumps = np.array([1, length + 2, plane], np.uint64)
         sides = map(mul, self.strides[::-1], bank.steps[::-1])
+        # These scale the derivatives along x, y and z to units of the blur's width.
         self.gains = tuple(np.float32(max(width, 1) / side) for side in sides)
         self.rows = rows_of((slice(0, depth), slice(0, height), slice(0, length)))
         self.texture_cell = tuple(
@@ -200,6 +210,7 @@ class _Level:
         ndim = self.plan.ndim
         width = self.plan.shape[2]
         rows = plan.rows_by_texture_cell
+        # There are two planes of curvature, and 3 or 6 for the structure tensor.
         means = np.empty((3 * ndim - 1, *map(floordiv, plan.shape, plan.texture_cell)), np.float32)
         flat = means.reshape(len(means), len(rows), -1)
         height = rows.shape[1]

@@ -1,4 +1,8 @@
-"""The iteration that all variants of fuzzy c-means share (Bezdek 1981)."""
+"""The iteration that all variants of fuzzy c-means share (Bezdek 1981).
+
+In a conditional variant, each membership is multiplied by a "condition value" before the centres
+are updated. Lower values for large classes keep those from pulling in the centres of small ones.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -63,6 +67,8 @@ def by_integrity(floor: float, partition: Partition) -> Array:
     gaps = cdist(partition.centres, partition.centres)
     np.fill_diagonal(gaps, np.inf)
     gap = np.maximum(gaps.min(axis=1, keepdims=True), _TINY)
+    # A point's purity for a class is the difference between its distances to that centre and to the
+    # centre nearest to that one, as a share of the gap between the two.
     purities = np.abs(distances - distances[gaps.argmin(axis=1)]) / gap
 
     own = partition.classes, np.arange(len(partition.classes))

@@ -1,4 +1,14 @@
-"""The memberships of one block, and the passes that update them."""
+"""The memberships of one block, and the passes that update them.
+
+A `Field` is the Markov random field of one block. `model.FieldModel` calls `use_superpixels` and
+`begin` once, `update` for each pass, and then `finish`.
+
+A "vector" is `WIDTH` consecutive pixels that the processor handles at once. The "terms" of a pixel
+are 1, its channels and their products (`layout.expand`), so a class's cost is a weighted sum of the
+terms. A class's "support" at a pixel is the weighted sum of the neighbours' memberships. The
+"region level" is the step that gives all pixels of a superpixel the same memberships. The "guide"
+is the blurred copy of the image from which the first labels are taken.
+"""
 
 from dataclasses import dataclass
 
@@ -28,11 +38,13 @@ f32 = np.float32
 # the start.
 FIRST_SUPPORT = 1e-3
 
-# A thread's chunk has about this many vector operations, and at least the next number of vectors.
+# A thread's chunk has about this many vector operations.
 _WORK_PER_CHUNK = 2**20
+# A thread's chunk has at least this many vectors.
 _MIN_CHUNK_VECTORS = 2**8
 # The superpixels are divided into this many chunks for the region level.
 _SHARING_CHUNKS = 6
+# The kernels take these empty arrays where there are no superpixels.
 _NO_TABLE = np.empty((0, 0), f32)
 _NO_OWNERS = np.empty(0, np.int32)
 
@@ -43,6 +55,7 @@ class Rule:
 
     window: int
     softness: float
+    """The divisor of the costs. A higher value trusts a pixel's colour less."""
     smoothing: float = 0.0
     """The Potts prior's strength, where there are no superpixels."""
     dominance: float = 1.0
@@ -60,6 +73,8 @@ class Field:
         self.values = layout.planes(lab(block, snap=True))
         # Lightness is centred on 0, since small squares keep float32 exact enough.
         self.values[: 1 if block.colour else None] -= 50
+        # A pixel's role is `OUTSIDE` the mask, `FREE`, or the index of the class that is painted on
+        # it. Seeds count from 1 and `FREE` is -1, so their sum is that index.
         self._roles = np.where(layout.inside, f32(FREE), f32(OUTSIDE))[None]
         if block.seeds is not None:
             layout.view(self._roles)[0] += block.seeds
@@ -129,6 +144,8 @@ class Field:
         # A pixel's cost is the mean of its own and its superpixel's.
         costs /= 2
         regional = np.einsum("kt,tv->kv", costs, self._context.terms, order="C")
+        # Only the first pass has a floor under the support. In later passes, a class can therefore
+        # reach only the vectors near those that hold it already.
         self._prior = prior._replace(floor=f32(0))
         if not prior.floor:
             prior = prior._replace(reaches=self.layout.spread(self._shares.present))

@@ -9,6 +9,11 @@ slot, and lists the (class, slot) pairs that matter. Every step is then one long
 list, without branches for the processor to guess.
 
 At the region level, all pixels of a superpixel with a dominant label get the same memberships.
+
+A "plane" is a flat array with one value for each pixel. The "terms" of a pixel are those of
+`layout.expand`. A class's "support" at a pixel is the weighted sum of the neighbours' memberships.
+Its "score" is the membership before normalising: exp(-cost) times the squared support. A pixel's
+"owner" is its superpixel, and a "run" is a stretch of one superpixel within one vector.
 """
 
 from typing import Any, NamedTuple, Self
@@ -35,7 +40,7 @@ from napari_segscope.segment.hmrf.layout import Runs, expand
 # A pixel's role is one of these two values, or else the index of the class that is painted on it.
 OUTSIDE = -2
 FREE = -1
-# This value of `Shares.present` has all its bits set.
+# This value of `Memberships.present` has all its bits set.
 EVERY_CLASS = -1
 
 # A membership below this share of the pixel's largest becomes 0.
@@ -71,7 +76,7 @@ class Prior(NamedTuple):
 
     offsets: Array
     reaches: Array
-    """Bits like those of `Shares.present`, for the classes that may have a prior in each vector."""
+    """The classes that may have a prior in each vector, as bits like `Memberships.present`."""
     weights: Array
     """The (offsets, length) weights of the neighbours, or (offsets, 1) for the Potts prior."""
     owners: Array
@@ -112,7 +117,7 @@ class Batch(NamedTuple):
 
 @kernel
 def has_class(bits: Any, k: Any) -> Any:
-    """Return 1 if bits like those of `Shares.present` allow for class k, else 0."""
+    """Return 1 if bits like those of `Memberships.present` allow for class k, else 0."""
     return (bits >> (k & 63)) & 1
 
 
@@ -141,6 +146,9 @@ def update(
 
     The `costs` apply to the values of the `guide`. Each class's `sums` gain the terms of the
     `values`, weighted by membership, and in the last column its label count.
+
+    `starts` holds the first pixel of each vector to update. `regional` is the (K, superpixels + 1)
+    cost of each superpixel, which is added to that of its pixels.
     """
     n_classes = len(costs)
     changed = repeat(0)
@@ -157,8 +165,8 @@ def update(
             lanes = slot * WIDTH
             reach = prior.reaches[at // WIDTH]
             before = present[at // WIDTH]
-            # If one class is in reach and the same was true two passes ago, `new` holds the result
-            # already.
+            # If only one class is in reach and the same was true two passes ago, `new` holds the
+            # result already. `bits & (bits - 1)` is 0 if at most one bit is set.
             settled = (n_classes <= 64) & (reach & (reach - 1) == 0) & (before == reach)
             wanted[slot] = 0 if settled else reach
             held[slot] = 0 if settled else before
@@ -223,7 +231,7 @@ def _find_supports(count: int, places: Array, prior: Prior, shares: Array, batch
     """
     pairs = batch.pairs
     weights = prior.weights
-    kept = 0
+    n_supported = 0
     for i in range(count):
         k = pairs[i, 0]
         slot = pairs[i, 1]
@@ -237,10 +245,10 @@ def _find_supports(count: int, places: Array, prior: Prior, shares: Array, batch
         support = ahead + behind + OWN_WEIGHT * load(shares, k, at) + prior.floor
         support = if_less(support, _NO_SUPPORT, 0, support)
         store(batch.supports, k, slot * WIDTH, support)
-        pairs[kept, 0] = k
-        pairs[kept, 1] = slot
-        kept += total(support) > 0
-    return kept
+        pairs[n_supported, 0] = k
+        pairs[n_supported, 1] = slot
+        n_supported += total(support) > 0
+    return n_supported
 
 
 @kernel
@@ -285,7 +293,7 @@ def _find_scores(count: int, batch: Batch) -> int:
     Those pairs are moved to the front of the list.
     """
     pairs, _, scores, supports, pixels = batch[:5]
-    kept = 0
+    n_significant = 0
     for i in range(count):
         k = pairs[i, 0]
         lanes = pairs[i, 1] * WIDTH
@@ -306,10 +314,10 @@ def _find_scores(count: int, batch: Batch) -> int:
         score = if_less(score, load(pixels, _BEST_SCORE, lanes) * NEGLIGIBLE, 0, score)
         store(pixels, _SCORE_SUM, lanes, load(pixels, _SCORE_SUM, lanes) + score)
         store(scores, k, lanes, score)
-        pairs[kept, 0] = k
-        pairs[kept, 1] = slot
-        kept += total(score) > 0
-    return kept
+        pairs[n_significant, 0] = k
+        pairs[n_significant, 1] = slot
+        n_significant += total(score) > 0
+    return n_significant
 
 
 @kernel
@@ -371,21 +379,21 @@ def share_within_superpixels(
     for owner in range(start, stop):
         base = np.uint32(first[owner])
         n_runs = first[owner + 1] - first[owner]
-        anywhere = 0
+        class_bits = 0
         size = 0
         count = 0
         for run in range(n_runs):
             bits[run] = present[starts[base + np.uint32(run)] // np.uint32(WIDTH)]
-            anywhere |= bits[run]
+            class_bits |= bits[run]
             size += lengths[base + np.uint32(run)]
         # A superpixel with only one class has nothing to share.
-        if len(planes) <= 64 and anywhere & (anywhere - 1) == 0:
+        if len(planes) <= 64 and class_bits & (class_bits - 1) == 0:
             continue
         most_votes = f32(0)
         largest = f32(0)
-        whole = f32(0)
+        membership_sum = f32(0)
         for k in range(len(planes)):
-            if not has_class(anywhere, k):
+            if not has_class(class_bits, k):
                 continue
             weighted = repeat(0)
             votes = repeat(0)
@@ -405,10 +413,10 @@ def share_within_superpixels(
             continue
         for i in range(count):
             regional[i] *= regional[i] >= NEGLIGIBLE_IN_REGION * largest
-            whole += regional[i]
+            membership_sum += regional[i]
         for i in range(count):
             k = classes[i]
-            share = regional[i] / whole
+            share = regional[i] / membership_sum
             for j in range(_list_runs(bits, n_runs, k, share > 0, chosen)):
                 at = starts[base + chosen[j]]
                 store_first(planes, k, at, repeat(share), lengths[base + chosen[j]])

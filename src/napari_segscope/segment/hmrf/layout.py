@@ -1,4 +1,9 @@
-"""A block laid out for the HMRF passes: flat and padded, with its windows and superpixels."""
+"""A block laid out for the HMRF passes: flat and padded, with its windows and superpixels.
+
+A "plane" is a flat array with one value for each pixel. A "vector" is `WIDTH` consecutive values of
+a plane, which the processor handles at once, and a "lane" is a position in a vector. A pixel's
+"window" is its neighbourhood, and its "owner" is its superpixel.
+"""
 
 import itertools
 import math
@@ -39,6 +44,8 @@ class Layout:
         margins = np.minimum(np.maximum(window // 2 // steps, 1), np.array(self.shape) - 1)
         margins = margins.astype(int)
         self._margins = margins
+        # The z and y axes have a margin at both ends. Along x, the margin between two rows serves
+        # both.
         self._padded = tuple(int(n) for n in self.shape + margins * [2, 2, 1])
         self.length = WIDTH * (math.prod(self._padded) // WIDTH + 4)
         strides = np.array([self._padded[1] * self._padded[2], self._padded[2], 1])
@@ -93,7 +100,7 @@ class Runs(NamedTuple):
 
 
 class SuperpixelContext:
-    """What the superpixels say about each pixel. It stays the same from pass to pass."""
+    """The weights and means that follow from the superpixels, and are the same in every pass."""
 
     def __init__(self, layout: Layout, values: Array, superpixels: Array, count: int) -> None:
         self.count = count
@@ -120,6 +127,7 @@ class SuperpixelContext:
         graph = region_graph(superpixels, count)
         colours = self.terms[1 : 1 + len(values)]
         steps = ((colours[:, graph.pairs[:, 0]] - colours[:, graph.pairs[:, 1]]) ** 2).sum(axis=0)
+        # This is the mean squared difference in colour across the superpixels' borders.
         contrast = (steps * graph.lengths).sum() / max(graph.lengths.sum(), 1)
         self.weights = zero_planes(len(layout.offsets), layout.length)
         """How much each pixel and its neighbour at each offset count for one another."""

@@ -3,6 +3,8 @@
 A logistic model gives the probability that a person would draw a border between two regions. Pairs
 that likely belong together merge in the order of that probability. The other pairs are also weighed
 by their sizes, because merging them misplaces as many pairs of pixels as the product of the sizes.
+
+A "piece" is a connected part of one class, and a "region" is one or more merged pieces.
 """
 
 from typing import Any

@@ -1,4 +1,9 @@
-"""The iteration that the three HMRF methods share: its Gaussians, its passes and its result."""
+"""The iteration that the three HMRF methods share: its Gaussians, its passes and its result.
+
+Each frame of the image has a `Field`, which holds its memberships. A pass refits the `Gaussians` to
+the sums from all fields, and then updates each field. The "terms" in those sums are 1, the channels
+and their products, in the order of `layout.expand`.
+"""
 
 from collections.abc import Callable
 from copy import copy
@@ -25,6 +30,8 @@ from napari_segscope.segment.result import Segmentation
 # No class has a lower standard deviation than this in any direction, on the scale where black and
 # white lie 100 apart.
 LEAST_DEVIATION = 0.1
+# A class's standard deviation is also at least this share of the noise.
+_LEAST_NOISE_SHARE = 0.4
 
 # The costs of the start are multiplied by this, which makes its memberships nearly hard.
 _START_SHARPNESS = 100.0
@@ -97,7 +104,9 @@ class FieldModel(BlockModel):
         """How many classes were asked for."""
         self._tolerance = tolerance
         self._max_iterations = max_iterations
-        self._least_deviation = max(LEAST_DEVIATION, 0.4 * noise.min() * plain_gain(len(noise)))
+        self._least_deviation = max(
+            LEAST_DEVIATION, _LEAST_NOISE_SHARE * noise.min() * plain_gain(len(noise))
+        )
         require_classes(prepared, n_classes)
         n_neighbours = rule.window ** sum(n > 1 for n in prepared.blocks[0].inside.shape)
         planes = 2 * n_classes + n_neighbours // 2 + 3 * prepared.n_channels + 8
@@ -170,23 +179,26 @@ class FieldModel(BlockModel):
     def _fit(self, prepared: PreparedImage, fields: list[Field]) -> dict[str, Any]:
         """Alternate between refitting the Gaussians and updating the fields. Return the report."""
         n_painted = len(prepared.painted_ids)
-        paint = np.sum([field.paint_sums(n_painted) for field in fields], axis=0)
-        sums = self._start(fields, paint, prepared.count)
+        painted_sums = np.sum([field.paint_sums(n_painted) for field in fields], axis=0)
+        sums = self._start(fields, painted_sums, prepared.count)
         for iteration in range(1, self._max_iterations + 1):
             progress.report("Fitting classes", iteration / self._max_iterations)
             # The scribbles weigh as much as the rest of their class, so the class cannot drift from
             # them.
-            sums[:n_painted, :-1] += paint * sums[:n_painted, :1] / np.maximum(paint[:, :1], 1)
+            sums[:n_painted, :-1] += (
+                painted_sums * sums[:n_painted, :1] / np.maximum(painted_sums[:, :1], 1)
+            )
             self.gaussians = self.gaussians.refitted(sums[:, :-1], self._least_deviation)
             costs = self.gaussians.costs
             parts, changes = zip(*(field.update(costs) for field in fields), strict=True)
             sums = np.sum(parts, axis=0)
-            kept = (sums[:, -1] > 0) | (np.arange(len(sums)) < n_painted)
-            if self._rule.dominance < 1 and not kept.all():
-                sums = sums[kept]
-                self.gaussians = Gaussians(*(each[kept] for each in self.gaussians))
+            # The last column counts the pixels with each label. A painted class is never dropped.
+            is_in_use = (sums[:, -1] > 0) | (np.arange(len(sums)) < n_painted)
+            if self._rule.dominance < 1 and not is_in_use.all():
+                sums = sums[is_in_use]
+                self.gaussians = Gaussians(*(each[is_in_use] for each in self.gaussians))
                 for field in fields:
-                    field.keep(kept)
+                    field.keep(is_in_use)
             converged = bool(sum(changes) <= self._tolerance * prepared.count)
             if converged:
                 break

@@ -48,9 +48,9 @@ class Hierarchy:
 
 
 class CutModel(BlockModel):
-    """One cut through the hierarchies.
+    """The regions at the stage of merging where each frame has `n_regions` left.
 
-    Each region is a class, and only painted ones span frames.
+    Each region is a class. Only a painted region has the same class in several frames.
     """
 
     def __init__(self, hierarchies: list[Hierarchy], n_painted: int, n_regions: int) -> None:

@@ -1,4 +1,7 @@
-"""Chooses where the HMRF iteration starts: k-means on a copy blurred according to its noise."""
+"""Chooses where the HMRF iteration starts: k-means on a copy blurred according to its noise.
+
+That blurred copy is called the guide.
+"""
 
 import numpy as np
 
@@ -16,6 +19,8 @@ _SAMPLE_SIZE = 2**11
 _TARGET_NOISE = 0.015
 # The blur's standard deviation is at most this many pixels along any axis.
 _MAX_BLUR = 3
+# A blur of fewer pixels than this is skipped.
+_MIN_BLUR = 0.4
 
 
 def require_classes(prepared: PreparedImage, n_classes: int) -> None:
@@ -23,6 +28,7 @@ def require_classes(prepared: PreparedImage, n_classes: int) -> None:
 
     A few pixels nearly always show that there are enough, which saves reading them all.
     """
+    # `painted_means` and `Points.of` are called only for the errors that they raise.
     painted_means(prepared, n_classes)
     values = prepared.blocks[len(prepared.blocks) // 2].values[0].reshape(-1)
     sample = values[:: len(values) // 4096 + 1]
@@ -34,7 +40,7 @@ def guide_of(field: Field, noise: float) -> Array:
     """Return the field's values, blurred until their noise no longer decides the nearest class."""
     n_axes = max(sum(length > 1 for length in field.layout.shape), 1)
     width = (noise / _TARGET_NOISE) ** (2 / n_axes) / (2 * np.sqrt(np.pi))
-    if width < 0.4:
+    if width < _MIN_BLUR:
         return field.values
     return field.layout.planes(blurred(field.layout.view(field.values), field.block, width))
 

@@ -1,6 +1,10 @@
 """The components of a Gaussian or Student t mixture, and one step of EM on them.
 
 The updates for the t distribution are those of Peel and McLachlan (2000).
+
+A class is a mixture of R components. "Freedom" is the degrees of freedom of the t distribution. A
+component's "mass" is its total membership. The "robust weight" is the weight u by which a t
+distribution discounts a distant value.
 """
 
 import math
@@ -22,7 +26,8 @@ VARIANCE_FLOOR = 1e-6
 
 # Points are processed in tiles of this many, whose intermediate values fit the first-level cache.
 _TILE = 512
-_NOTHING = np.empty(0, np.float32)
+# The kernel takes this empty array as the weights when only the memberships are wanted.
+_NO_WEIGHTS = np.empty(0, np.float32)
 
 # The equation for the degrees of freedom is solved by looking it up in this table.
 _FREEDOMS = np.geomspace(200, 0.5, 1024)
@@ -83,7 +88,7 @@ class Components:
 
     def posterior(self, values: Array, log_prior: Array) -> Array:
         """Return (K, N) float32 memberships of (D, N) values, under a (K, N) or (K, 1) prior."""
-        return self._expect(values, _NOTHING, log_prior)[0]
+        return self._expect(values, _NO_WEIGHTS, log_prior)[0]
 
     def step(
         self, values: Array, weights: Array, log_prior: Array, min_weight: float = 1e-3
@@ -137,6 +142,8 @@ class Components:
     ) -> tuple[Array, Array, float]:
         whitening, log_peak = self._whitening_and_log_peak
         if log_prior.shape[1] == 1:
+            # A prior that is the same for all points goes into the peak. The kernel then gets an
+            # empty one.
             log_peak = log_peak + log_prior
             log_prior = log_prior[:, :0]
         given = (values, weights, log_prior, self.means, whitening, log_peak, self.freedom)

@@ -1,4 +1,8 @@
-"""The Dirichlet mixture (Nguyen and Wu 2011): Gaussians whose prior follows the neighbours."""
+"""The Dirichlet mixture (Nguyen and Wu 2011): Gaussians whose prior follows the neighbours.
+
+A class's prior at a pixel is proportional to exp(beta * m), where m is the class's mean membership
+in the window around the pixel. Beta is called `smoothing` here. A "sweep" updates every pixel once.
+"""
 
 import math
 from copy import copy
@@ -185,9 +189,9 @@ def _window_means(
         slab = np.zeros((bottom - top) * width, np.float32)
         for near in range(max(z - reach[0], 0), min(z + reach[0] + 1, depth)):
             plane = planes[k, near, top * width :]
-            keep = inside[near, top * width :]
+            is_inside = inside[near, top * width :]
             for i in range(len(slab)):
-                slab[i] += plane[i] * np.float32(keep[i])
+                slab[i] += plane[i] * np.float32(is_inside[i])
         for y in range(start, stop):
             sums = out[k, z, y]
             for x in range(width):

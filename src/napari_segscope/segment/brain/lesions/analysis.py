@@ -115,14 +115,14 @@ def analysis_of(scan: Scan, mask: Array | None, t1: Scan | None) -> Analysis:
         _latest_t1[t1_key] = anatomy
 
     head = fit_head(scan.data, scan.affine, mask)
-    known = {} if head is None else _analyses.get(head.alignment, {})
-    plain = known.get(flair_key) or Analysis.of(scan, mask)
-    kept: dict[Any, Analysis] = {flair_key: plain}
+    cached = {} if head is None else _analyses.get(head.alignment, {})
+    without_t1 = cached.get(flair_key) or Analysis.of(scan, mask)
+    latest: dict[Any, Analysis] = {flair_key: without_t1}
     if anatomy is not None:
-        kept[t1_key] = known.get(t1_key) or plain.with_t1(anatomy)
+        latest[t1_key] = cached.get(t1_key) or without_t1.with_t1(anatomy)
     if head is not None:
-        _analyses[head.alignment] = kept
-    return kept.get(t1_key, plain)
+        _analyses[head.alignment] = latest
+    return latest.get(t1_key, without_t1)
 
 
 def _checksums(*arrays: Array | None) -> tuple[Any, ...]:

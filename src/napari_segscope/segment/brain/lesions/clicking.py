@@ -1,4 +1,8 @@
-"""Outlines a lesion that the model has missed, from a click on it."""
+"""Outlines a lesion that the model has missed, from a click on it.
+
+Contrasts are in the scan's units. One unit is the difference between white matter and the brightest
+cortex (`NormalisedFlair.unit`).
+"""
 
 import numpy as np
 from scipy import ndimage
@@ -7,8 +11,9 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.ndimage.label_boxes import expand_box
 from napari_segscope.segment.brain.lesions.normalised_flair import NormalisedFlair
 
-# The lesion's peak is sought this many millimetres around the click, and its edge this far.
+# The lesion's peak is sought within this distance of the click.
 _AIM_MM = 2.0
+# The lesion reaches at most this far from the click.
 _REACH_MM = 12.0
 # A small and a large outline are tried, and each has three settings. The first is the edge, as a
 # share of the peak's height over its surroundings. The second is the radius in millimetres at which
@@ -19,9 +24,9 @@ _OUTLINE_SETTINGS = ((0.2, 5.7, 0.15), (0.4, 15.0, 0.7))
 _SURROUNDINGS = (0.5, 1.2)
 # A peak is taken to stand at least this many of the scan's units above its surroundings.
 _MIN_HEIGHT = 0.15
-# An outline is judged by how far it stands out from the brighter quarter of a rim this many
-# millimetres wide, times this power of its size.
+# An outline's rim is the band of this width around it.
 _RIM_MM = 2.0
+# An outline's score is its mean minus its rim's upper quartile, times its size to this power.
 _SIZE_POWER = 0.2
 _ALL_NEIGHBOURS = np.ones((3, 3, 3))
 

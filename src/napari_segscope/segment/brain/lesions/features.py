@@ -2,6 +2,9 @@
 
 Every local maximum of the brightness is a peak, and each bright voxel belongs to the peak that it
 leads uphill to. Contrasts are in the scan's own `unit`, so that they mean the same on any scanner.
+
+One unit is the difference between white matter and the brightest cortex. The "lining" is the thin
+bright layer along healthy ventricles. A "shell" is a set of voxels at one distance from a peak.
 """
 
 from functools import cached_property

@@ -17,16 +17,17 @@ from napari_segscope.segment.brain.structures import structures
 
 LOCATIONS = ("periventricular", "juxtacortical", "deep", "infratentorial")
 
-# A lesion touches what lies within so many millimetres of one of its voxels' centres. A FLAIR
-# needs more: voxels that mix lesion and CSF look like neither, and its cortex comes out thin.
+# A lesion touches a structure that lies within this distance of the centre of one of its voxels.
+# The distance is larger for structures found in a FLAIR. There, voxels that mix lesion and CSF look
+# like neither, and the cortex comes out thin.
 _TOUCH_MM = 2.05
 _TOUCH_IN_FLAIR_MM = 3.05
-# A FLAIR hardly shows the cortex's inner border. Cortex is where the atlas makes it likely, or
-# makes it possible within the cortex's thickness, in millimetres, of a sulcus.
+# A FLAIR hardly shows the cortex's inner border. So a voxel is cortex if its prior exceeds the
+# first value, or if it exceeds the second and the voxel lies within `_CORTEX_MM` of a sulcus.
 _LIKELY_CORTEX = 0.6
 _POSSIBLE_CORTEX = 0.3
 _CORTEX_MM = 3.0
-# A voxel with this chance of being lesion is no landmark, whatever it looks like in a T1.
+# A voxel with this probability of being lesion never counts as a T1's cortex or ventricle.
 _POSSIBLE_LESION = 0.15
 
 _IDS = {each.name: (each.left, each.right) for each in STRUCTURES}
@@ -77,7 +78,7 @@ class LocationZones:
         )
 
     def locations(self, voxels: Array, rows: Array) -> Array:
-        """Return each lesion's location, given (3, N) voxels and the lesion of each, from 0.
+        """Return each lesion's location. `rows` gives the lesion, from 0, of each (3, N) voxel.
 
         A lesion that lies mostly below the tentorium is infratentorial. One that touches both a
         ventricle and the cortex is periventricular.

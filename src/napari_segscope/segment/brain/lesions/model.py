@@ -1,4 +1,8 @@
-"""Two logistic regressions judge the peaks and the voxels, and lesions are outlined from both."""
+"""Two logistic regressions judge the peaks and the voxels, and lesions are outlined from both.
+
+A "candidate" is a voxel that is bright enough to be lesion, and a "peak" is a local maximum among
+the candidates. A peak's "core" is its brightest voxels, which take the peak's own probability.
+"""
 
 import json
 from collections.abc import Mapping
@@ -20,12 +24,13 @@ INTERCEPT = "intercept"
 DEFAULT_SENSITIVITY = 0.5
 # At the default sensitivity, a peak or a voxel counts from this chance on.
 _THRESHOLD = 0.35
-# From the lowest sensitivity to the highest, the log-odds that each needs fall by this much.
+# From the lowest sensitivity to the highest, the thresholds on the log-odds of a peak and of a
+# voxel fall by these amounts.
 _PEAK_RANGE = 6.0
 _VOXEL_RANGE = 3.0
-# A lesion includes at least the voxels that reach this share of its peak over the background.
+# A peak's core is the voxels that reach this share of its height above the background.
 _CORE_SHARE = 0.8
-# Anything smaller, in cubic millimetres, is noise.
+# A lesion of fewer cubic millimetres than this is dropped as noise.
 _MIN_LESION_MM3 = 5.0
 
 
@@ -92,9 +97,11 @@ class LesionProbabilities:
         is_likely.put(voxels, True)
         labels, sizes = pieces_and_sizes(is_likely, connectivity=3)
 
-        kept = np.unique(labels.take(self._peaks[self._peak_probabilities > peak_threshold]))
-        kept = kept[sizes[kept] * self._box.voxel_mm3 >= _MIN_LESION_MM3]
+        lesion_ids = np.unique(labels.take(self._peaks[self._peak_probabilities > peak_threshold]))
+        lesion_ids = lesion_ids[sizes[lesion_ids] * self._box.voxel_mm3 >= _MIN_LESION_MM3]
         numbers = np.zeros(len(sizes), np.int32)
-        numbers[kept[np.argsort(-sizes[kept], kind="stable")]] = np.arange(1, len(kept) + 1)
+        numbers[lesion_ids[np.argsort(-sizes[lesion_ids], kind="stable")]] = np.arange(
+            1, len(lesion_ids) + 1
+        )
         labels.put(voxels, numbers[labels.take(voxels)])
         return labels

@@ -72,7 +72,8 @@ _MIN_CORTEX_TOP = 1.2
 _BRIGHTEST_SHARE = 0.02
 # A dark voxel is ventricle where the atlas favours that over a sulcus by this much.
 _VENTRICLE_MARGIN = 0.002
-# From this chance of a ventricle nearby on, any voxel that holds some CSF is part of it.
+# Where a ventricle nearby has at least this probability, any voxel that holds some CSF belongs to
+# it.
 _LIKELY_VENTRICLE = 0.2
 
 

@@ -29,6 +29,7 @@ def _unpack(lead: Scan, parameters: Mapping[str, Parameter], given: dict[str, An
         pixels = parameters[name].pixels if name in parameters else None
         items = _as_sequence(value)
         has_scan = any(isinstance(each, Scan) for each in items)
+        # A parameter that is declared as `placed` takes the `Scan` itself, with its geometry.
         if not pixels or pixels.placed or not has_scan:
             continue
         if pixels.layer == "image":

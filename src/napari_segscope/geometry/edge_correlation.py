@@ -73,12 +73,16 @@ def best_shifts(fixed: Level, moving: Level, rotations: Array) -> tuple[Array, A
             scores[half, start:stop] = matches.max(axis=1)
 
     run_chunks(search, len(rotations), CHUNK_PIXELS // len(points))
+    # The second half was matched with the mirrored fixed image, so its rotations are negated.
     transforms[1, :, :3, 3 - fixed.n_axes : 3] *= -1
     return transforms.reshape(-1, 4, 4), scores.ravel()
 
 
 def _search_grid(fixed: Level, moving: Level) -> tuple[tuple[int, ...], Array]:
-    """Return the shape and steps of a grid on which the images can slide three quarters apart."""
+    """Return the shape and steps of the grid on which the shifts are searched.
+
+    The grid is long enough for the images to slide three quarters apart.
+    """
     extents = np.abs([fixed.sides, moving.sides]).max(axis=2)
     search_extent = extents.max(axis=0) + extents.min(axis=0) / 2
     # A thin slab has fine slices. Sampling a whole volume that finely would need a huge grid.

@@ -1,4 +1,8 @@
-"""Checks whether two images lie on the same grid, and brings one onto the grid of the other."""
+"""Checks whether two images lie on the same grid, and brings one onto the grid of the other.
+
+A grid is a shape together with an affine. Throughout, `like` is the image whose grid is wanted. As
+in `geometry.scan`, a "scan" lies in a patient's coordinates and a "picture" does not.
+"""
 
 from dataclasses import replace
 from itertools import product
@@ -47,7 +51,7 @@ def on_grid(scan: Scan, like: Scan) -> Array:
 
 
 def align(scan: Scan, like: Scan, *, is_labels: bool) -> Scan:
-    """Return a mask, a reference or a further contrast on the grid of `like`.
+    """Return a mask, a reference or another image of the same subject on the grid of `like`.
 
     If both scans are in patient coordinates but on different grids, `scan` is resampled according
     to the two affines, and the user gets a note.
@@ -147,6 +151,7 @@ def _reordered(scan: Scan, like: Scan) -> Array | None:
         pixels = reorientation.array(volumes, len(channel_shape + frames))
         affine = reorientation.affine(affine, scan.sides)
         shape = pixels.shape[len(channel_shape) :][: len(frames) + 3]
+    # The scan may match all of `like`, or one frame of it. Axes of length 1 are ignored.
     candidates = (like.shape, like.grid_shape)
     target_shape = next(
         (each for each in candidates if _squeezed_shape(each) == _squeezed_shape(shape)), None
@@ -229,6 +234,7 @@ def _squeezed_spacing(scan: Scan) -> list[float]:
 
 
 def _same_steps(first: Scan, second: Scan) -> bool:
+    """Return whether two images have the same pixel size, comparing from the last axis."""
     pairs = zip(
         reversed(_squeezed_spacing(first)), reversed(_squeezed_spacing(second)), strict=False
     )

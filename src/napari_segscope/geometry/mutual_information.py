@@ -40,6 +40,7 @@ class MutualInformation:
         """Refine (n, 4, 4) transforms by Fisher scoring, until steps are under `tolerance` px."""
         transforms = transforms.copy()
         information, steps = self._evaluate(transforms)
+        # Each proposed step is multiplied by its step size, which adapts below.
         step_sizes = np.full(len(transforms), 2.0)
         for _ in range(n_steps):
             lengths = np.linalg.norm(steps, axis=1) / self._pixel_size
@@ -47,9 +48,8 @@ class MutualInformation:
             active = np.flatnonzero(step_sizes * lengths > tolerance)
             if not len(active):
                 break
-            trials = transforms[active] @ self._as_transforms(
-                step_sizes[active, None] * steps[active]
-            )
+            moves = self._as_transforms(step_sizes[active, None] * steps[active])
+            trials = transforms[active] @ moves
             trial_information, trial_steps = self._evaluate(trials)
             is_better = trial_information > information[active]
             improved = active[is_better]
@@ -96,7 +96,10 @@ class MutualInformation:
 
 @kernel
 def _fill_histogram(fixed_bins: Array, values: Array, histogram: Array) -> None:
-    """Add each point to the joint histogram, under a quadratic B-spline along the moving axis."""
+    """Add each point to the joint histogram, under a quadratic B-spline along the moving axis.
+
+    A negative value marks a point outside the moving image, and is skipped.
+    """
     for n in range(len(values)):
         if values[n] >= 0:
             position = values[n] * len(histogram)

@@ -43,6 +43,7 @@ class Level:
         self.values -= self.values.min()
         self.values /= self.values.max() or 1
 
+        # This affine converts a point to its pixel index.
         self.to_index = np.eye(4)
         self.to_index[:3, :3] = np.linalg.inv(sides / shape)
         self.to_index[:3, 3] = (shape - 1) / 2

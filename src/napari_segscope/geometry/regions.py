@@ -48,8 +48,8 @@ class Region:
             raise SegscopeError("A region needs a row of finite pixel indices for each corner.")
         # The polygon's plane is spanned by the two axes along which the corners spread most.
         by_extent = np.argsort(np.ptp(points, axis=0), kind="stable")
-        row_side, column_side = (np.sort(by_extent[-2:]) - points.shape[1]).tolist()
-        return cls(points[:, [row_side, column_side]], (row_side, column_side), number, name)
+        row_axis, column_axis = (np.sort(by_extent[-2:]) - points.shape[1]).tolist()
+        return cls(points[:, [row_axis, column_axis]], (row_axis, column_axis), number, name)
 
     def corners_on(self, ndim: int) -> Array:
         """Return the corners with `ndim` coordinates each. This is the reverse of `of`."""
@@ -61,12 +61,12 @@ class Region:
         """Return the bounding box of the region's pixels in an image. The box may be empty."""
         rows, starts, stops = self._runs(whole_box(shape))
         box = list(whole_box(shape))
-        row_side, column_side = self.axes
+        row_axis, column_axis = self.axes
         if len(rows):
-            box[row_side] = slice(int(rows[0]), int(rows[-1]) + 1)
-            box[column_side] = slice(int(starts.min()), int(stops.max()))
+            box[row_axis] = slice(int(rows[0]), int(rows[-1]) + 1)
+            box[column_axis] = slice(int(starts.min()), int(stops.max()))
         else:
-            box[row_side] = slice(0, 0)
+            box[row_axis] = slice(0, 0)
         return tuple(box)
 
     def relative_to(self, box: Box) -> Self:
@@ -148,6 +148,7 @@ def boxes_around(regions: Sequence[Region], shape: tuple[int, ...]) -> list[tupl
     groups: list[tuple[Box, Regions]] = [(each.box_in(shape), (each,)) for each in regions]
     outside_regions = tuple(members[0] for box, members in groups if 0 in box_shape(box))
     groups = [group for group in groups if 0 not in box_shape(group[0])]
+    # Two groups are merged in each round, until no two belong together.
     n_before = len(groups) + 1
     while len(groups) < n_before:
         n_before = len(groups)
@@ -165,5 +166,6 @@ def boxes_around(regions: Sequence[Region], shape: tuple[int, ...]) -> list[tupl
 
 
 def _belong_together(box: Box, other: Box) -> bool:
+    """Return whether two boxes overlap, or fit in one box that is small enough."""
     is_near = math.prod(box_shape(enclosing([box, other]))) <= _MAX_SHARED_BOX_PIXELS
     return is_near or 0 not in box_shape(overlap(box, other))

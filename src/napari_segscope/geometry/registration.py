@@ -76,6 +76,7 @@ def register(image: Moving, like: Fixed, *, interpolation: Interpolation = "auto
     transform = rigid_fit(scan, grid)
     centre = _centre(grid)
     shift = np.linalg.norm(transform @ centre - centre)
+    # The trace of a rotation matrix is 1 + 2 cos(angle).
     angle = math.degrees(math.acos(np.clip((np.trace(transform[:3, :3]) - 1) / 2, -1, 1)))
     moved = f"{shift:.3g} {grid.unit or 'pixels'} and {angle:.1f}°"
     note(f"{scan.name} was registered to {grid.name}, by {moved}.", logging.INFO)
@@ -96,9 +97,9 @@ def rigid_fit(scan: Scan, like: Scan) -> Array:
     axes = _axes_of(smaller)
     fixed = _pyramid(smaller, axes)
     moving = _pyramid(larger, axes)
-    fixed_frame = _frame(smaller, axes)
-    moving_frame = _frame(larger, axes)
-    header_transform = np.linalg.solve(moving_frame, fixed_frame)
+    fixed_to_world = _search_to_world(smaller, axes)
+    moving_to_world = _search_to_world(larger, axes)
+    header_transform = np.linalg.solve(moving_to_world, fixed_to_world)
     header_transform[: 3 - fixed.n_axes, 3] = 0  # Two slices are fitted within their plane.
     fit = best_fit(fixed, moving, header_transform)
     if fit is None:
@@ -111,7 +112,7 @@ def rigid_fit(scan: Scan, like: Scan) -> Array:
             f"{scan.name} could not be fitted to {like.name}: it is a mirror image of it; flip "
             "one of them along an axis, or correct its header."
         )
-    transform = moving_frame @ fit.transform @ np.linalg.inv(fixed_frame)
+    transform = moving_to_world @ fit.transform @ np.linalg.inv(fixed_to_world)
     return np.asarray(transform if smaller is like else np.linalg.inv(transform))
 
 
@@ -136,7 +137,7 @@ def _axes_of(scan: Scan) -> Array:
     return np.roll(axes, 3 - len(long_axes), axis=1)
 
 
-def _frame(scan: Scan, axes: Array) -> Array:
+def _search_to_world(scan: Scan, axes: Array) -> Array:
     """Return the affine to the world from coordinates along `axes`, centred on the scan."""
     frame = np.eye(4)
     frame[:3, :3] = axes
@@ -145,6 +146,7 @@ def _frame(scan: Scan, axes: Array) -> Array:
 
 
 def _pyramid(scan: Scan, axes: Array) -> "Pyramid":
+    """Return the pyramid of a scan's brightness, in the coordinates of `_search_to_world`."""
     from napari_segscope.geometry.pyramid import Pyramid
 
     values = _clipped_brightness(scan)

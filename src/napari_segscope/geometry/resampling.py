@@ -123,6 +123,7 @@ def resample_volume(volume: Array, mapping: Array, shape: tuple[int, ...], *, bl
     # Without interpolation, values are passed as raw bits, so ITK need not support their type.
     values = np.asarray(volume, np.float32 if blend else None)
     image = sitk.GetImageFromArray(values if blend else values.view(f"u{values.itemsize}"))
+    # ITK lists the axes in the reverse of NumPy's order.
     transform = sitk.AffineTransform(mapping[2::-1, 2::-1].ravel(), mapping[2::-1, 3])
     interpolator = sitk.sitkLinear if blend else sitk.sitkNearestNeighbor
     result = np.empty(shape, values.dtype)

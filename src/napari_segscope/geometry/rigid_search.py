@@ -5,6 +5,9 @@ transforms, and the best mirrored ones, are refined on finer and finer levels, a
 kept at each level. The runners-up show how well the two images match by chance.
 
 The thresholds below were chosen by hand. Scores are those of `edge_scores`.
+
+A "fit" is a transform that has passed the test against chance. Its "lead" is its score divided by
+the score of the runner-up.
 """
 
 import math
@@ -164,7 +167,9 @@ def _refine(fixed: Level, moving: Level, starts: Array, n_points: int) -> tuple[
 
     A refinement is kept only if it also raises the edge score.
     """
-    refined = MutualInformation(fixed, moving, n_points).maximise(starts, 14, 0.05)
+    refined = MutualInformation(fixed, moving, n_points).maximise(
+        starts, n_steps=14, tolerance=0.05
+    )
     both = np.concatenate([starts, refined])
     before, after = edge_scores(fixed, moving, both, 3 * n_points).reshape(2, -1)
     return np.where((after > before)[:, None, None], refined, starts), np.maximum(before, after)
@@ -175,6 +180,7 @@ def _winner(
 ) -> Fit | None:
     """Return the best candidate of one level, if it clearly beats chance."""
     best = mirrored if mirrored.scores[0] > MIN_MIRRORED_LEAD * unmirrored.scores[0] else unmirrored
+    # The best candidate wins only if the chance level is at most this score.
     max_chance_score = (best.scores[0] - MARGIN[fixed.n_axes]) / MIN_LEAD
     if max([MIN_CHANCE, *unmirrored.scores[1:], *mirrored.scores[1:]]) <= max_chance_score:
         is_clear = best is unmirrored or unmirrored.scores[0] <= max_chance_score
@@ -199,6 +205,7 @@ def _nearby_winner(
 def _least_rotated(fits: Candidates) -> Array:
     """Return the smallest rotation among the transforms that are tied for the best score."""
     tied = fits.transforms[fits.scores >= TIED_FRACTION * fits.scores[0]]
+    # The smallest rotation has the largest trace.
     return np.asarray(tied[np.trace(tied, axis1=1, axis2=2).argmax()])
 
 
@@ -239,10 +246,11 @@ def _refine_winner(fit: Fit, levels: list[tuple[Level, Level]]) -> Fit:
         for fixed, moving in levels:
             transforms, _ = _refine(fixed, moving, transforms, FINEST_POINTS)
     else:
+        # The fit was already refined on the first level, which is repeated only if it is the sole
+        # one.
         for fixed, moving in levels[1:] or levels:
-            transforms = MutualInformation(fixed, moving, FINEST_POINTS).maximise(
-                transforms, 30, 0.003
-            )
+            information = MutualInformation(fixed, moving, FINEST_POINTS)
+            transforms = information.maximise(transforms, n_steps=30, tolerance=0.003)
     return fit._replace(transform=transforms[0])
 
 
@@ -256,11 +264,11 @@ def _rotations(n_axes: int, degrees: float) -> Array:
         n_headings = max(round(360 / degrees * math.sin(math.radians(tilt))), 1)
         headings = np.arange(n_headings) * 360 / n_headings
         angles += product(headings, [tilt], np.arange(0, 360, degrees))
-    everywhere = Rotation.from_euler("XYX", angles, degrees=True).as_matrix()
+    all_directions = Rotation.from_euler("XYX", angles, degrees=True).as_matrix()
     # A specimen is usually rotated about one axis, on its slide. Such stacks are wide and thin, so
     # these rotations need finer steps.
     on_the_slide = [_rotations_about(axis, np.arange(0, 360, degrees / 4)) for axis in range(3)]
-    return np.concatenate([*on_the_slide, everywhere])
+    return np.concatenate([*on_the_slide, all_directions])
 
 
 def _rotations_about(axis: int, degrees: Array) -> Array:

@@ -151,6 +151,7 @@ class Scan:
     @property
     def n_channels(self) -> int:
         """The number of channels, not counting alpha."""
+        # A stand-in array of the same shape is used, so that no pixels are read.
         return len(channels_first(np.broadcast_to(False, self.data.shape), self.channel_axis)[0])
 
     @property
@@ -287,6 +288,7 @@ def spacing_of(affine: Array) -> tuple[float, ...]:
     if steps.all():
         directions = affine[:3, :3] / steps
         volume_ratio = abs(np.linalg.det(directions))
+        # The ratio is 1 for perpendicular axes, and less for sheared ones.
         if volume_ratio < 1 - 1e-5:
             # The most oblique axis is shortened to its perpendicular height.
             obliqueness = np.abs(directions.T @ directions).sum(axis=0).round(4)

@@ -88,8 +88,10 @@ def _voxels_within(vertices: Array, shells: Array, inside: Array) -> Array:
     between two of them, and its length is the difference of their coordinates.
     """
     heights = vertices[:, 0]
+    # Truncating a vertex gives the voxel before it. If that voxel is inside, a run ends here.
     ends_a_run = inside[tuple(vertices.astype(int).T)]
     signed_heights = np.where(ends_a_run, heights, -heights)
+    # Only vertices halfway along the first axis lie on the faces that start or end a run.
     return np.bincount(shells, signed_heights * (heights % 1 != 0))
 
 
@@ -117,9 +119,8 @@ def _inflated(mesh: Mesh, shells: Array, volumes: Array) -> Mesh:
         first, second, third = vertices[mesh.faces.T]
         # This is how fast the volume grows as each vertex moves, and it points along the normal.
         gradients = faces_at_vertex @ np.cross(second - first, third - first) / 6
-        missing_volumes = (
-            volumes - np.bincount(shells, np.einsum("ij,ij->i", vertices, gradients)) / 3
-        )
+        enclosed = np.bincount(shells, np.einsum("ij,ij->i", vertices, gradients)) / 3
+        missing_volumes = volumes - enclosed
         if (np.abs(missing_volumes) <= _VOLUME_TOLERANCE * np.abs(volumes)).all():
             break
         areas = np.linalg.norm(gradients, axis=1).clip(min=np.finfo(float).eps)

@@ -4,6 +4,9 @@ napari can slice only along its own axes. So the array is reoriented to run towa
 posterior and left. The first scan is shown without rotation, centred on its true centre. This fixes
 how the viewer's coordinates relate to the patient's. Later scans are placed relative to the first,
 and are resampled for display if their axes are not parallel to its axes.
+
+In this module, "shown" means on the grid of the layer. `blend` asks for linear interpolation, and
+is false for labels. RAS are the patient's axes towards right, anterior and superior.
 """
 
 from dataclasses import dataclass, replace
@@ -63,6 +66,7 @@ class ScanView(View):
     shape: tuple[int, ...]
     """The lengths of the file's two or three spatial axes."""
     affine: Array
+    """The 4 x 4 matrix from the file's index to RAS mm."""
     nifti_geometry: dict[str, Any]
     to_patient: Array
     """The 4 x 4 matrix from viewer coordinates to RAS mm. All scans in a viewer share it."""
@@ -77,12 +81,13 @@ class ScanView(View):
         if to_patient is None:
             sides = scan.sides
             reorientation = Reorientation.between(scan.affine, UPRIGHT)
+            # `straight` is the layer's placement: a scale, and a shift that keeps the scan's
+            # centre.
             straight = np.diag([*np.take(spacing_of(scan.affine), reorientation.origins), 1])
             middle = np.array([*(np.take(sides, reorientation.origins) - 1) / 2, 1])
             reoriented = reorientation.affine(scan.affine, sides)
-            straight[:3, 3] = (np.linalg.solve(UPRIGHT, reoriented @ middle) - straight @ middle)[
-                :3
-            ]
+            shift = np.linalg.solve(UPRIGHT, reoriented @ middle) - straight @ middle
+            straight[:3, 3] = shift[:3]
             to_patient = reoriented @ np.linalg.inv(straight)
         own: dict[str, Any] = _inherited_fields(vars(scan)) | {"series_link": scan.series_link}
         return cls(scan.grid_shape, scan.affine, dict(scan.nifti_geometry), to_patient, **own)
@@ -112,6 +117,7 @@ class ScanView(View):
 
     @property
     def _sides(self) -> tuple[int, ...]:
+        """The file's shape with three axes; the last is 1 in 2D."""
         return (*self.shape, 1)[:3]
 
     @cached_property
@@ -126,6 +132,7 @@ class ScanView(View):
         )
         sides = np.take(self._sides, self._reorientation.origins)
         steps = np.linalg.norm(reoriented[:3, :3], axis=0)
+        # Headers hold single precision, so the steps are rounded to seven digits.
         placement = np.diag([*(float(f"{step:.7g}") for step in steps), 1])
         placement[:3, 3] = reoriented[:3, 3]
         if same_place(placement, reoriented, tuple(sides)):
@@ -196,9 +203,9 @@ class ScanView(View):
             if original is not None and np.array_equal(self.show(original, **options), array):
                 return original
             return _colours_last(self.to_file(np.moveaxis(array, -1, 0), blend=blend), array.dtype)
-        frame_axes = array.shape[:-3]
+        frame_shape = array.shape[:-3]
         if not self.is_resampled:
-            volumes = self._reorientation.back.array(array, len(frame_axes))
+            volumes = self._reorientation.back.array(array, len(frame_shape))
             return volumes if len(self.shape) == 3 else volumes[..., 0]
         file_to_layer = np.linalg.solve(self.shown_affine, self.affine)
         shown = 0 if original is None else self.show(original, blend=blend)
@@ -206,9 +213,8 @@ class ScanView(View):
         changed = (array != shown) & (array == array)
         if original is not None and not changed.any():
             return original
-        values = _resample_volumes(array, file_to_layer, self._sides, blend).reshape(
-            frame_axes + self.shape
-        )
+        values = _resample_volumes(array, file_to_layer, self._sides, blend)
+        values = values.reshape(frame_shape + self.shape)
         if blend:
             return values
         # Each edited voxel is written to the file voxel that it shows, so that the edit looks the
@@ -219,9 +225,8 @@ class ScanView(View):
         is_hidden = np.ones(np.prod(self.shape) + 1, bool)
         is_hidden[sources] = False
         is_hidden = is_hidden[1:].reshape(self.shape)
-        fill = is_hidden & _resample_volumes(changed, file_to_layer, self._sides, False).reshape(
-            values.shape
-        )
+        changed_in_file = _resample_volumes(changed, file_to_layer, self._sides, blend=False)
+        fill = is_hidden & changed_in_file.reshape(values.shape)
         result = np.where(fill, values, 0 if original is None else original).astype(array.dtype)
         *frames, z, y, x = np.nonzero(changed & (sources > 0))
         shown_there = np.unravel_index(sources[z, y, x] - 1, self.shape)
@@ -240,11 +245,10 @@ class ScanView(View):
 
     def index_shown(self, index: Any) -> Array:
         """Convert the index of a pixel in the file to its index in the layer."""
-        frame_axes = index[: -len(self.shape)]
-        own = (*index[-len(self.shape) :], 0)[:3]
-        return np.append(
-            frame_axes, np.linalg.solve(self.shown_affine, self.affine @ [*own, 1])[:3]
-        )
+        frame_index = index[: -len(self.shape)]
+        in_file = (*index[-len(self.shape) :], 0)[:3]
+        in_layer = np.linalg.solve(self.shown_affine, self.affine @ [*in_file, 1])[:3]
+        return np.append(frame_index, in_layer)
 
     def index_in_file(self, index: Any) -> Array:
         """Convert the index of a pixel in one volume of the layer to its index in the file."""
@@ -256,7 +260,11 @@ class ScanView(View):
 
 
 def _replace_vanished(labels: Array, before: Array, after: Array, changed: Array) -> None:
-    """If an edit removed all the visible voxels of a label, replace its hidden voxels too."""
+    """If an edit removed all the visible voxels of a label, replace its hidden voxels too.
+
+    `labels` is on the grid of the file, and the other arrays are on the grid of the layer. The
+    hidden voxels get the value that most of the visible voxels got.
+    """
     earlier = before[changed]
     later = after[changed]
     for label in np.setdiff1d(earlier[earlier != 0], after[after != 0]):

@@ -1,4 +1,7 @@
-"""Summarises the labels within each drawn region: its size, and its objects or classes."""
+"""Summarises the labels within each drawn region: its size, and its objects or classes.
+
+An object's "call" is the "Positive" or "Negative" at the end of its name, if its stain was scored.
+"""
 
 import math
 from collections import Counter
@@ -35,9 +38,9 @@ def sums_by_region(
 ) -> pd.DataFrame:
     """Count each region's pixels, and its objects or the pixels of each class.
 
-    The table is indexed by the regions' numbers. If `labelled` regions are given, only pixels
-    within them count. An object counts in every region that holds its centroid. Lazy labels are
-    read one tile at a time.
+    The table is indexed by the regions' numbers. If only some regions of the image were segmented,
+    pass those as `labelled`, and only pixels within them count. An object counts in every region
+    that holds its centroid. Lazy labels are read one tile at a time.
     """
     rows = []
     for index, region in enumerate(regions):
@@ -68,15 +71,15 @@ def table_by_region(
         table["name"] = pd.Series({region.number: region.name for region in regions})
     if pixel_mm is None:
         table[f"{size} ({pixel_unit})"] = pixels
-        density = f"per million {pixel_unit}"
-        extent = pixels / 1e6
+        density_unit = f"per million {pixel_unit}"
+        region_size = pixels / 1e6
     else:
-        density = f"per {unit}"
-        extent = pixels * pixel_mm
-        table[f"{size} ({unit})"] = extent
+        density_unit = f"per {unit}"
+        region_size = pixels * pixel_mm
+        table[f"{size} ({unit})"] = region_size
     if _OBJECTS in total:
         table[_OBJECTS] = total.pop(_OBJECTS)
-        table[f"{_OBJECTS} {density}"] = table[_OBJECTS] / extent
+        table[f"{_OBJECTS} {density_unit}"] = table[_OBJECTS] / region_size
         if POSITIVE in total or NEGATIVE in total:
             calls = total.reindex(columns=[POSITIVE, NEGATIVE], fill_value=0)
             total = total.drop(columns=calls.columns, errors="ignore")
@@ -128,6 +131,7 @@ def _objects_in(labels: Any, region: Region) -> Array:
         runs = LabelRuns.of(np.ascontiguousarray(lazy.read_box(labels, tile)))
         if len(runs.ids):
             centres = np.transpose(runs.centroids) + [side.start for side in tile]
+            # An object may span several tiles, so its count and its summed coordinates are kept.
             moments = np.column_stack([runs.counts, centres * runs.counts[:, None]])
             parts.append(pd.DataFrame(moments, index=runs.ids))
     if not parts:

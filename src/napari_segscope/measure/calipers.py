@@ -23,6 +23,9 @@ def mark_hull_side(rows: Array, ends: Array, bounds: Array, chain: Array, marks:
     """Mark the runs whose `ends` are corners on the high side of their group's convex hull.
 
     This is Andrew's monotone chain. `chain` is scratch space with a place for each row.
+
+    `ends` holds the last column of each run for the right side of the hull, or the negated first
+    column for the left side.
     """
     for group in range(len(bounds) - 1):
         count = 0
@@ -45,10 +48,10 @@ def mark_hull_side(rows: Array, ends: Array, bounds: Array, chain: Array, marks:
 
 
 @kernel
-def farthest(points: Array, bounds: Array, steps: Array, kept: Array, out: Array) -> None:
+def farthest(points: Array, bounds: Array, steps: Array, candidates: Array, out: Array) -> None:
     """Write the greatest distance across each group of voxels to `out`.
 
-    `points` are the voxel centres. `kept` is scratch space, as long as the largest group.
+    `points` are the voxel centres. `candidates` is scratch space, as long as the largest group.
     """
     longest_step = 0.0
     for axis in range(3):
@@ -57,6 +60,8 @@ def farthest(points: Array, bounds: Array, steps: Array, kept: Array, out: Array
     for group in range(len(out)):
         start = bounds[group]
         stop = bounds[group + 1]
+        # Two sweeps give a long pair, whose span is a lower bound. The midpoint of a point and
+        # itself is that point.
         one_end = _farthest_from(points, start, start, start, stop)
         other_end = _farthest_from(points, one_end, one_end, start, stop)
         best = _squared_span(points, one_end, other_end, steps)
@@ -68,14 +73,17 @@ def farthest(points: Array, bounds: Array, steps: Array, kept: Array, out: Array
         count = 0
         for point in range(start, stop):
             if _squared_gap(points, point, one_end, other_end) >= least_square:
-                kept[count] = point
+                candidates[count] = point
                 count += 1
         for first in range(count):
             least_gap = math.sqrt(best) - longest_step
             least_square = least_gap**2 if least_gap > 0 else 0.0
             for second in range(first + 1, count):
-                if _squared_gap(points, kept[first], kept[second], kept[second]) >= least_square:
-                    span = _squared_span(points, kept[first], kept[second], steps)
+                if (
+                    _squared_gap(points, candidates[first], candidates[second], candidates[second])
+                    >= least_square
+                ):
+                    span = _squared_span(points, candidates[first], candidates[second], steps)
                     best = span if span > best else best
         out[group] = math.sqrt(best)
 
@@ -142,6 +150,7 @@ def widest_crossings(
     `ends` receives (row, column) for both ends of the diameter, and then for both ends of the
     chord.
     """
+    # This is the area of one pixel.
     area = math.sqrt(metric[0, 0] * metric[1, 1] - metric[0, 1] ** 2)
     for section in range(len(widths)):
         section_runs = runs[run_spans[section, 0] : run_spans[section, 1]]
@@ -164,6 +173,7 @@ def widest_crossings(
                         continue
                     y = corners[first, 0] - out_y / 2
                     x = corners[first, 1] - out_x / 2
+                    # The chords lie on parallel lines, numbered 0 to `n_gaps` along the diameter.
                     to_line = (n_gaps * along_y / square, n_gaps * along_x / square)
                     to_side = (-dx / square, dy / square)
                     line = _widest_line(section_runs, (y, x), to_line, to_side, n_gaps, chord_ends)
@@ -255,7 +265,11 @@ def _cross_lines(
     n_gaps: int,
     chord_ends: Array,
 ) -> None:
-    """Widen the `chord_ends` of each line that one stretch of the outline crosses."""
+    """Widen the `chord_ends` of each line that one stretch of the outline crosses.
+
+    The stretch is straight. Each of its two ends is given as a fractional line number and a
+    position along that line, which is called its side.
+    """
     low = from_line if from_line < to_line else to_line
     high = from_line + to_line - low
     if high - low < _TOUCH_TOLERANCE:

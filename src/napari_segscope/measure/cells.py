@@ -82,7 +82,7 @@ def cells(
     grid = Grid.of(array.shape, spacing, stack_axis)
     frames = grid.fold(as_label_array("cells", without_nan(array)))
     channels = named_channels(image, given, array.shape, channel_axis)
-    channels = {ending: grid.fold(each) for ending, each in channels.items()}
+    channels = {suffix: grid.fold(each) for suffix, each in channels.items()}
     contents = {
         name: grid.fold(_on_grid_of_cells(name, labels, given, array.shape))
         for name, labels in {"nuclei": nuclei, "spots": spots}.items()
@@ -91,7 +91,7 @@ def cells(
     tables = []
     for index, frame in enumerate(frames):
         progress.report("Measuring the cells", index / len(frames))
-        frame_channels = {ending: each[index] for ending, each in channels.items()}
+        frame_channels = {suffix: each[index] for suffix, each in channels.items()}
         frame_contents = {name: each[index] for name, each in contents.items()}
         tables.append(_frame_table(frame, index, grid, frame_channels, **frame_contents))
     table = pd.concat(tables, ignore_index=True)
@@ -124,10 +124,12 @@ def _frame_table(
     nuclei: Array | None = None,
     spots: Array | None = None,
 ) -> pd.DataFrame:
+    """Measure the (Z, Y, X) cells of frame number `index`. All arrays hold that frame alone."""
     runs = LabelRuns.of(frame)
     columns: dict[str, Any] = {"label": runs.ids}
     if grid.stack_axis is not None:
         columns["frame"] = np.full(len(runs.ids), index)
+    # The whole cell and its compartments are stored under the prefixes of their columns.
     parts = {"": runs}
     if nuclei is not None:
         parts["nucleus_"] = LabelRuns.of(frame * (nuclei != 0))
@@ -145,18 +147,18 @@ def _frame_table(
 
     columns |= size_columns(runs.counts, grid)
     if nuclei is not None:
-        for start in _COMPARTMENT_PREFIXES:
-            counts = by_cell(parts[start], parts[start].counts, 0)
-            columns[start + grid.size_name] = counts * grid.pixel_size
+        for prefix in _COMPARTMENT_PREFIXES:
+            counts = by_cell(parts[prefix], parts[prefix].counts, 0)
+            columns[prefix + grid.size_name] = counts * grid.pixel_size
         columns["size_ratio"] = _ratio(columns, grid.size_name)
     sums = {}
-    for ending, channel in channels.items():
-        for start, part in parts.items():
+    for suffix, channel in channels.items():
+        for prefix, part in parts.items():
             measured = intensity_columns(part, channel)
-            columns[f"{start}mean{ending}"] = by_cell(part, measured["mean"], np.nan)
-            sums[f"{start}sum{ending}"] = by_cell(part, measured["sum"], 0)
+            columns[f"{prefix}mean{suffix}"] = by_cell(part, measured["mean"], np.nan)
+            sums[f"{prefix}sum{suffix}"] = by_cell(part, measured["sum"], 0)
         if nuclei is not None:
-            columns[f"ratio{ending}"] = _ratio(columns, f"mean{ending}")
+            columns[f"ratio{suffix}"] = _ratio(columns, f"mean{suffix}")
     columns |= sums
     centroids = dict(zip(grid.axes[1:], runs.centroids, strict=True))
     for axis in range(len(grid.shape)):
@@ -183,5 +185,5 @@ def _count_children(ids: Array, parents: Array) -> Array:
 
 def _ratio(columns: Mapping[str, Array], measure: str) -> Array:
     """Divide the nucleus's measure by the cytoplasm's, with NaN where the divisor is 0."""
-    nucleus, cytoplasm = (columns[start + measure] for start in _COMPARTMENT_PREFIXES)
+    nucleus, cytoplasm = (columns[prefix + measure] for prefix in _COMPARTMENT_PREFIXES)
     return np.asarray(nucleus / np.where(cytoplasm == 0, np.nan, cytoplasm))

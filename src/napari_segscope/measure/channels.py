@@ -48,7 +48,10 @@ def _names_in(scan: Scan) -> list[str]:
 
 
 def infer_channel_axis(image: tuple[int, ...], labels: tuple[int, ...]) -> int | str | None:
-    """Return the axis that the shape of the image has in addition to the shape of its labels."""
+    """Return the axis that the shape of the image has in addition to the shape of its labels.
+
+    Both arguments are shapes. The result is "auto" for RGB or RGBA, and None if no axis fits.
+    """
     if image[:-1] == labels and image[-1] in (3, 4):
         return "auto"
     for axis in range(len(image)):

@@ -39,7 +39,8 @@ SHAPE_COLUMNS = {
 
 SUPERSCRIPTS = {1: "", 2: "²", 3: "³"}
 
-# A clinical scan has no pixels this fine, and a microscope hardly any that are coarser.
+# An image with pixels smaller than this is taken for a micrograph. Clinical scans have no such
+# pixels, and microscopes have hardly any larger ones.
 _COARSEST_MICROGRAPH_MM = 0.05
 _MICROMETRES_PER_MM = 1000.0
 

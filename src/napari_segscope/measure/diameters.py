@@ -2,6 +2,8 @@
 
 RECIST 1.1 measures a lesion by its longest diameter in the axial plane. RANO adds the longest
 diameter at right angles to that, in the same slice. All the pixels of a label count together.
+
+A run is a stretch of one label's pixels within a row. A section is one label within one slice.
 """
 
 from dataclasses import dataclass
@@ -47,7 +49,9 @@ class Slicing(NamedTuple):
             steps = directions * spacing[:, None]
             normals = np.cross(directions[[1, 2, 0]], directions[[2, 0, 1]])
             lengths = np.linalg.norm(normals, axis=1)
+            # The axial plane is the one whose normal is nearest to the patient's superior axis.
             axis = int(np.argmax(np.abs(normals[:, 2]) / np.where(lengths, lengths, 1)))
+        # A 2D image has no z axis.
         if grid.axes[1] is None:
             steps[0] = 0
             axis = 0
@@ -150,12 +154,11 @@ class Sections:
         opens_section[runs.bounds[:-1]] = True
         run_bounds = np.append(np.flatnonzero(opens_section), len(slices))
         corner_runs, columns = _hull_corners(rows, lefts, rights, run_bounds)
+        corners = np.column_stack([slices[corner_runs], rows[corner_runs], columns])
         return cls(
             runs=np.column_stack([rows, lefts, rights]),
             run_bounds=run_bounds,
-            corners=np.column_stack([slices[corner_runs], rows[corner_runs], columns]).astype(
-                float
-            ),
+            corners=corners.astype(float),
             corner_bounds=np.searchsorted(corner_runs, run_bounds),
             label_bounds=np.searchsorted(run_bounds, runs.bounds),
             order=order,
@@ -170,6 +173,7 @@ class Sections:
         """Return the two diameters of each label's longest section."""
         n_labels = len(self.label_bounds) - 1
         label_of_section = np.repeat(np.arange(n_labels), np.diff(self.label_bounds))
+        # The step between slices is set to zero, so that each section is measured in its plane.
         lengths = _farthest(self.corners, self.corner_bounds, self.steps * [[0], [1], [1]])
         longest = np.maximum.reduceat(lengths, self.label_bounds[:-1])
 
@@ -231,6 +235,7 @@ def _hull_corners(rows: Array, lefts: Array, rights: Array, bounds: Array) -> tu
 
 
 def _farthest(corners: Array, bounds: Array, steps: Array) -> Array:
+    """Return the greatest distance across each group of corners that `bounds` delimits."""
     points = corners @ steps
     lengths = np.empty(len(bounds) - 1)
 

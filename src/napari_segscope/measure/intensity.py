@@ -100,6 +100,7 @@ def _median(values: Array) -> float:
         if middle < below:
             stop = below
             continue
+        # The values that equal the pivot are moved next, so that repeated values end the search.
         start = below
         for i in range(below, stop):
             value = values[i]

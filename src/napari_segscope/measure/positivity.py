@@ -1,4 +1,8 @@
-"""Classifies objects as positive or negative for DAB, with class names in QuPath's style."""
+"""Classifies objects as positive or negative for DAB, with class names in QuPath's style.
+
+DAB (diaminobenzidine) is the brown stain of immunohistochemistry. To "call" or "score" an object is
+to classify it as positive or negative.
+"""
 
 from collections.abc import Mapping
 from typing import Annotated, Any
@@ -89,7 +93,7 @@ class ScoredObjects(Result):
 
     def _classes_in(self, table: pd.DataFrame) -> dict[int, LabelClass]:
         earlier = self._given.classes if isinstance(self._given, Scan) else {}
-        # In a series, a label has one row for each frame.
+        # In a series, a label has one row for each frame, so its densities are averaged.
         dab = table.groupby("label")["dab"].mean()
         return scored_classes(earlier, dab, self._settings["dab_threshold"])
 

@@ -25,6 +25,7 @@ def shape_columns(runs: LabelRuns, steps: tuple[float, ...]) -> dict[str, Array]
     axes = 2 * np.sqrt((n_axes + 2) * np.maximum(variances, 0))
     outline = _outline_size(runs, scale)
     columns = {
+        # This is the diameter of the disc or ball of the same size.
         "diameter": (2 * n_axes * size / math.pi) ** (1 / n_axes),
         "length": runs.long_extents(index_to_space),
         "major_axis": axes[:, -1],
@@ -119,6 +120,8 @@ def _convex_counts(runs: LabelRuns) -> Array:
     ys = ys[firsts]
     bounds = np.searchsorted(firsts, runs.bounds)
     counts = ys[bounds[1:] - 1] - ys[bounds[:-1]] + 1
+    # A row has right - left + 1 pixels. `counts` starts with the 1 of each row, and each side of
+    # the hull then adds its term.
     for ends in (-xs[firsts], xs[lasts] + runs.lengths[lasts] - 1):
         _add_hull_side(ys, ends, bounds, np.empty((2, 3 * runs.shape[1]), np.int64), counts)
     return np.asarray(counts)

@@ -49,6 +49,7 @@ def _table_in(
     part: Array,
     box: Box,
 ) -> pd.DataFrame:
+    """Measure `part`, which is the labels within `box`, on the same box of each image."""
     shape = tuple(labels.shape)
     axis = settings.get("channel_axis")
     parts = {name: _crop(image, box, shape, axis) for name, image in images.items()}
@@ -68,12 +69,10 @@ def _crop(image: Any, box: Box, shape: tuple[int, ...], channel_axis: Any) -> An
     image_shape = tuple(image.shape)
     sides = list(box)
     if len(image_shape) > len(shape):
-        axis = (
-            channel_axis
-            if isinstance(channel_axis, int)
-            else infer_channel_axis(image_shape, shape)
-        )
-        axis = axis % len(image_shape) if isinstance(axis, int) else len(shape)
+        if not isinstance(channel_axis, int):
+            channel_axis = infer_channel_axis(image_shape, shape)
+        # Without a numbered axis, the channels come last, as in RGB.
+        axis = channel_axis % len(image_shape) if isinstance(channel_axis, int) else len(shape)
         sides.insert(axis, slice(0, image_shape[axis]))
         image_shape = image_shape[:axis] + image_shape[axis + 1 :]
     require_shape("labels", shape, image_shape)

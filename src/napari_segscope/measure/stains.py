@@ -53,6 +53,7 @@ def stain_densities(colours: Sequence[Array]) -> dict[str, Array]:
         transmission = np.divide(colour, white, dtype=np.float32)
         density = -np.log10(np.maximum(transmission, _MIN_TRANSMISSION))
         haematoxylin += weights[0] * density
+        # The three columns of the matrix are haematoxylin, eosin and DAB.
         dab += weights[2] * density
     return {"haematoxylin": haematoxylin, "dab": dab}
 

@@ -122,9 +122,9 @@ def _whole_table(
     channels = {suffix: grid.fold(each) for suffix, each in channels.items()}
     scan = next((each for each in (given, image) if isinstance(each, Scan)), None)
     slicing = Slicing.of(grid, scan)
-    parent_frames = (
-        None if parents is None else grid.fold(parent_labels(parents, given, array.shape))
-    )
+    parent_frames = None
+    if parents is not None:
+        parent_frames = grid.fold(parent_labels(parents, given, array.shape))
     if stains == "auto":
         stains = are_colours([suffix.removeprefix("_") for suffix in channels])
     tables = []
@@ -150,6 +150,7 @@ def _frame_table(
     *,
     has_stains: bool,
 ) -> pd.DataFrame:
+    """Measure the (Z, Y, X) labels of frame number `index`. `channels` hold all the frames."""
     runs = LabelRuns.of(frame)
     columns: dict[str, Any] = {"label": runs.ids}
     if grid.stack_axis is not None:

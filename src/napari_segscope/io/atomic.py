@@ -1,4 +1,7 @@
-"""Atomic writing: a save either succeeds completely, or leaves the earlier file intact."""
+"""Atomic writing: a save either succeeds completely, or leaves the earlier file intact.
+
+A "draft" is the new file or folder while it is being written, before it is moved into place.
+"""
 
 import errno
 import os

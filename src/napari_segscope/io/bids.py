@@ -29,11 +29,11 @@ class BidsName:
     entities: Mapping[str, str]
     """Each key with its label as written, such as "sub" with "01"."""
     suffix: str
-    """The words that are no entities, such as "T1w"."""
+    """The words that are not key-label pairs, such as "T1w"."""
 
     @property
     def subject(self) -> str:
-        """The subject's label; empty if the name is no BIDS name."""
+        """The subject's label; empty if the name does not follow BIDS."""
         return self.entities.get("sub", "")
 
     @property
@@ -43,7 +43,7 @@ class BidsName:
 
 
 def parse_name(stem: str) -> BidsName:
-    """Parse a name without its extension. A name that starts with no subject has no entities."""
+    """Parse a name without its extension. It has entities only if it starts with a subject."""
     words = stem.split("_")
     if not _SUBJECT.fullmatch(words[0]):
         return BidsName({}, stem)

@@ -19,7 +19,11 @@ _LABEL_CONTRAST = 0.8
 
 
 def holds_ids(values: Array, *, is_background_blank: bool = False) -> bool:
-    """Return whether stored values are label ids, rather than the shades of an image."""
+    """Return whether stored values are label ids, rather than the shades of an image.
+
+    `is_background_blank` says that the value 0 is shown as plain black or white. The test is then
+    more lenient.
+    """
     ids, counts = np.unique(values, return_counts=True)
     if len(ids) <= 2:
         return True

@@ -33,7 +33,7 @@ class SavedCorrections:
     values: Array
     """The label that the person gave to each corrected pixel."""
     object_classes: ObjectClasses | None = None
-    """Classes refer to pixels and measurements, so they survive edits in another program."""
+    """The objects' classes. They refer to pixels and measurements, so they survive other edits."""
 
     @classmethod
     def of_objects(cls, object_classes: ObjectClasses) -> Self:

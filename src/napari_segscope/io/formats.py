@@ -60,7 +60,9 @@ _ENDING = re.compile(
 # GeoJSON names the type of its first object within this many bytes.
 _GEOJSON_OPENING_BYTES = 4096
 _GEOJSON_TYPE = re.compile(rb'"type"\s*:\s*"(Feature|FeatureCollection|Polygon|MultiPolygon)"')
+# A zip file with a name such as `RoiSet.zip` is taken for ROIs even if it is damaged.
 _ROI_SET_NAME = re.compile(r"roi(s|set)?\d*\.zip$", re.IGNORECASE)
+# This pattern matches the header line of NRRD or MetaImage that names a separate data file.
 _DATA_FILE = re.compile(r"^(?:data ?file:|ElementDataFile *=) *+(?!LOCAL|LIST)([^%\n]+?)\s*$", re.M)
 
 

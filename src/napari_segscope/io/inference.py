@@ -2,6 +2,9 @@
 
 The inference uses the words in the file's name, and its pixels. It is all done here, so that the
 reader, Batch, Review, Start and Annotate agree. The thresholds were chosen by hand.
+
+A "working mask" says where a method should work, as a brain mask does. A "reference" is the ground
+truth that a result is scored against.
 """
 
 import re
@@ -59,7 +62,9 @@ _FURTHER_WORDS = {
     Role.EXTENT: "rois?|fov|icv|bet|brain|[a-z]+masks?",
     Role.FINDING: "(pred|result|lesion|tumou?r|annot)[a-z]*",
 }
+# Files with these roles accompany an image, and are not images themselves.
 COMPANION_ROLES = (Role.MASK, Role.LABELS, Role.REFERENCE, Role.SCRIBBLES, Role.SUPERPIXELS)
+# A name with one of these roles suggests that the file holds labels.
 _DRAWN_ROLES = (Role.MASK, Role.LABELS, Role.REFERENCE, Role.DRAWN_REGION)
 
 # Consecutive values up to this number are taken as labels, whatever the file is called.
@@ -152,8 +157,9 @@ def may_be_labels_of(earlier: Scan, like: Scan, folder: str) -> bool:
 def is_working_mask(name: str, sample: Array, head_ml: float | None) -> bool:
     """Return whether labels are a mask that says where to work, and cannot be a result.
 
-    `sample` is an even sample of their pixels. `head_ml` is the volume of their whole grid if they
-    lie on the scan of a head, where a brain is known by its shape even under the name of labels.
+    `sample` is an even sample of their pixels. If the labels lie on the scan of a head, `head_ml`
+    is the volume of their whole grid. A brain mask is then recognised by its shape, even if its
+    name suggests labels.
     """
     if is_named_as(name, Role.FINDING, Role.REFERENCE) or not _is_one_region(sample):
         return False
@@ -226,7 +232,7 @@ def _could_be_a_labelling(scan: Scan, folder: str) -> bool:
 def _is_shaded(scan: Scan) -> bool:
     """Return whether neighbouring pixels mostly step from one grey level to the next.
 
-    A dim image does so even where it has flat patches, and labels do not.
+    This is true of a dim image, even one with flat patches, but not of labels.
     """
     part = _middle(scan)
     ids, ranks = np.unique(part, return_inverse=True)
@@ -260,7 +266,7 @@ def _is_one_region(sample: Array) -> bool:
 def _is_brain(inside: Array, grid_ml: float) -> bool:
     """Return whether a mask is as large and solid as a brain.
 
-    A head is larger, a tissue thinner.
+    The mask of a whole head is larger, and the mask of one tissue is thinner.
     """
     from scipy.ndimage import binary_erosion
 

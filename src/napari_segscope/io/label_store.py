@@ -167,6 +167,7 @@ def keep_original(path: Path) -> None:
 
 
 def _kept_path(folder: Path, name: str, mark: str, suffix: str) -> Path:
+    """Return the path in `kept/` for labels, which `mark` tells apart from other versions."""
     return folder / KEPT / f"{name}_labels_{mark[:8]}{suffix}"
 
 

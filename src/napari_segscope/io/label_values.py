@@ -21,6 +21,7 @@ def as_labels(values: ArrayLike) -> Array:
         array = np.rint(array)
     low = int(array.min())
     high = int(array.max())
+    # With negative ids, a signed type that holds -high - 1 also holds `high`.
     dtype = np.min_scalar_type(high if low >= 0 else min(low, -high - 1))
     return array.astype(dtype, copy=False)
 

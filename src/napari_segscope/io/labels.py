@@ -111,7 +111,10 @@ def replace_labels(
 
 
 def _inherited_classes(labels: Scan | None, kind: Kind | None) -> Mapping[int, LabelClass]:
-    """Return the classes of other labels, unless only one of the two sets holds objects."""
+    """Return the classes of other labels, if labels of this `kind` can take them over.
+
+    Classes are not passed between numbered labels, such as objects, and other kinds of labels.
+    """
     if labels is None:
         return {}
     if not kind or not labels.label_kind:

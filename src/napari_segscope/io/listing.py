@@ -95,6 +95,7 @@ def _rows_from_headings(path: Path) -> Iterator[tuple[int, list[str]]]:
             roles = [_column_of(cell) for cell in cells]
             if "input" in roles:
                 n_known = len(roles) - roles.count(None)
+                # More known headings win, then the earlier line, and then more cells.
                 rank = (n_known, -line, len(cells))
                 starts.append((rank, table, index))
     if not starts:

@@ -29,7 +29,7 @@ def read(path: Path) -> list[Scan]:
     capacity: float = n_bytes * (
         BEST_DEFLATE_RATIO if _COMPRESSED_FIELD.search(header) else _BEST_TEXT_RATIO
     )
-    # The header lists a file for each slice, so the size of the data is not known.
+    # If the header lists a file for each slice, the size of the data is not known.
     if suffix_of(path) == ".mhd" and not detached_data(path):
         capacity = math.inf
     reader = sitk.ImageFileReader()

@@ -87,7 +87,10 @@ def batch_record(record: Plain, folder: Path) -> Plain:
 
 
 def verdict(stored: Plain, image: str) -> Plain:
-    """Convert a verdict of format 1 to format 2, assuming that it was given on `image`."""
+    """Convert a verdict of format 1 to format 2, assuming that it was given on `image`.
+
+    A verdict is a reviewer's decision on one result.
+    """
     if stored.get("format", 1) != 1:
         return stored
     return stored | {"format": 2, "image": image, "stamp": "", "class_names": None, "reviewer": ""}

@@ -44,8 +44,8 @@ _VECTOR_INTENTS = (1004, 1005, 1006, 1007, 1010)
 _COLOUR_INTENTS = (2003, 2004)
 # The description field of saved labels holds this prefix and their kind.
 _KIND_PREFIX = "segscope "
-# Values that are stored in steps of at most this size do not all lie near whole numbers by chance.
-# If they do, they are scaled labels.
+# If values are stored in steps of at most this size and all lie near whole numbers, that is no
+# coincidence: they are scaled labels.
 _FINE_STEP = 0.05
 # libdeflate is up to four times as fast as the gzip stream that nibabel uses, but needs a whole
 # file in memory. So it is used for files of at most this many uncompressed bytes.
@@ -65,9 +65,11 @@ def read(path: Path) -> list[Scan]:
     fields = dict[str, Any]()
     intent = 0
     if isinstance(image, nib.Nifti1Pair):
+        # The lowest three bits of `xyzt_units` name the unit of length.
         affine[:3] *= _MM_PER_UNIT.get(int(image.header["xyzt_units"]) % 8, 1.0)
         fields = _nifti_fields(image.header)
         intent = int(image.header["intent_code"])
+    # NIfTI has three spatial axes, then time, then the components of a vector or a colour.
     components = "S" if intent in _COLOUR_INTENTS and data.shape[-1] in (3, 4) else "C"
     is_vector = data.ndim == 4 and intent in (*_VECTOR_INTENTS, *_COLOUR_INTENTS)
     further_letters = components if is_vector else f"T{components}??"
@@ -106,6 +108,7 @@ def _write(path: Path, data: Array, like: Scan, intent: str, description: str) -
     data, like = itk.columns_first(data, like)
     if data.ndim > len(like.spacing):
         data = np.moveaxis(data if data.ndim == 4 else data[..., None], 0, -1)
+    # NIfTI-1 stores the length of each axis as a signed 16-bit integer.
     image_type: Any = nib.Nifti1Image if max(data.shape) < 2**15 else nib.Nifti2Image
     image: Any = image_type(data, like.affine, dtype=data.dtype)
     header = image.header
@@ -197,6 +200,7 @@ def _restored_labels(data: Array, step: float) -> Array:
     if step > _FINE_STEP:
         return data
     whole = data.round()
+    # Storing a whole number moves it by at most half a step.
     return whole if np.abs(data - whole).max() <= 0.51 * step else data
 
 

@@ -74,7 +74,7 @@ def _header(file: BinaryIO) -> Header:
     lines = []
     while line := file.readline().decode("utf-8", "replace").rstrip():
         lines.append(line)
-        # The remaining lines are the names of data files, and no fields.
+        # The remaining lines name data files, and are not header fields.
         if line.partition(":")[2].split()[:1] == ["LIST"]:
             break
     return dict(nrrd.read_header(lines or [""]))
@@ -124,6 +124,7 @@ def _letters(header: Header, dtype: np.dtype[Any]) -> str:
 
 
 def _directions(header: Header) -> list[Array | None]:
+    """Return each axis's step as a vector in space, or None for an axis that is not spatial."""
     rows = (np.array(np.nan if row is None else row, float) for row in header["space directions"])
     return [row if np.isfinite(row).all() else None for row in rows]
 
@@ -171,6 +172,7 @@ def write_labels(path: Path, labels: Array, like: Scan) -> None:
     is_segmentation = path.name.lower().endswith(".seg.nrrd")
     n_axes = len(like.spacing)
     affine = like.affine
+    # A 2D scan, or a series of 2D pictures, gets a third spatial axis of length 1.
     if n_axes == 2 and (like.kind == "scan" or labels.ndim == 3):
         labels = np.expand_dims(labels, -1 if like.kind == "scan" else -3)
         n_axes = 3
@@ -199,6 +201,8 @@ def write_labels(path: Path, labels: Array, like: Scan) -> None:
         image.SetMetaData(key, value)
     try:
         with itk.opening(path):
-            sitk.WriteImage(image, str(path), True, 1, imageIO="NrrdImageIO")
+            sitk.WriteImage(
+                image, str(path), useCompression=True, compressionLevel=1, imageIO="NrrdImageIO"
+            )
     except RuntimeError as error:
         raise OSError("the disk refused it") from error

@@ -29,7 +29,9 @@ VERSION = "0.4"
 # A chunk of saved labels has at most this many pixels, where the tiles allow it.
 _CHUNK_PIXELS = 2**21
 _LABEL_KIND = "segscope_label_kind"
+# Each level of saved labels has this path within the store.
 _LEVEL = "scale{}/labels"
+# The coarser levels of saved labels have chunks of this shape.
 _COARSE_CHUNK = 1024, 1024
 # The format has no standard property for a label's name, so each of these is tried.
 _NAME_KEYS = ("name", "label-name", "class", "description")
@@ -70,6 +72,7 @@ def read(path: Path) -> list[Scan]:
         **size,
     )
     for axis, (letter, step) in enumerate(zip(axes.space, scan.spacing, strict=True)):
+        # The origin is converted from the file's unit by the same factor as the step was.
         scan.affine[axis, 3] = origins.get(letter, 0) * step / abs(steps.get(letter) or 1)
     return [replace(scan, channel_names=names) if len(names) == scan.n_channels else scan]
 

@@ -41,8 +41,8 @@ def read(
     series
         Where it holds several, the number, description or name of one: a DICOM series, an image
         of a TIFF or OME-Zarr, a microscope's scene, the labels stored with an OME-Zarr image, or a
-        segment. Of outlines: "detections", "nuclei" or "annotations", or else "objects" for an id
-        an outline, or "classes" for an id a class.
+        segment. Of outlines: "detections", "nuclei" or "annotations", or else "objects" for one
+        id per outline, or "classes" for one id per class.
     like
         For QuPath's or ImageJ's outlines, the image that they were drawn on. Without it they lie on
         a grid that just holds them, until they are used with an image. Other files ignore it.
@@ -71,6 +71,7 @@ def read(
     segment = segment_named(layers, str(series))
     if segment:
         return segment
+    # If the file offers nothing to choose from, `series` is ignored.
     is_plain = only.number is None and not layers[0].classes and not only.attached()
     return single_layer(layers) if is_plain else _chosen([only, *only.attached()], series).read()
 

@@ -1,4 +1,8 @@
-"""Saves and loads recipes as TOML files."""
+"""Saves and loads recipes as TOML files.
+
+A recipe is a sequence of steps, each a method with its settings. Format 1 held a single method,
+format 2 a list of steps, and format 3 adds the step keys `name`, `uses` and `aside`.
+"""
 
 import os
 import re
@@ -55,7 +59,10 @@ def write_recipe(
 
 
 def _file_of(recipe: Path, copy: bool, stored: Stored, value: Any) -> str:
-    """Return the relative path of a model, after saving it beside the recipe if necessary."""
+    """Return the relative path of a model, after saving it beside the recipe if necessary.
+
+    `value` is the model, and `stored` knows how to load, save and hash models of its kind.
+    """
     digest = stored.digest(value)
     # ValueError means that the model's file is gone, damaged, or on another drive.
     with suppress(ValueError):
@@ -75,9 +82,10 @@ def recipe_text(recipe: Recipe, name_of: Callable[[Stored, Any], str] = _digest_
     """Return a recipe as TOML. By default, a model is written as its digest and not as a path."""
 
     def settings(step: Step) -> dict[str, Any]:
-        marks = {name: step.entry.parameters[name].stored for name in step.settings}
-        kept = {name: name_of(mark, step.settings[name]) for name, mark in marks.items() if mark}
-        return step.settings | kept
+        """Return a step's settings, with each model replaced by its name."""
+        storage = {name: step.entry.parameters[name].stored for name in step.settings}
+        models = {name: name_of(how, step.settings[name]) for name, how in storage.items() if how}
+        return step.settings | models
 
     # Each step is dumped separately, since tomli-w would put a list of short tables on one line.
     tables = []
@@ -120,6 +128,7 @@ def _parse(content: dict[str, Any], folder: Path) -> Recipe:
     if not isinstance(steps, list) or not all(isinstance(each, dict) for each in steps):
         raise SegscopeError("each method belongs under a line [[steps]] of its own.")
     for key in content:
+        # The look-up is done only for the error that it raises for an unknown key.
         catalog.lookup(dict.fromkeys(("format", "steps", *_SHARED_KEYS)), key, "a key of a recipe")
     parsed = []
     for number, table in enumerate(steps, 1):

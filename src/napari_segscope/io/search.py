@@ -53,9 +53,9 @@ def find_scans(
         or (outlines and formats.outline_format(file))
     )
     sources += [source for file in known for source in _sources(file)]
-    return list(
-        {(source.files or source.path, source.number): source for source in sources}.values()
-    )
+    # A header and its data file give the same source twice.
+    distinct = {(source.files or source.path, source.number): source for source in sources}
+    return list(distinct.values())
 
 
 def is_readable(path: Path) -> bool:
@@ -66,6 +66,7 @@ def is_readable(path: Path) -> bool:
 
 
 def _is_other_image(file: Path) -> bool:
+    """Return whether a file has the suffix of an image and is not DICOM."""
     return formats.suffix_of(file) not in ("", *formats.DICOM) and not is_dicom_file(file)
 
 

@@ -11,6 +11,7 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.scan import Scan
 
 Layer = tuple[Array, dict[int, LabelClass]]
+"""An array of labels, and the class of each label."""
 
 
 def pack_layers(layers: Iterable[Layer], grid: Scan) -> list[Scan]:

@@ -2,6 +2,9 @@
 
 A site is one field of view of a microscope. Many microscopes save each channel of a site as a
 separate file, with names such as `A01_s1_w1.tif` and `A01_s1_w2.tif`.
+
+A "stem" is a file's name without its extension. The "channel word" is the part in which the stems
+of a site differ, such as `w1` or `DAPI`.
 """
 
 import re
@@ -20,6 +23,7 @@ class Evidence(Enum):
     """How strongly the names alone suggest that a set of files are channels."""
 
     SURE = auto()
+    """The files are joined if they are grey images of one shape."""
     LIKELY = auto()
     """The files are joined if their pixels show the same field. Otherwise the user is asked."""
     DOUBTFUL = auto()
@@ -66,13 +70,13 @@ _NUMBERED = tuple(
         # ImageXpress follows the wavelength with a UUID, and MetaMorph with the filter's name.
         (r"_(?P<word>w\d)[0-9A-Fa-f]{8}(?:-[0-9A-Fa-f]{4}){3}-[0-9A-Fa-f]{12}", Evidence.SURE),
         (r"(?<=[_-])(?P<word>w\d(?:[^\W\d_][^_]*)?)(?![^_-])", Evidence.SURE),
-        # Cellomics has the field and then the dye.
+        # Cellomics numbers the field and then the dye, as in `f00d1`.
         (r"(?i)(?<=f\d\d)(?P<word>d\d)$", Evidence.SURE),
         # Yokogawa numbers the action along with the channel.
         (r"A\d\d(?=Z\d+(?P<word>C\d\d)$)", Evidence.SURE),
         # ImageJ's Split Channels.
         (r"^(?P<word>C\d)-", Evidence.SURE),
-        # Zeiss and Nikon. After a row's number it is a column.
+        # Zeiss and Nikon. After a row's number, as in `r01c02`, the c stands for a column.
         (
             rf"(?<!r\d)(?<!r\d\d){_NO_LETTER_BEFORE}(?P<word>c\d{{1,2}})(?:_ORG)?(?!\d)",
             Evidence.LIKELY,
@@ -81,6 +85,7 @@ _NUMBERED = tuple(
     )
 )
 _WORD = re.compile(r"[^\W_]+")
+# These DNA stains are also looked for within longer words.
 _DNA_WITHIN = re.compile("dapi|hoechst|hoe|draq5", re.IGNORECASE)
 _LAST_LETTER = re.compile(rf"(?<=[_\-. ])(?P<word>[A-Za-z]){_NO_LETTER_AFTER}$")
 
@@ -137,9 +142,9 @@ def _numbered(
             continue
         if counts_up or next(iter(channels)).lower().startswith("ch"):
             yield NamedSite(name, channels, evidence)
-        # Numbers with a gap may be weeks 1, 2 and 4, or the channels of a site that has lost a
-        # file.
         else:
+            # Numbers with a gap may be weeks 1, 2 and 4, or the channels of a site that has lost a
+            # file.
             yield NamedSite(name, channels, Evidence.DOUBTFUL)
 
 

@@ -1,6 +1,9 @@
 """Joins the files of a site into one source with several channels.
 
 A site is one field of view of a microscope, which is often saved as one file for each channel.
+
+`site_names` finds the sets of files whose names allow a site. This module decides which of them to
+join.
 """
 
 from collections import defaultdict
@@ -81,14 +84,16 @@ def joined_sites(
 ) -> list[Source]:
     """Return the sources, with the files of each site replaced by one `Site`.
 
-    `join` forces the decision. If it is None, the first of these decides: what `earlier` says was
-    done with the site before, the user's earlier answer, or the names and pixels. If none of them
-    can decide, `AmbiguousChannelsError` is raised.
+    `join` forces the decision. If it is None, three things are tried in turn. First, `earlier`
+    returns whether the site was joined before, or None if that is not known. Next comes the user's
+    earlier answer, and last the names and pixels. If none of them can decide,
+    `AmbiguousChannelsError` is raised.
     """
     if join is False:
         return list(sources)
     sites: list[Site] = []
     joined_names: list[set[str]] = []
+    # Each group holds the sites with the same channel names. Groups with more channels come first.
     fullest_first = sorted(_candidates(sources), key=lambda each: -len(each[1][0].channels))
     for evidence, alike in fullest_first:
         answers = (answer_for(site.path.parent, site.channel_names) for site in alike)
@@ -96,8 +101,8 @@ def joined_sites(
         remembered = next(known, None)
         if join is None and remembered is not None:
             is_joined = remembered
-        # A site that has lost a file is joined like the complete sites.
         elif any(set(alike[0].channel_names) < names for names in joined_names):
+            # A site that has lost a file is joined like the complete sites.
             is_joined = True
         else:
             is_joined = _are_channels(alike[:_N_SITES_CHECKED], evidence, is_forced=bool(join))
@@ -193,7 +198,7 @@ def _compatible_scans(site: Site) -> list[Scan] | None:
         return None
     scans = [_one_channel(scan) for scan in scans]
     are_grey = all(scan.channel_axis is None for scan in scans)
-    # An empty channel looks like labels, but is none.
+    # An empty channel looks like labels, so it is not tested.
     has_labels = any(scan.data.any() and is_label_image(scan) for scan in scans)
     have_one_shape = len({scan.shape for scan in scans}) == 1
     return scans if are_grey and have_one_shape and not has_labels else None
@@ -210,6 +215,7 @@ def _one_channel(scan: Scan) -> Scan:
 
 
 def _show_one_field(scans: Sequence[Scan]) -> bool:
+    """Return whether any two of the images are correlated enough to show the same field."""
     details = [_detail(scan.data) for scan in scans]
     return any(
         abs(np.vdot(a, b)) > _MIN_SAME_FIELD_CORRELATION for a, b in combinations(details, 2)

@@ -87,6 +87,7 @@ def _extents(labels: Array) -> dict[int, str]:
     from scipy.ndimage import find_objects  # It is slow to import, and reading does not need it.
 
     ids = np.union1d(labels, np.zeros(1, labels.dtype))
+    # A leading axis holds any frames. It is left out of the extents below.
     volume = labels.reshape(-1, *(1, *labels.shape)[-3:])
     boxes = find_objects(np.searchsorted(ids, volume).astype(np.int32) + 1)
     return {

@@ -64,7 +64,7 @@ class Source(ABC):
         return []
 
     def named(self, layers: list[Scan]) -> list[Scan]:
-        """Validate the layers, and name them after the source, numbered from the second on."""
+        """Validate the layers, and name them after the source: `name`, `name_2` and so on."""
         names = [self.name, *(f"{self.name}_{n}" for n in range(2, len(layers) + 1))]
         return [
             validate_scan(replace(layer, name=name))

@@ -48,12 +48,13 @@ _UNITS = (
     | {_folded(symbol): unit for unit, symbol in SYMBOLS.items()}
     | dict.fromkeys(("um", "micron", "\\u00b5m", "\\u03bcm"), "micrometer")
     | dict.fromkeys(("a", "ångström", "\\u00c5", "\\u212b"), "angstrom")
+    # `_folded` turns "inches" into "inche".
     | {"inche": "inch", "feet": "foot"}
 )
 
 
 def unit_named(spelling: object) -> str | None:
-    """Return the key of `MILLIMETRES` for a spelling, or None if it is no unit of length."""
+    """Return the key of `MILLIMETRES` for a spelling, or None if it is not a length."""
     return _UNITS.get(_folded(spelling)) if isinstance(spelling, str) else None
 
 

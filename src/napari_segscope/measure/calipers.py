@@ -79,11 +79,10 @@ def farthest(points: Array, bounds: Array, steps: Array, candidates: Array, out:
             least_gap = math.sqrt(best) - longest_step
             least_square = least_gap**2 if least_gap > 0 else 0.0
             for second in range(first + 1, count):
-                if (
-                    _squared_gap(points, candidates[first], candidates[second], candidates[second])
-                    >= least_square
-                ):
-                    span = _squared_span(points, candidates[first], candidates[second], steps)
+                one = candidates[first]
+                other = candidates[second]
+                if _squared_gap(points, one, other, other) >= least_square:
+                    span = _squared_span(points, one, other, steps)
                     best = span if span > best else best
         out[group] = math.sqrt(best)
 

@@ -52,7 +52,10 @@ def rescaling(dataset: pydicom.Dataset, frame: int) -> tuple[float, float]:
 
 
 def inversion_sum(dataset: pydicom.Dataset) -> int | None:
-    """Return the sum of a stored MONOCHROME1 value and its inverse, or None for other images."""
+    """Return the sum of a stored MONOCHROME1 value and its inverse, or None for other images.
+
+    MONOCHROME1 shows high values dark. Subtracting each value from this sum inverts the image.
+    """
     if dataset.PhotometricInterpretation != "MONOCHROME1":
         return None
     tables = dataset.get("ModalityLUTSequence")

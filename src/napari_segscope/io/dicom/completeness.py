@@ -21,6 +21,7 @@ class SliceCounts:
 
     position: tuple[float, ...]
     number: int | None
+    """The instance number of the slice."""
     n_images: int
     n_slices: int
 

@@ -71,6 +71,7 @@ def _window(header: pydicom.Dataset, frame: int, data: Array) -> tuple[float, fl
     total = inversion_sum(header)
     if total is not None:
         slope, intercept = rescaling(header, frame)
+        # The pixels were inverted on reading, so the window is mirrored in the same way.
         centre = total * slope + 2 * intercept - centre
     low = centre - width / 2
     high = centre + width / 2

@@ -1,4 +1,8 @@
-"""Groups DICOM files into series, and names the series, from the headers alone."""
+"""Groups DICOM files into series, and names the series, from the headers alone.
+
+A file is "broken" if it seems to be a DICOM image, but its header cannot be read in full. A SEG is
+a DICOM segmentation.
+"""
 
 import hashlib
 import re
@@ -34,14 +38,17 @@ class _Header:
 
     file: Path
     uid: str = ""
+    """The UID of the series."""
     layout: tuple[float, ...] = ()
     """The size, pixel spacing and orientation, which slices must share.
 
     Empty if the file is broken.
     """
     instance: str = ""
+    """The image's UID and instance number, by which a second copy of it is recognised."""
     position: tuple[float, ...] = ()
     number: int | None = None
+    """The series number."""
     description: str = ""
     is_anonymous: bool = False
     segmented_uids: tuple[str, ...] | None = None
@@ -57,8 +64,9 @@ def list_series(path: Path, keep_names: bool = False) -> list[Series]:
     if path.name.upper() == "DICOMDIR":
         path = path.parent
     if path.is_dir():
-        return group_series(filter(formats.is_dicom_file, files_under(path)), True, keep_names)
-    return group_series([path], False, keep_names)
+        files = filter(formats.is_dicom_file, files_under(path))
+        return group_series(files, by_folder=True, keep_names=keep_names)
+    return group_series([path], by_folder=False, keep_names=keep_names)
 
 
 def series_around(file: Path) -> Series | None:
@@ -132,6 +140,7 @@ def _header(file: Path) -> _Header | None:
     """Read a file's header. Return None if it holds no image, as for a DICOMDIR or a report."""
     progress.checkpoint()
     try:
+        # A file that ends within the preamble is taken for a truncated DICOM file.
         is_tiny = file.stat().st_size < len(formats.DICOM_PREAMBLE)
         if is_tiny and formats.DICOM_PREAMBLE.startswith(file.read_bytes()):
             return _Header(file)
@@ -160,22 +169,23 @@ def _parse_header(file: Path, dataset: pydicom.Dataset, has_preamble: bool) -> _
         for keyword in ("PixelSpacing", "ImageOrientationPatient", "ImagePositionPatient")
     )
     number = dataset.get("SeriesNumber")
+    shape = (dataset.Rows, dataset.Columns, dataset.get("SamplesPerPixel", 1))
     return _Header(
         file,
         uid,
-        (dataset.Rows, dataset.Columns, dataset.get("SamplesPerPixel", 1), *size, *directions),
-        f"{dataset.get('SOPInstanceUID') or file} {dataset.get('InstanceNumber')}",
-        position,
-        int(number) if isinstance(number, int) else None,
-        str(dataset.get("SeriesDescription") or dataset.get("ProtocolName") or ""),
-        dataset.get("PatientIdentityRemoved") == "YES",
-        _labelled_series(dataset),
-        str(dataset.get("StudyInstanceUID") or ""),
-        counts_of(dataset, position),
+        layout=(*shape, *size, *directions),
+        instance=f"{dataset.get('SOPInstanceUID') or file} {dataset.get('InstanceNumber')}",
+        position=position,
+        number=int(number) if isinstance(number, int) else None,
+        description=str(dataset.get("SeriesDescription") or dataset.get("ProtocolName") or ""),
+        is_anonymous=dataset.get("PatientIdentityRemoved") == "YES",
+        segmented_uids=_segmented_uids(dataset),
+        study_uid=str(dataset.get("StudyInstanceUID") or ""),
+        counts=counts_of(dataset, position),
     )
 
 
-def _labelled_series(dataset: pydicom.Dataset) -> tuple[str, ...] | None:
+def _segmented_uids(dataset: pydicom.Dataset) -> tuple[str, ...] | None:
     if dataset.get("SOPClassUID") not in _SEGMENTATIONS:
         return None
     sources = dataset.get("ReferencedSeriesSequence") or ()

@@ -1,4 +1,8 @@
-"""Reads the pixels and the geometry of DICOM files, with pydicom."""
+"""Reads the pixels and the geometry of DICOM files, with pydicom.
+
+A "frame" is one image of a multi-frame file. A "cine" loop shows one plane at successive times. A
+"mosaic" is a Siemens image that holds all the slices of a volume side by side.
+"""
 
 import warnings
 from collections.abc import Iterator, Sequence
@@ -110,18 +114,15 @@ def _slices(file: Path) -> Iterator[Slice]:
         thickness = attribute(dataset, index, "SliceThickness")
         time = attribute(dataset, index, "TemporalPositionIndex")
         size = size or _other_pixel_size(dataset)
+        ordering = (_first_number(dataset.get(keyword)) for keyword in _ORDERING_KEYWORDS)
         whole = Slice(
-            _rescaled(pixels, *rescaling(dataset, index)),
-            np.array(position, float) if position else None,
-            np.array(directions, float).reshape(2, 3)[::-1] if directions else None,
-            tuple(map(float, size)) if size and all(size) else None,
-            abs(float(slice_spacing or thickness or 0)) or None,
-            (
-                time or 0,
-                *(_first_number(dataset.get(keyword)) for keyword in _ORDERING_KEYWORDS),
-                index,
-            ),
-            is_time_point,
+            pixels=_rescaled(pixels, *rescaling(dataset, index)),
+            position=np.array(position, float) if position else None,
+            directions=np.array(directions, float).reshape(2, 3)[::-1] if directions else None,
+            pixel_size=tuple(map(float, size)) if size and all(size) else None,
+            thickness=abs(float(slice_spacing or thickness or 0)) or None,
+            sort_key=(time or 0, *ordering, index),
+            is_time_point=is_time_point,
             file=file,
             instance_number=int(number) if isinstance(number, int) else None,
             frame=index,
@@ -195,7 +196,7 @@ def _rescaled(pixels: Array, slope: float, intercept: float) -> Array:
 def _offsets(dataset: pydicom.Dataset, n_frames: int) -> Array | None:
     """Return each frame's distance along the slice normal from the file's one position.
 
-    This serves older multi-frame files. The result is None if the frames are no stack.
+    This serves older multi-frame files. The result is None if the frames do not form a stack.
     """
     if n_frames == 1:
         return None
@@ -217,7 +218,11 @@ def _is_cine(dataset: pydicom.Dataset) -> bool:
 
 
 def _other_pixel_size(dataset: pydicom.Dataset) -> Any:
-    """Return the pixel size of a detector, of a scanned film, or that ultrasound regions share."""
+    """Return the pixel size in mm of an image without PixelSpacing, or None.
+
+    The size is that of the detector or the scanned film, or the one that all ultrasound regions
+    share.
+    """
     sizes = {
         (10 * abs(region.PhysicalDeltaY), 10 * abs(region.PhysicalDeltaX))
         for region in dataset.get("SequenceOfUltrasoundRegions") or ()

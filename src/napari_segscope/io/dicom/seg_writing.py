@@ -177,6 +177,7 @@ def _placeholder_header(
 
 def _place(placeholder: Dataset, image: SourceImage, index: int, grid: Scan) -> None:
     """Give a placeholder the position, orientation and spacing of slice `index`."""
+    # These are the vectors to the next slice, row and column, and the first pixel's position.
     step, down, across, origin = (LPS_TO_RAS @ grid.affine)[:3].T
     pixel_size = np.linalg.norm([down, across], axis=1)
     directions = np.array([across / pixel_size[1], down / pixel_size[0]])

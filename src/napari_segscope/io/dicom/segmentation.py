@@ -77,6 +77,7 @@ def _layers(
     segment_of_frame = _segment_of_each_frame(seg, list(classes))
     if not set(segment_of_frame) <= set(classes):
         raise damaged_error(file)
+    # A pixel is inside from half the maximum value upwards. In a binary SEG, that is 1.
     half = (int(seg.get("MaximumFractionalValue") or 1) + 1) // 2
     ids = _saved_ids(seg)
     for done, (number, described) in enumerate(classes.items()):
@@ -84,6 +85,7 @@ def _layers(
         frames = [frame for frame, segment in enumerate(segment_of_frame) if segment == number]
         inside = _assembled(seg, frames, layout, file) >= half
         label = ids.get(number, number)
+        # The product has the smallest type that holds the label.
         yield inside * np.min_scalar_type(label).type(label), {label: described}
 
 

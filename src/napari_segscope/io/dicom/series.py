@@ -26,7 +26,7 @@ class Series(Source):
     neutral_name: str = ""
     """A name that takes nothing from folder or file names, except a BIDS subject label."""
     shortfall: str = field(default="", repr=False)
-    """Why its headers suggest that slices are missing at an end, as the end of a sentence."""
+    """A phrase such as "starts at image number 5" if slices seem to be missing, or else empty."""
 
     @property
     def anchor(self) -> Path:

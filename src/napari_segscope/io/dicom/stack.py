@@ -91,6 +91,7 @@ def _even_step(places: Array, name: str) -> Array:
     if np.linalg.norm(places - even, axis=1).max() <= STEP_SLACK * np.linalg.norm(step):
         return np.asarray(step)
     gaps = np.linalg.norm(np.diff(places, axis=0), axis=1)
+    # The usual step is the median of the short gaps. Missing slices leave whole multiples of it.
     multiples = gaps / np.median(gaps[gaps < 1.5 * gaps.min()])
     missing = int((multiples.round() - 1).sum())
     if missing and np.abs(multiples - multiples.round()).max() < 2 * STEP_SLACK:

@@ -111,6 +111,7 @@ def _collect(parsed: Any, outline_file: OutlineFile) -> None:
 
 
 def _bare_outline(geometry: dict[str, Any]) -> Outline:
+    """Return an outline with only the polygons and the plane of a GeoJSON geometry."""
     plane = geometry.get("plane") or {}
     return Outline(_polygons(geometry), time=int(plane.get("t", 0)), z=int(plane.get("z", 0)))
 

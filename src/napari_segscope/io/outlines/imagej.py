@@ -1,4 +1,7 @@
-"""Reads and writes ImageJ's `.roi` files, and the `.zip` sets that its ROI Manager saves."""
+"""Reads and writes ImageJ's `.roi` files, and the `.zip` sets that its ROI Manager saves.
+
+ROI stands for region of interest, which is ImageJ's word for an outline.
+"""
 
 import json
 import math
@@ -126,6 +129,7 @@ def _paths(roi: ImagejRoi) -> list[Array]:
 def _rounded_box(roi: ImagejRoi, x_radius: float, y_radius: float) -> Array:
     """Return the bounding box of a ROI, with a quarter of an ellipse at each corner."""
     radius = max(x_radius, y_radius, 0)
+    # A chord that spans the angle a strays from its arc by about radius * a**2 / 8.
     n_lines = math.ceil(math.pi / 2 * math.sqrt(radius / (8 * _OVAL_TOLERANCE)))
     centres = [
         (roi.right - x_radius, roi.bottom - y_radius),
@@ -220,7 +224,7 @@ def _roi(outline: Outline, image: Scan) -> ImagejRoi:
     if len(rings) == 1:
         roi = ImagejRoi.frompoints(rings[0], name="")
         roi.roitype = ROI_TYPE.TRACED
-        # roifile takes the corners for pixels, and adds one.
+        # roifile treats the corners as pixel indices, so its box is one pixel too large.
         roi.right -= 1
         roi.bottom -= 1
     else:
@@ -238,6 +242,7 @@ def _roi(outline: Outline, image: Scan) -> ImagejRoi:
         roi.z_position = z + 1
         roi.t_position = time + 1
     elif has_frames or has_slices:
+        # One of `z` and `time` is 0 here.
         roi.position = z + time + 1
     frame_prefix = f"t{time + 1:03}-" if has_frames else ""
     slice_prefix = f"z{z + 1:03}-" if has_slices else ""

@@ -1,4 +1,7 @@
-"""Divides the outlines of a file into layers of labels, and gives each outline a label id."""
+"""Divides the outlines of a file into layers of labels, and gives each outline a label id.
+
+As in QuPath, "detections" are computed objects and "annotations" are drawn ones.
+"""
 
 from collections.abc import Sequence
 from itertools import count
@@ -67,11 +70,8 @@ def _as_exported(outline_file: OutlineFile) -> NumberedOutlines:
     outlines = outline_file.outlines
     # A script may have added outlines without ids to the file, and kept the metadata.
     if any(each.label is None for each in outlines):
-        return (
-            as_objects(outlines)
-            if outline_file.metadata.kind in NUMBERING_KINDS
-            else as_classes(outlines)
-        )
+        are_objects = outline_file.metadata.kind in NUMBERING_KINDS
+        return as_objects(outlines) if are_objects else as_classes(outlines)
     ids = [each.label or 0 for each in outlines]
     classes = {**outline_file.metadata.unused_classes, **_classes_by_id(outlines, ids)}
     return NumberedOutlines(outlines, ids, outline_file.metadata.kind or Kind.CLASSES, classes)
@@ -116,6 +116,7 @@ def as_classes(outlines: Sequence[Outline]) -> NumberedOutlines:
 
 
 def _class_key(outline: Outline) -> str | int:
+    """Return the key that groups an outline: its class name, its exported id, or UNCLASSIFIED."""
     if outline.label_class:
         return outline.label_class.name
     return outline.label if outline.label and not outline.is_detection else UNCLASSIFIED

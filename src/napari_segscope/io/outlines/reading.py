@@ -1,4 +1,9 @@
-"""Reads a file of outlines, and rasterises them as labels on the grid of an image."""
+"""Reads a file of outlines, and rasterises them as labels on the grid of an image.
+
+The "stored" image is the image as QuPath and ImageJ show it: see `planes`. The "stack" is its shape
+without the rows and columns. Detections and annotations are QuPath's words for objects that were
+computed and that were drawn.
+"""
 
 import math
 from collections import defaultdict
@@ -32,6 +37,7 @@ _MAX_PLANE_PIXELS = 2**26
 _TILE_SIDE = 1024
 # No image has a longer side than this, in pixels. Larger coordinates come from a geographic map.
 _LONGEST_SIDE = 2**21
+# No image has more planes than this.
 _MAX_PLANES = 2**16
 
 # This type maps the index of a plane in the stored stack to the polygons of that plane.
@@ -108,7 +114,10 @@ class OutlineLabels:
     outline_file: OutlineFile
 
     def alone(self) -> Scan:
-        """Rasterise on the smallest grid. An operation later repeats this on its image's grid."""
+        """Rasterise without an image, on the grid that `least_grid` gives.
+
+        An operation later rasterises the outlines again, on the grid of its image.
+        """
         labels = self.on(self.least_grid())
         if isinstance(labels.data, np.ndarray):
             # A change to these pixels would be lost when they are filled again.
@@ -145,7 +154,10 @@ class OutlineLabels:
         return replace(labels, name=self.name, levels=tuple(levels))
 
     def fits(self, image: Scan) -> bool:
-        """Return whether the image has the size that Segscope exported the outlines for, if any."""
+        """Return whether the image has the size for which Segscope exported the outlines.
+
+        Outlines from other programs state no size, and so fit any image.
+        """
         metadata = self.outline_file.metadata
         return metadata is None or metadata.plane_shape == planes.stored_shape(image)[-2:]
 
@@ -173,11 +185,9 @@ class OutlineLabels:
 
     def least_grid(self) -> Scan:
         """Return the grid that the outlines were exported for, or the smallest that holds them."""
-        if self.outline_file.metadata is not None:
-            shape = (
-                *self.outline_file.metadata.stack_shape,
-                *self.outline_file.metadata.plane_shape,
-            )
+        metadata = self.outline_file.metadata
+        if metadata is not None:
+            shape = (*metadata.stack_shape, *metadata.plane_shape)
         else:
             outlines = self.outline_file.outlines
             bounds = bounds_of([polygon for each in outlines for polygon in each.polygons])
@@ -244,6 +254,7 @@ def _indices_of(
 
 
 def _planes_of(numbered: NumberedOutlines, image: Scan, n_channels: int, name: str) -> Planes:
+    """Sort the polygons into the planes of the stored image."""
     stack = planes.stored_shape(image)[:-2]
     polygons: dict[tuple[int, ...], list[Polygon]] = defaultdict(list)
     ids: dict[tuple[int, ...], list[int]] = defaultdict(list)
@@ -268,6 +279,7 @@ def _planes_of(numbered: NumberedOutlines, image: Scan, n_channels: int, name: s
 def _dtype_for(ids: Sequence[int]) -> np.dtype[np.integer]:
     low = min(ids, default=0)
     high = max(ids, default=0)
+    # With negative ids, a signed type that holds -high - 1 also holds `high`.
     return np.min_scalar_type(high if low >= 0 else min(low, -high - 1))
 
 

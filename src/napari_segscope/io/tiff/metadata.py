@@ -15,8 +15,9 @@ LABEL_METADATA_TAG = 65105
 # The keys are values of ResolutionUnit. Inches are left out, since they are a setting for printing
 # and not a measurement.
 _TAG_UNITS = {3: "cm", 4: "mm", 5: "um"}
-# These printing resolutions are no pixel sizes, even if a program stores them per centimetre. The
-# first is one dot per centimetre, which some programs write when the size is unknown.
+# These resolutions, in dots per inch, are printing settings and not pixel sizes, even if a program
+# stores them per centimetre. The first is one dot per centimetre, which some programs write when
+# the size is unknown.
 _PRINTING_DPI = (2.54, 72, 75, 96, 100, 120, 144, 150, 180, 200, 240, 300, 350, 400, 600, 1200)
 # Nobody prints at this many dots per inch, so in a pyramid such a resolution is the scanner's.
 _MIN_SLIDE_DPI = 5000
@@ -40,6 +41,7 @@ def read_pixel_size(file: tifffile.TiffFile, series: Any, space: str) -> dict[st
         return pixel_size(steps, ["µm", "µm"])
     page = series.keyframe
     description: Any = file.imagej_metadata or (file.shaped_metadata or [{}])[0]
+    # The resolution is in pixels per unit, so its inverse is the pixel size.
     x, y = (1 / (density or 1) for density in page.resolution)
     unit = description.get("unit")
     z = description.get("spacing")

@@ -1,4 +1,8 @@
-"""Reads the images of a TIFF file. A pyramid or a slide is read lazily, tile by tile."""
+"""Reads the images of a TIFF file. A pyramid or a slide is read lazily, tile by tile.
+
+The terms are tifffile's. A "page" is one stored plane, a "series" is the pages that form one array,
+and its "keyframe" is the page that describes them. For the axis letters, see `io.axes`.
+"""
 
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -62,9 +66,8 @@ def read(path: Path, number: int = 0) -> list[Scan]:
         series = file.series[index]
         page = file.series[index].keyframe
         _require_whole(file, series, path)
-        letters = "".join(letter for letter in series.axes if letter not in _POSITIONS).translate(
-            _AS_CHANNELS
-        )
+        letters = "".join(letter for letter in series.axes if letter not in _POSITIONS)
+        letters = letters.translate(_AS_CHANNELS)
         label_metadata = page.tags.valueof(metadata.LABEL_METADATA_TAG)
         if _stays_on_disk(series):
             levels = [_lazy(path, index, n, each)[position] for n, each in enumerate(series.levels)]
@@ -132,11 +135,8 @@ def _images(file: tifffile.TiffFile) -> list[_Image]:
         ]
         for at in np.ndindex(*lengths):
             sides = zip(series.axes, at, strict=True)
-            images.append(
-                _Image(
-                    index, tuple(n if letter in _POSITIONS else slice(None) for letter, n in sides)
-                )
-            )
+            position = tuple(n if letter in _POSITIONS else slice(None) for letter, n in sides)
+            images.append(_Image(index, position))
     return images
 
 
@@ -181,6 +181,7 @@ def _require_whole(file: tifffile.TiffFile, series: Any, path: Path) -> None:
         )
     planes = series.size // page.size
     promised = (file.imagej_metadata or {}).get("images", planes) if not file.is_ome else 0
+    # In a complete file, the last page points to offset 0 as the next page.
     handle.seek(file.pages.next_page_offset or 0)
     has_unread_page = any(handle.read(file.tiff.offsetsize))
     if (
@@ -207,7 +208,10 @@ def _read_tile(key: tuple[Path, int, int, int], box: Box) -> Array:
 
 @lru_cache(maxsize=64)
 def _stored(path: Path, _modified: int, index: int, level: int) -> Any:
-    """Open a level once in each process."""
+    """Open a level once in each process.
+
+    `_modified` is the time of the file's last change. It only serves as part of the cache's key.
+    """
     level_tiles = TiledPage.open(path, index, level)
     if level_tiles is not None:
         return level_tiles

@@ -48,6 +48,7 @@ def interpreted(data: Array, letters: str, page: Any, path: Path) -> tuple[Array
         if data.dtype == np.uint16 and _SIGNED_IN_IMAGEJ.items() <= file.imagej_metadata.items():
             data = (data ^ np.uint16(2**15)).view(np.int16)
     elif colour_space == PHOTOMETRIC.PALETTE:
+        # A palette should have 16 bits, but some files hold 8-bit values.
         palette = page.colormap.T >> (8 if page.colormap.max() > 255 else 0)
         data = from_palette(data, palette.astype(np.uint8))
     elif colour_space == PHOTOMETRIC.MINISWHITE and data.dtype.kind == "u":
@@ -67,6 +68,7 @@ def _colours(samples: Array, page: Any, path: Path) -> Array:
         extras = page.extrasamples
         has_alpha = n_samples in (2, 4) and len(extras) == 1 and extras[0] in _ALPHA
         return without_alpha(samples) if has_alpha else samples
+    # SEPARATED is the TIFF name for CMYK.
     if colour_space == PHOTOMETRIC.SEPARATED and n_samples >= 4 and samples.dtype.kind == "u":
         white = np.float32(2**page.bitspersample - 1)
         rgb = (white - samples[..., :3]) * (1 - samples[..., 3:4] / white)

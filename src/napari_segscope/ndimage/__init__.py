@@ -1,1 +1,1 @@
-"""The numba kernels that methods and metrics share, one of each. Arrays in, arrays out."""
+"""The array algorithms and numba kernels that methods and metrics share."""

@@ -1,4 +1,7 @@
-"""The Gaussian blur and the box mean. Edges are mirrored."""
+"""The Gaussian blur and the box mean. Edges are mirrored.
+
+The terms batch, strip and lane are defined in `separable`.
+"""
 
 from functools import lru_cache
 from typing import Any

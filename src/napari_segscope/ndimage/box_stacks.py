@@ -52,12 +52,15 @@ class BoxStack:
         if len(self.ids) == 1:
             run_rows(work, self.shape, LIGHT_CHUNK_PIXELS)
         else:
-            # Several boxes are small together, and two threads must not write to their overlap.
+            # A stack of several boxes is small, and threads would collide where boxes overlap.
             work(0, len(self.ids) * depth * height)
 
 
 def box_stacks(runs: LabelRuns, margins: Sequence[int]) -> Iterator[BoxStack]:
-    """Yield stacks with each label's bounding box, widened by `margins` pixels within the image."""
+    """Yield stacks with each label's bounding box, widened by `margins` pixels within the image.
+
+    The labels are grouped by the shape of their widened boxes.
+    """
     if not len(runs.ids):
         return
     starts, stops = runs.box_limits

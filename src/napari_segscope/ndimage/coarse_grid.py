@@ -22,7 +22,11 @@ class CoarseGrid:
 
     @classmethod
     def of(cls, shape: tuple[int, ...], steps: Steps, step: float) -> Self:
-        """Return a grid with pixels about `step` apart, and at least four along each long axis."""
+        """Return a grid with pixels about `step` apart.
+
+        `steps` is the size of a full-grid pixel. An axis keeps at least four pixels if it has that
+        many.
+        """
         max_strides = np.maximum(np.array(shape) // 4, 1)
         strides = np.round(step / np.array(steps)).clip(1, max_strides).astype(int)
         return cls(shape, tuple(strides.tolist()), tuple((strides * steps).tolist()))

@@ -18,9 +18,11 @@ _WHITE = np.array([0.95047, 1.0, 1.08883])
 _XYZ_FROM_RGB = np.array(
     [[0.412453, 0.357580, 0.180423], [0.212671, 0.715160, 0.072169], [0.019334, 0.119193, 0.950227]]
 )
+# These rows convert linear RGB to X, Y and Z relative to the white point.
 _X, _Y, _Z = (tuple(row) for row in (_XYZ_FROM_RGB / _WHITE[:, None]).astype(f32))
 _WHITE_X = f32(_WHITE[0])
 _WHITE_Z = f32(_WHITE[2])
+# These are the white point's chromaticities u' and v'.
 _WHITE_U, _WHITE_V = (np.array([4, 9]) * _WHITE[:2] / (_WHITE @ [1, 15, 3])).astype(f32)
 
 
@@ -78,6 +80,7 @@ def _convert(block: Block, from_rgb: Callable[..., None], snap: bool) -> Array:
 def _write(
     values: Array, colour: bool, out: Array, from_rgb: Callable[..., None], snap: bool
 ) -> None:
+    """Convert (channels, pixels) values with `from_rgb` if they are colours, or else scale them."""
     if colour:
         from_rgb(*values, *out, snap)
     else:
@@ -87,6 +90,7 @@ def _write(
 
 @kernel
 def _quantised(value: Any, snap: bool) -> Any:
+    """Round a value down to a multiple of 1/4080 (4080 is 16 * 255) if `snap` is true."""
     # Times 4080, an 8-bit level is a whole number or at least 1/255 below one. Adding half of that
     # gap keeps rounding errors from changing the floor.
     return np.floor(value * f32(4080) + f32(0.5 / 255)) * f32(1 / 4080) if snap else value
@@ -147,7 +151,7 @@ def _to_luv(
     for i in range(len(red)):
         x, y, z = _relative_xyz(red[i], green[i], blue[i], snap)
         lightness = f32(116) * _cube_root(y) - f32(16)
-        share = f32(1) / (_WHITE_X * x + f32(15) * y + f32(3) * _WHITE_Z * z + f32(1e-12))
+        inverse_total = f32(1) / (_WHITE_X * x + f32(15) * y + f32(3) * _WHITE_Z * z + f32(1e-12))
         light[i] = lightness
-        u[i] = f32(13) * lightness * (f32(4) * _WHITE_X * x * share - _WHITE_U)
-        v[i] = f32(13) * lightness * (f32(9) * y * share - _WHITE_V)
+        u[i] = f32(13) * lightness * (f32(4) * _WHITE_X * x * inverse_total - _WHITE_U)
+        v[i] = f32(13) * lightness * (f32(9) * y * inverse_total - _WHITE_V)

@@ -1,9 +1,10 @@
 """The connected components and the holes of labels on a background, found from their runs.
 
-Only the runs along x are stored, so after one pass over the pixels the time depends on the number
-of runs. A union-find forest joins the runs that touch. The runs are placed in a padded image, which
-has one more column, row and plane. A neighbouring row then lies at a fixed offset in flat indices,
-and no offset leads from one edge of the image to the opposite edge.
+A run is a stretch of equal labels along x. Only the runs are stored, so after one pass over the
+pixels the time depends on the number of runs. A union-find forest joins the runs that touch. The
+runs are placed in a padded image, which has one more column, row and plane. A neighbouring row then
+lies at a fixed offset in flat indices, and no offset leads from one edge of the image to the
+opposite edge.
 
 For labels that cover the whole image, such as superpixels, see `connectivity`.
 """
@@ -106,7 +107,7 @@ class Components:
         return image
 
     def clear(self, image: Array, is_cleared: Array) -> None:
-        """Set the components to 0 in `image` for whose numbers `is_cleared` is true."""
+        """Set the pixels of component n to 0 in `image`, for each n with `is_cleared[n]` true."""
         runs = np.flatnonzero(is_cleared[self.run_components])
         _paint(image, self.starts[runs], self.lengths[runs], np.zeros_like(runs), overwrite=True)
 

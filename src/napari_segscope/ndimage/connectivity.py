@@ -1,6 +1,9 @@
 """Label the face-connected components ("pieces") of a label image.
 
 The image is run-length encoded along x, and a union-find forest joins the runs that touch.
+
+A run is a stretch of equal labels within one row. To share the work among threads, the image is cut
+into slabs of whole planes, or of whole rows in 2D. A seam is where two slabs meet.
 """
 
 from dataclasses import dataclass
@@ -30,6 +33,7 @@ def connected_pieces(labels: Array, inside: Array | None = None) -> tuple[Array,
     if labels.dtype.kind == "f" or int(labels.max()) - int(labels.min()) >= 2**32 - 1:
         labels = np.unique(labels, return_inverse=True)[1]
     codes = labels.astype(u32, order="C")
+    # The lowest label becomes 1, which leaves 0 free for the pixels outside.
     codes -= u32((int(labels.min()) - 1) % 2**32)
     if inside is not None:
         codes *= inside
@@ -91,6 +95,7 @@ class Runs:
         flat = self.index.reshape(-1)
         pieces = np.empty(len(self.labels), u32)
         plane = height * width
+        # A layer is the unit of which slabs are made: one plane of a volume, or one row in 2D.
         layer = plane if depth > 1 else width
         slab_size = layer * max(LIGHT_CHUNK_PIXELS // layer, 4)
         arrays = flat, self.starts, self.labels, pieces
@@ -102,6 +107,7 @@ class Runs:
             own = runs_in(start)
             pairs = np.empty((_RUNS_PER_BATCH + 1, 2), u32)
             pieces[own] = np.arange(own.start, own.stop, dtype=u32)
+            # Each run is joined to the next row, and then to the next plane.
             _join(*arrays, pieces, 0, 0, start, stop - width, width, plane, pairs)
             _join(*arrays, pieces, 0, 0, start, stop - plane, plane, flat.size, pairs)
             return _number_roots(pieces, self.labels, own.start, own.stop)
@@ -109,6 +115,8 @@ class Runs:
         counts = run_chunks(number_slab, flat.size, slab_size)
         if len(counts) == 1:
             return pieces, counts[0]
+        # A second forest has a node for each piece of each slab. Each slab's first node stands for
+        # the outside, and is joined to node 0.
         first_nodes = [0, *accumulate(count + 1 for count in counts)]
         forest = np.arange(first_nodes[-1], dtype=u32)
         forest[first_nodes[:-1]] = 0
@@ -173,9 +181,11 @@ def root_of(parents: Array, node: Any) -> Any:
 
 @kernel
 def _count_runs(labels: Array, width: int) -> int:
+    """Return the number of runs in whole rows of flat labels."""
     count = 1
     for i in range(len(labels) - 1):
         count += labels[i] != labels[i + 1]
+    # A row begins a new run even if its label continues from the row before.
     for i in range(width, len(labels), width):
         count += labels[i] == labels[i - 1]
     return count
@@ -193,7 +203,10 @@ def _find_runs(
     starts: Array,
     labels: Array,
 ) -> None:
-    """Write the starts and labels of the runs in some rows, and replace each pixel by its run."""
+    """Write the starts and labels of the runs in some rows, and replace each pixel by its run.
+
+    `run` is the number of the first run in these rows. `places` and `found` are scratch space.
+    """
     for row in range(start, stop):
         first = np.uint64(row * width)
         count = np.uint64(0)
@@ -230,8 +243,9 @@ def _join(
 ) -> None:
     """Unite the runs in pixels `start:stop` with the runs of equal label `step` pixels further on.
 
-    No step crosses the end of a `period` of pixels. A run's index in `parents` is its entry in
-    `nodes`, plus `near` for the earlier run of a pair or `far` for the later one.
+    No step crosses the end of a `period` of pixels, such as a plane when stepping to the next row.
+    A run's index in `parents` is its entry in `nodes`, plus `near` for the earlier run of a pair or
+    `far` for the later one. `pairs` is scratch space.
     """
     for low in range(start, stop, period):
         high = low + period - step if low + period < stop + step else stop
@@ -246,14 +260,13 @@ def _join(
             own, other = (near, far) if side else (far, near)
             for batch in range(first, last, _RUNS_PER_BATCH):
                 count = np.uint64(0)
-                for run in range(
-                    u32(batch),
-                    u32(batch + _RUNS_PER_BATCH if batch + _RUNS_PER_BATCH < last else last),
-                ):
+                batch_stop = batch + _RUNS_PER_BATCH if batch + _RUNS_PER_BATCH < last else last
+                for run in range(u32(batch), u32(batch_stop)):
                     at = u32(starts[run] + shift)
                     met = index[at]
                     pairs[count, 0] = run
                     pairs[count, 1] = met
+                    # Two runs that begin at the same x were already listed by the first pass.
                     is_new = (side == 0) | (starts[met] != at)
                     count += np.uint64((labels[run] == labels[met]) & (labels[run] != 0) & is_new)
                 for i in range(count):

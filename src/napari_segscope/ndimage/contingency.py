@@ -1,4 +1,8 @@
-"""The sparse table of how many pixels each label of one image shares with each of another."""
+"""The sparse table of how many pixels each label of one image shares with each of another.
+
+A "cell" is one entry of the table: an id in the first image, an id in the second, and the number of
+pixels that have both.
+"""
 
 import math
 from dataclasses import dataclass
@@ -34,7 +38,9 @@ class Contingency:
     rows: Array
     """For each cell, its index into `row_ids`."""
     columns: Array
+    """For each cell, its index into `column_ids`."""
     counts: Array
+    """For each cell, its number of pixels."""
 
     @classmethod
     def of(cls, first: Array, second: Array, inside: Array | None = None) -> Self:
@@ -62,7 +68,10 @@ class Contingency:
         return cls(row_ids, column_ids, summed.row, summed.col, summed.data)
 
     def with_row_ids(self, ids: Array) -> Self:
-        """Return the table after renumbering the first image. Rows that get one id are merged."""
+        """Return the table after renumbering the first image. Rows that get one id are merged.
+
+        `ids` holds the new id for each entry of `row_ids`.
+        """
         return self.from_cells(ids[self.rows], self.column_ids[self.columns], self.counts)
 
     @cached_property
@@ -156,6 +165,7 @@ def count_pairs(first: Array, second: Array, inside: Array = _EVERYWHERE) -> Arr
         if n_cells >= 0:
             return cells[:n_cells].copy()
     dtype = np.int64 if np.int64 in types else np.int32
+    # There cannot be more distinct pairs than runs of equal pairs.
     n_runs = 1 + int(np.count_nonzero((first[1:] != first[:-1]) | (second[1:] != second[:-1])))
     cells = np.empty((n_runs, 3), np.int64)
     slots = np.zeros(2 << n_runs.bit_length(), np.int32)
@@ -169,6 +179,7 @@ def _narrowest_type(ids: Array) -> type:
     """Return the first of the kernels' types that holds the ids."""
     if ids.dtype == np.uint8:
         return np.uint8
+    # The bitwise OR is negative if any id is, and otherwise has as many bits as the largest id.
     bits = int(np.bitwise_or.reduce(ids))
     if 0 <= bits < 2**8:
         return np.uint8
@@ -216,6 +227,8 @@ def _count_dense(
         counters[n, 0] = counters[n, 1] = 0
     # Bytes wrap around to the right key, and keep the vector lanes narrow.
     step = np.uint8(width)
+    # The key is (first - min_first) * width + (second - min_second), and `shift` is its constant
+    # part.
     shift = np.uint8(-np.int64(min_first) * width - np.int64(min_second))
     for start in range(0, len(first), _KEYS_PER_BATCH):
         at = np.uint64(start)
@@ -228,6 +241,7 @@ def _count_dense(
         for i in range(size, np.uint64(_KEYS_PER_BATCH)):
             keys[i] = ignored_key
         for block in range(_KEYS_PER_BATCH // 32):
+            # The product repeats the first pair of keys four times, to fill a 64-bit word.
             repeated = np.uint64(key_pairs[16 * block]) * np.uint64(0x0001000100010001)
             differences = np.uint64(0)
             for j in range(4):
@@ -242,11 +256,10 @@ def _count_dense(
     for key in range(ignored_key):
         count = 0
         for other in range(ignored_key + 1):
-            ahead = 256 * key + other
-            behind = 256 * other + key
-            count += (
-                counters[ahead, 0] + counters[ahead, 1] + counters[behind, 0] + counters[behind, 1]
-            )
+            as_high_byte = 256 * key + other
+            as_low_byte = 256 * other + key
+            count += counters[as_high_byte, 0] + counters[as_high_byte, 1]
+            count += counters[as_low_byte, 0] + counters[as_low_byte, 1]
         cells[n_cells, 0] = min_first + key // width
         cells[n_cells, 1] = min_second + key % width
         cells[n_cells, 2] = count
@@ -256,7 +269,10 @@ def _count_dense(
 
 @kernel
 def _count_hashed(first: Array, second: Array, inside: Array, slots: Array, cells: Array) -> int:
-    """Fill `cells` with (id, id, count) rows through an open hash table. Return their number."""
+    """Fill `cells` with (id, id, count) rows through an open hash table. Return their number.
+
+    A slot holds 1 + the index of a cell, or 0 while the slot is free.
+    """
     n_cells = 0
     stop = 0
     last_slot = len(slots) - 1

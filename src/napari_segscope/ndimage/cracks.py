@@ -6,7 +6,7 @@ from napari_segscope.core.parameters import Array
 
 # A crack is a chain of at least this many touching outliers. Chosen by hand.
 _MIN_CRACK_PIXELS = 8
-# A chain that lies this many intensity ranges out is a stuck sensor line. Chosen by hand.
+# An outlier whose `excess` is at least this large is taken for a stuck sensor line. Chosen by hand.
 _MAX_CRACK_EXCESS = 32
 
 

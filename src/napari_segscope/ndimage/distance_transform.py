@@ -2,6 +2,8 @@
 
 Squared distances are spread along one axis after another. Short distances use a direct search, and
 long ones the lower envelope of parabolas (Felzenszwalb and Huttenlocher).
+
+The terms batch, strip and lane are defined in `separable`.
 """
 
 import numpy as np
@@ -45,7 +47,11 @@ def _spread_squares(batch: Array, out: Array, step: float) -> Array:
 
 @kernel
 def _search_nearby(batch: Array, length: int, lanes: int, step: float, out: Array) -> int:
-    """Try ever longer shifts, and return how many strips were finished with short ones."""
+    """Compare each pixel with ever more distant pixels on its line, until none can improve it.
+
+    Returns the number of strips that were finished before one needed more than
+    `_MAX_SEARCH_PIXELS`.
+    """
     strip_size = length * lanes
     for first in range(0, len(batch), strip_size):
         for low in range(first, first + strip_size, RUN_LENGTH):

@@ -24,11 +24,14 @@ def geodesic_distance(seeds: Array, costs: Array | np.float32, steps: Steps) -> 
     shape = seeds.shape + 2 * margins
     distances, half_costs = np.full((2, *shape), _FAR, np.float32)
     distances[inner][seeds] = 0
+    # A move costs its length times the mean cost of its two pixels, which is a sum of two halves.
     half_costs[inner] = costs / 2
     moves = _EARLIER_ROWS if len(seeds) > 1 else _EARLIER_ROWS[:1]
     shifts = moves @ (shape[1] * shape[2], shape[2])
+    # Each earlier row has two lengths: to the pixel at the same x, and to a diagonal neighbour.
     across = np.hypot(*(moves * steps[:2]).T)
     lengths = np.stack([across, np.hypot(across, steps[2])], axis=1).astype(np.float32)
+    # These are the flat indices of the first pixel in each row, not counting the border.
     rows = np.arange(0, distances.size, shape[2]).reshape(shape[:2])[inner[:2]].ravel() + 1
     flat = distances.reshape(-1), half_costs.reshape(-1)
     scratch = np.empty((3, shape[2] - 2), np.float32)

@@ -1,4 +1,7 @@
-"""Histograms of values within [0, 1], and the look-up that takes a result back to the pixels."""
+"""Histograms of values within [0, 1], and the look-up that takes a result back to the pixels.
+
+A "level" is the index of a bin.
+"""
 
 from typing import Any
 

@@ -53,9 +53,7 @@ class Neighbourhoods:
         smallest_jumps = jumps.min(axis=(0, 1, 2))
         smallest_jumps = smallest_jumps[np.isfinite(smallest_jumps)]
         mean_square = (smallest_jumps**2).sum() / max(len(smallest_jumps), 1)
-        return float(
-            max(white, np.sqrt(mean_square))
-        )  # X.sqrt((smallest_jumps**2).sum() / max(len(smallest_jumps), 1))))
+        return float(max(white, np.sqrt(mean_square)))
 
 
 def remove_pepper(values: Array) -> Array:
@@ -69,6 +67,7 @@ def remove_pepper(values: Array) -> Array:
 
 @kernel
 def _clip_rows(values: Array, start: int, stop: int, result: Array) -> None:
+    """Apply `remove_pepper` to the rows `start:stop`. The edges are mirrored."""
     _, height, width = values.shape
     for row in range(start, stop):
         z = row // height

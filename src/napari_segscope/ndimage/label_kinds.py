@@ -18,9 +18,9 @@ _MIN_CONNECTED_FRACTION = 0.8
 _MIN_TOUCHING_OBJECTS = 8
 # Separate objects touch along at most this fraction of their outlines.
 _MAX_CONTACT = 0.3
-# If this many pixels in the middle of a large image hold this many ids, they alone are judged.
-# That many labels give the shares above to within a few percent.
+# A large image is judged by this many pixels in its middle, if they hold enough ids.
 _CROWDED_SAMPLE_PIXELS = 2**20
+# This many ids are enough: they give the fractions above to within a few percent.
 _CROWDED_SAMPLE_IDS = 200
 
 
@@ -78,15 +78,14 @@ def judge_kind(labels: Array, *, is_anatomy: bool = False) -> Kind:
         return Kind.MASK if marked.size else Kind.CLASSES
     pieces = label(labels).ravel()
     sizes = np.bincount(pieces)[1:]
+    # The owner of a connected piece is the label that the piece belongs to.
     owners = np.zeros(pieces.max() + 1, labels.dtype)
     owners[pieces] = labels.ravel()
     ids, owner = np.unique(owners[1:], return_inverse=True)
     largest = np.zeros(len(ids), int)
     np.maximum.at(largest, owner, sizes)
-    if (
-        np.mean(largest >= _MIN_CONNECTED_FRACTION * np.bincount(owner, sizes))
-        < _MIN_CONNECTED_FRACTION
-    ):
+    is_connected = largest >= _MIN_CONNECTED_FRACTION * np.bincount(owner, sizes)
+    if np.mean(is_connected) < _MIN_CONNECTED_FRACTION:
         return Kind.CLASSES
     if _contact_fraction(labels) <= (0 if is_anatomy else _MAX_CONTACT):
         return Kind.OBJECTS

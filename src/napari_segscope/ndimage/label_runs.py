@@ -1,4 +1,7 @@
-"""Run-length encoded labels, from which each object's measurements are short sums."""
+"""Run-length encoded labels, from which each object's measurements are short sums.
+
+A run is a stretch of equal labels within one row.
+"""
 
 import math
 from dataclasses import dataclass
@@ -40,7 +43,7 @@ class LabelRuns:
     ids: Array
     """The label ids, in rising order."""
     bounds: Array
-    """Label number k has the runs `bounds[k]:bounds[k + 1]`."""
+    """The label `ids[k]` has the runs `bounds[k]:bounds[k + 1]`."""
     starts: Array
     """The flat index of each run's first pixel."""
     lengths: Array
@@ -126,14 +129,19 @@ class LabelRuns:
 
     @property
     def _middles(self) -> Array:
+        """(axes, runs): the coordinates of each run's midpoint."""
         middles = self.corners.astype(np.float64)
         middles[-1] += (self.lengths - 1) / 2
         return middles
 
 
 def ellipse_misfit(sizes: Array, covariances: Array, n_axes: int) -> Array:
-    """Return the fraction by which each label is smaller than the ellipse of its 3x3 covariance."""
-    # A pixel has a variance of 1/12 itself, which is all that an axis of length 1 has.
+    """Return the fraction by which each label is smaller than the ellipse of its 3x3 covariance.
+
+    `n_axes` is the number of axes longer than 1. The result is near 0 for an ellipse or ellipsoid.
+    """
+    # Each pixel adds its own variance of 1/12. That is the whole variance along an axis of length
+    # 1, so the factor of 12 removes such an axis from the determinant.
     spread = np.sqrt(np.linalg.det(covariances + np.eye(3) / 12) * 12 ** (3 - n_axes))
     unit_ball_volume = math.pi ** (n_axes / 2) / math.gamma(n_axes / 2 + 1)
     return np.asarray(1 - sizes / (unit_ball_volume * (n_axes + 2) ** (n_axes / 2) * spread))

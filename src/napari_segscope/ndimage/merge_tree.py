@@ -41,7 +41,7 @@ class MergeTree:
         return self._accumulated(values, highest=False)
 
     def maxima(self, values: Array) -> Array:
-        """Return each subtree's maximum, as `sums` does its sum. No value may be negative."""
+        """Return the maximum over each node's subtree, shaped as in `sums`. Values must be >= 0."""
         return self._accumulated(values, highest=True)
 
     def _accumulated(self, values: Array, *, highest: bool) -> Array:
@@ -73,6 +73,9 @@ def _join(
     """Unite the pairs by size, and return the number of merges.
 
     Paths are not compressed, so `merged_at` along a path tells at which node two regions met.
+
+    `nodes` holds the tree node that each union-find root stands for. `merged_at` holds the node at
+    which a region stopped being a root. A row of `merges` is two children and the pair's index.
     """
     count = 0
     never = 2 * len(parents)

@@ -83,6 +83,7 @@ class Merging(NamedTuple):
     heap: Array
     """The borders, as a binary heap ordered by their costs in `keys`."""
     keys: Array
+    """The cost of the border at each position of the heap."""
     places: Array
     """The position of each border in the heap."""
     seen: Array
@@ -92,11 +93,12 @@ class Merging(NamedTuple):
     stale: Array
     """The borders whose costs the current step must compute."""
     pairs: Array
+    """The merges made so far, as in `Merges.pairs`."""
 
 
 @inline
 def merge_steps(state: Merging, start: int, stop: int, cost: Any) -> int:
-    """Make merges `start:stop`, and return the number reached.
+    """Make merges `start:stop`, and return the total number of merges made so far.
 
     A negative step makes no merge. Step -1 - n computes the first costs of the n-th batch of
     borders.
@@ -110,7 +112,7 @@ def merge_steps(state: Merging, start: int, stop: int, cost: Any) -> int:
     places = state.places
     strengths = state.strengths
     for step in range(start, stop):
-        n_stale = _link_ends(state, ~step) if step < 0 else _merge_cheapest(state, step)
+        n_stale = _link_ends(state, -1 - step) if step < 0 else _merge_cheapest(state, step)
         if n_stale < 0:
             return step
         for i in range(n_stale):
@@ -184,6 +186,7 @@ def _merge_cheapest(state: Merging, step: int) -> int:
     while following[before] != ring:
         end = following[before]
         border = np.int32(end >> 1)
+        # `end ^ 1` is the other end of the same border.
         neighbour = root_of(parents, ends[end ^ 1])
         duplicate = seen[neighbour]
         if lengths[border] > 0 and neighbour != kept and duplicate < 0:
@@ -208,12 +211,13 @@ def _merge_cheapest(state: Merging, step: int) -> int:
 
 @inline
 def _ward(sums: Array, a: Any, b: Any, length: Any, strength: Any, settings: Array) -> Any:
-    per_a = 1 / sums[a, 0]
-    per_b = 1 / sums[b, 0]
+    """Return the cost that `by_ward` describes."""
+    inverse_size_a = 1 / sums[a, 0]
+    inverse_size_b = 1 / sums[b, 0]
     distance = 0.0
     for column in range(1, sums.shape[1]):
-        apart = sums[a, column] * per_a - sums[b, column] * per_b
-        distance += apart * apart
+        mean_difference = sums[a, column] * inverse_size_a - sums[b, column] * inverse_size_b
+        distance += mean_difference * mean_difference
     size = sums[a, 0] * sums[b, 0] / (sums[a, 0] + sums[b, 0])
     return size * (distance + settings[0]) / (1 + settings[1] * length)
 
@@ -222,8 +226,9 @@ def _ward(sums: Array, a: Any, b: Any, length: Any, strength: Any, settings: Arr
 def by_ward(state: Merging, start: int, stop: int) -> int:
     """Merge by Ward's criterion, which is the increase in squared error.
 
-    Two settings, both 0 for Ward's own cost: a squared distance added to every pair, which evens
-    out sizes, and a discount for each unit of shared border, which smooths outlines.
+    There are two settings, and both are 0 for Ward's own cost. The first is a squared distance that
+    is added to every pair, which evens out sizes. The second is a discount for each unit of shared
+    border, which smooths outlines.
     """
     return merge_steps(state, start, stop, _ward)
 
@@ -236,7 +241,7 @@ def merge(
     rule: Callable[[Merging, int, int], int] = by_ward,
     settings: tuple[float, ...] = (0.0, 0.0),
 ) -> Merges:
-    """Merge the cheapest pair of neighbours until `count` regions are left, or no pair is.
+    """Merge the cheapest pair of neighbours until `count` regions are left, or none can merge.
 
     `sums` is (n_regions + 1, columns), with the size first and row 0 unused. A pair may merge only
     if its cost is finite.
@@ -261,6 +266,7 @@ def merge(
         pairs=np.empty((wanted, 2), np.int32),
         stale=np.empty(max(n_rows, _BORDERS_PER_STEP), np.int32),
     )
+    # Negative steps compute the first costs, as `merge_steps` explains.
     for batch in range(math.ceil(n_borders / _BORDERS_PER_STEP)):
         progress.report("Merging regions")
         rule(state, -1 - batch, -batch)

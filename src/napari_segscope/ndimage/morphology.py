@@ -1,4 +1,7 @@
-"""Grey-level morphology with boxes, in place, in a time that barely grows with their size."""
+"""Grey-level morphology with boxes, in place, in a time that barely grows with their size.
+
+The terms batch, strip and lane are defined in `separable`.
+"""
 
 from typing import Literal
 
@@ -12,6 +15,7 @@ from napari_segscope.ndimage.separable import Steps, filter_along_axis, window_s
 def box_maximum(values: Array, steps: Steps, width: float) -> Array:
     """Replace each pixel by the maximum of a box around the pixel."""
     for axis, size in window_sizes(values.shape, steps, width):
+        # An erosion over 1 pixel changes nothing, which leaves only the dilation.
         filter_along_axis(values, axis, _erode_and_dilate, 1, size, reach=size // 2)
     return values
 

@@ -1,4 +1,8 @@
-"""Estimate an image's noise from the finest detail at a sample of its pixels."""
+"""Estimate an image's noise from the finest detail at a sample of its pixels.
+
+A patch is a small box of pixels around a sampled pixel. A cell is a patch that is only a few pixels
+wide, which is enough for differences between neighbours.
+"""
 
 from functools import partial
 from operator import call
@@ -54,12 +58,13 @@ def noise_in_cells(values: Array, inside: Array) -> Array:
             continue
         behind, ahead = ((slice(None),) * axis + (side,) for side in (slice(-1), slice(1, None)))
         both = inside[behind] & inside[ahead]
+        # More than a tenth of the pixels must have their neighbour in the mask too.
         if 10 * np.count_nonzero(both) > np.count_nonzero(inside[behind]):
             values = values[:, *ahead] - values[:, *behind]
             inside = both
             n_differences += 1
-        # The mask is mostly one pixel thick along this axis, so no difference is taken.
         else:
+            # The mask is mostly one pixel thick along this axis, so no difference is taken.
             values = values[:, *behind]
             inside = inside[behind]
     n_kept = round(_KEPT_FRACTION * np.count_nonzero(inside))

@@ -29,14 +29,14 @@ class LabelsTooSpreadError(SegscopeError):
 
 
 class ObjectGroup(NamedTuple):
-    """Some objects, and a box around them. Parts of others may lie in it too."""
+    """Some objects, and a box around them. The box may also hold parts of other objects."""
 
     ids: Array
     box: Box
 
 
 def object_groups(labels: Any, margin: int = 0) -> list[ObjectGroup]:
-    """Group a plane's labels, each once, into boxes that have `margin` pixels around them."""
+    """Put each label of a plane in one group. A group's box has `margin` extra pixels all round."""
     image = whole_box(labels.shape)
     sides = [max(side, _GROUP_SIDE // side * side) for side in lazy.chunk_shape(labels)]
     tiles = lazy.tiles_of(image, np.minimum(sides, 2 * _GROUP_SIDE).tolist())
@@ -64,7 +64,7 @@ def tables_by_groups(
 
     `table_in` gives positions within the box. They are converted to positions in the plane.
     """
-    # Without any object, a corner still gives the table its columns.
+    # If there is no object, a small corner is measured, so that the empty table has its columns.
     corner = overlap((slice(0, 64), slice(0, 64)), whole_box(labels.shape))
     groups = object_groups(labels, margin) or [ObjectGroup(np.empty(0, int), corner)]
     work = partial(_table_of_group, labels, table_in)

@@ -24,11 +24,15 @@ _NUDGE_X = -1e-6
 _NUDGE_Y = -1e-9
 # A box is filled in strips of about this many pixels, each on one thread.
 _STRIP_PIXELS = 2**19
+# `bounds_of` copies the points of this many polygons at a time.
 _POLYGONS_AT_ONCE = 2048
 
 
 def _as_ragged_arrays(polygons: Sequence[Polygon]) -> tuple[Array, Array, Array]:
-    """Return all the points, where each ring's points start, and where each polygon's rings do."""
+    """Return all the points, the first point of each ring, and the first ring of each polygon.
+
+    The last two are arrays of indices, and each ends with the total count.
+    """
     rings = [ring for polygon in polygons for ring in polygon]
     ring_bounds = np.cumsum([0, *map(len, rings)])
     polygon_bounds = np.cumsum([0, *map(len, polygons)])
@@ -56,7 +60,7 @@ def even_odd_polygons(rings: Sequence[Array]) -> list[Polygon]:
     is_invalid = ~shapely.is_valid(shapes)
     # Mending a ring may leave stray lines, which a buffer of no width drops.
     shapes[is_invalid] = shapely.buffer(shapely.make_valid(shapes[is_invalid]), 0)
-    # Taken in pairs, each ring is worked on only a logarithmic number of times.
+    # The shapes are combined in pairs, so each ring takes part a logarithmic number of times.
     while len(shapes) > 1:
         progress.checkpoint()
         n_paired = len(shapes) // 2 * 2
@@ -183,6 +187,7 @@ def _fill_polygons(
             for point in range(ring_bounds[ring], ring_bounds[ring + 1] - 1):
                 # Each edge is followed downwards, so that two polygons that share it round alike.
                 upper = point if points[point, 1] < points[point + 1, 1] else point + 1
+                # This is the other one of `point` and `point + 1`.
                 lower = 2 * point + 1 - upper
                 height = points[lower, 1] - points[upper, 1]
                 if height == 0:
@@ -205,7 +210,7 @@ def _fill_polygons(
 
 @kernel
 def _first_not_below(values: Array, value: float, start: int, stop: int) -> int:
-    """Return the first index in a range of sorted values that has at least `value`, or `stop`."""
+    """Return the first index in `start:stop` whose sorted value is at least `value`, or `stop`."""
     while start < stop:
         middle = (start + stop) // 2
         if values[middle] < value:

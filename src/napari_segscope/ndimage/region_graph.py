@@ -79,7 +79,11 @@ def _list_borders(
     pairs: Array,
     sums: Array,
 ) -> int:
-    """List the borders in some rows, and return their number. A border may be listed twice."""
+    """List the borders in some rows, and return their number. A border may be listed twice.
+
+    Each border gets two labels in `pairs`, and a length and a strength in `sums`. `cache` is the
+    hash table of recent borders, and `found` is scratch space.
+    """
     count = 0
     for row in range(start, stop):
         for axis in range(3):

@@ -20,7 +20,7 @@ def region_sums(
     squares: bool = False,
     origins: Array = _NO_ORIGINS,
 ) -> Array:
-    """Return a float64 row for each label from 0 to `highest`: its count and its C sums.
+    """Return a float64 row for each label from 0 to `highest`: its count and a sum per channel.
 
     `values` is (C, *labels.shape), and only the pixels `inside` count. With `squares`, C sums of
     squares follow.

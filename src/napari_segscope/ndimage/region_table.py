@@ -1,4 +1,8 @@
-"""Each label's size, mean and standard deviation, as every result's table gives them."""
+"""Each label's size, mean and standard deviation, as every result's table gives them.
+
+A label's "moments" are its number of pixels, then each channel's sum, and then each channel's sum
+of squares. The moments of separate blocks can be added up.
+"""
 
 import numpy as np
 import pandas as pd

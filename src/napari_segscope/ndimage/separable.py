@@ -18,7 +18,7 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import CHUNK_PIXELS, even_size, run_chunks
 
 Steps = tuple[float, ...]
-"""The size of a pixel along each axis. A filter's lengths are in their unit."""
+"""The size of a pixel along each axis. A filter's lengths are given in the same unit."""
 
 # A batch has between these numbers of pixels, so that it stays in a core's cache.
 _MIN_BATCH_PIXELS = 2**15
@@ -46,16 +46,17 @@ def filter_along_axis(
     """Filter all lines along `axis`, each extended by `reach` pixels at both `ends`.
 
     `work(batch, spare, *settings)` may write to both arrays. It returns the one that holds the
-    result, in which each line's result comes first.
+    result. There, each filtered line must start at index 0, without the extension before it.
     """
     length = values.shape[axis]
+    # Consecutive pixels of a line lie `inner` apart in memory.
     inner = math.prod(values.shape[axis + 1 :])
     if length == 1:
         return
     pixels = values.reshape(-1)
     sources = _extended_indices(length, reach, ends)
     targets = _extended_indices(length, 0, ends)
-    # A batch is a small part of the image, unless that is small itself.
+    # A batch is a sixteenth of the image, within the limits above.
     batch_pixels = min(max(values.size // 16, _MIN_BATCH_PIXELS), _MAX_BATCH_PIXELS)
     lanes = even_size(inner, max(batch_pixels // len(sources), _MIN_LANES))
     strip_size = len(sources) * lanes
@@ -100,7 +101,11 @@ def _copy_strips(
     batch: Array,
     back: bool,
 ) -> None:
-    """Copy the strips from `start` on into a flat batch or, with `back`, out of the batch."""
+    """Copy the strips from `start` on into a flat batch or, with `back`, out of the batch.
+
+    `shape` is (length, inner, lanes, strip_size), as `filter_along_axis` defines them. `sources`
+    gives the position on the line for each row of a strip.
+    """
     length, inner, lanes, strip_size = shape
     strips_across = (inner + lanes - 1) // lanes
     reach = (len(sources) - length) // 2

@@ -25,7 +25,7 @@ _LEAF_POINTS = 16
 
 
 def face_pairs(shape: tuple[int, ...]) -> Iterator[tuple[Box, Box]]:
-    """Yield, for each axis longer than 1, the index of all but the last and all but the first."""
+    """Yield two indices for each axis longer than 1, which pair each pixel with the next."""
     for axis, length in enumerate(shape):
         if length > 1:
             lead = (slice(None),) * axis
@@ -33,7 +33,10 @@ def face_pairs(shape: tuple[int, ...]) -> Iterator[tuple[Box, Box]]:
 
 
 def surface(classes: Array) -> Array:
-    """Keep the (Z, Y, X) pixels that have a face on another class or on the edge of the image."""
+    """Keep the (Z, Y, X) pixels that have a face on another class or on the edge of the image.
+
+    All other pixels become 0. The result is a new array.
+    """
     if classes.size == 1:
         return classes.copy()
     _, height, width = classes.shape
@@ -55,6 +58,7 @@ def surface(classes: Array) -> Array:
             marks.reshape(-1, width)[ends] = flat.reshape(-1, width)[ends]
 
     run_rows(mark, classes.shape, LIGHT_CHUNK_PIXELS)
+    # The first and last planes and rows lie on the edge of the image, so they are kept whole.
     for axis in np.flatnonzero(steps[:2]):
         rim = (slice(None),) * axis + (slice(None, None, classes.shape[axis] - 1),)
         marks[rim] = classes[rim]
@@ -65,6 +69,10 @@ def surface(classes: Array) -> Array:
 def _clear_interior(
     flat: Array, dz: int, dy: int, dx: int, start: int, stop: int, marks: Array
 ) -> None:
+    """Copy pixels `start:stop` to `marks`, with 0 for a pixel that equals its face neighbours.
+
+    `dz`, `dy` and `dx` are the flat offsets of the neighbours, or 0 for an axis of length 1.
+    """
     z = np.uint64(dz)
     y = np.uint64(dy)
     x = np.uint64(dx)
@@ -98,6 +106,7 @@ class SurfaceDistances:
         """The number of source pixels in each class."""
 
     def _summed(self, values: Array) -> Array:
+        """Sum values over the pixels of each class, given one value for each stored distance."""
         return np.bincount(self._classes, self._repeats * values, len(self.counts))
 
     @property
@@ -148,8 +157,8 @@ def _squared_distance_counts(
 
     cells, unmatched = zip(*run_rows(search, source.shape, 2 * CHUNK_PIXELS), strict=True)
     far = np.concatenate(unmatched)
-    further = _search_far(far, flat[far], target, n_classes, spacing) if len(far) else []
-    return np.concatenate([*cells, *further])
+    far_cells = _search_far(far, flat[far], target, n_classes, spacing) if len(far) else []
+    return np.concatenate([*cells, *far_cells])
 
 
 def _count_distances(classes: Array, ranks: Array, squares: Array) -> Array:
@@ -194,6 +203,9 @@ def _search_nearby(
     """List the class and the distance's rank of each pixel in some rows that has a match nearby.
 
     The flat indices of the other pixels go to `unmatched`. Returns the number of each kind.
+
+    A match is a pixel of the same class in `target`. A rank is an index into the sorted distinct
+    distances, and is written to `found`. `columns` is scratch space.
     """
     near = far = 0
     for row in range(start, stop):
@@ -248,8 +260,11 @@ def _search_far(
         return [_count_distances(classes, np.zeros(len(at), np.uint8), np.array([np.inf]))]
     points = np.empty((len(keys), 3), np.int32)
     run_chunks(lambda a, b: _decode(keys[a:b], curve.byte_steps, points[a:b]), len(keys))
+    # Class c has the points `bounds[c]:bounds[c + 1]`.
     bounds = keys.searchsorted(np.arange(n_classes + 2) << curve.n_bits)
-    boxes = np.empty((2 << ((len(keys) - 1) // _LEAF_POINTS).bit_length(), 2, 3), np.int32)
+    # The number of leaves is rounded up to a power of two.
+    n_leaves = 1 << ((len(keys) - 1) // _LEAF_POINTS).bit_length()
+    boxes = np.empty((2 * n_leaves, 2, 3), np.int32)
     _fill_boxes(points, boxes)
     steps = np.array(spacing, np.float64)
 

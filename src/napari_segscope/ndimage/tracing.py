@@ -21,8 +21,8 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.ndimage.connectivity import connected_pieces
 from napari_segscope.ndimage.polygons import Polygon, polygons_of, to_shapely
 
-# A plane is traced in tiles of this many pixels a side. One takes about 60 MB, and few objects lie
-# on a seam, where they have to be joined.
+# A plane is traced in square tiles with sides of this many pixels. A tile takes about 60 MB. Few
+# objects then cross a seam between tiles, where their parts have to be joined.
 TILE_SIDE = 2048
 _TILES_AT_ONCE = 2
 
@@ -137,6 +137,8 @@ def _follow_rings(pieces: Array, is_followed: Array, corners: Array, bounds: Arr
                     is_followed[y, x] = True
                 x += dx
                 y += dy
+                # The walk is at the top left corner of pixel (y, x). These two pixels lie ahead of
+                # it.
                 ahead_left = pieces[y + (dy - dx - 1) // 2, x + (dx + dy - 1) // 2]
                 ahead_right = pieces[y + (dy + dx - 1) // 2, x + (dx - dy - 1) // 2]
                 if ahead_left != piece and ahead_right == piece:
@@ -156,6 +158,7 @@ def _follow_rings(pieces: Array, is_followed: Array, corners: Array, bounds: Arr
 
 
 def _labels_on_rim(traced: dict[int, list[Polygon]], tile: Box) -> set[int]:
+    """Return the labels that have a polygon on the tile's border."""
     shells = [polygon[0] for polygons in traced.values() for polygon in polygons]
     if not shells:
         return set()

@@ -23,7 +23,7 @@ _CACHE_SLOTS = 4096
 
 
 def watershed(heights: Array, *, lowest: float, rise: float, share: float) -> Array:
-    """Return int32 labels for the peaks of float32 (Z, Y, X) heights, with 0 where those are 0.
+    """Label the peaks of float32 (Z, Y, X) heights as int32. Pixels of height 0 get label 0.
 
     Where two basins meet, the lower one stays separate only if its peak reaches `lowest`, and rises
     above the saddle by `rise` plus the fraction `share` of the peak's height.
@@ -32,6 +32,7 @@ def watershed(heights: Array, *, lowest: float, rise: float, share: float) -> Ar
     peaks, depths = basins.prominences()
     is_shallow = np.isfinite(depths) & ((peaks < lowest) | (depths < rise + share * peaks))
     tree = MergeTree.of(len(basins.tops), basins.pairs[is_shallow])
+    # With equal scores the cut takes the roots, so every shallow border is merged away.
     return basins.painted(tree.best_cut(np.zeros(len(tree))))
 
 
@@ -66,6 +67,7 @@ class WatershedBasins:
         run_chunks(
             lambda a, b: _number_basins(flat, a, b, labels, tops, count), flat.size, most_threads=1
         )
+        # Only the neighbours that come later in raster order are needed to meet each pair once.
         forward_moves = moves[len(moves) // 2 + 1 :]
 
         def borders(start: int, stop: int) -> list[Array]:
@@ -128,7 +130,10 @@ def _neighbour_offsets(has_axis: tuple[bool, ...]) -> Array:
 
 @kernel
 def _shifted_row(shape: tuple[int, ...], row: int, moves: Array, k: int) -> tuple[int, int, int]:
-    """Return the first x, the length and the flat shift of the part of a row that move k keeps."""
+    """Return the part of a row whose neighbours at the offset `moves[k]` lie within the image.
+
+    The result is the first x of that part, its length, and the offset as a flat index.
+    """
     depth, height, width = shape
     dz = moves[k, 0]
     dy = moves[k, 1]
@@ -213,6 +218,8 @@ def _list_borders(
     """List each border's two labels and faces in `found`, and its saddle in `levels`.
 
     The search stops early if the next row might not fit. Returns that row and the number listed.
+
+    `levels` is a float32 view of `found`. `recent` is the hash table of recent borders.
     """
     n = 0
     while row < stop and n <= _CACHE_SLOTS:

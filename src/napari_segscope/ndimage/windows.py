@@ -3,6 +3,9 @@
 One flat loop then serves 2D images, volumes, thin slabs and `Patches` alike, and vectorises
 however short the rows are. The caller pads the arrays so that no window wraps around an edge.
 The kernels index with unsigned numbers: slices would triple the time that they take to compile.
+
+In this module a "run" is a stretch of up to `RUN_LENGTH` consecutive pixels of the flat array. The
+"guide" is a blurred copy of the image, which tells how similar two pixels are.
 """
 
 import math
@@ -32,6 +35,7 @@ RUN_LENGTH = 512
 _TILE_VALUES = 2**19
 # Pixels outside the mask get this value in the guide, so that they resemble no other pixel.
 _FAR = np.float32(1e12)
+# These are the (z, y, x) offsets of up to two pixels along each axis.
 _CANDIDATE_OFFSETS = np.indices((5, 5, 5)).reshape(3, -1).T - 2
 
 f32 = np.float32
@@ -43,23 +47,25 @@ class Window:
     """A pixel and its nearest neighbours in space."""
 
     steps: Array
-    """(n, 3): z, y and x of each, the pixel itself first."""
+    """(n, 3): the z, y and x offset of each neighbour. The pixel itself comes first."""
     weights: Array
-    """(n,) float32."""
+    """(n,) float32: the weight of each neighbour."""
 
     @classmethod
     def nearest(
         cls, count: int, shape: tuple[int, ...], spacing: tuple[float, ...], width: float
     ) -> Self:
-        """Return at most `count` neighbours, with Gaussian weights of `width` finest steps.
+        """Return at most `count` neighbours, with Gaussian weights.
 
-        That is 6 or 26 neighbours in a volume, 8 or 24 in a 2D image or across thick slices.
+        `width` is the Gaussian's standard deviation, in units of the smallest pixel spacing. The
+        usual counts are 6 or 26 in a volume, and 8 or 24 in a 2D image or within thick slices.
         """
         steps = _CANDIDATE_OFFSETS[(np.abs(_CANDIDATE_OFFSETS) < shape).all(axis=1)]
         finest = min((s for s, n in zip(spacing, shape, strict=True) if n > 1), default=1.0)
         squares = np.round(((steps * spacing / finest) ** 2).sum(axis=1), 3)
         order = np.argsort(squares, kind="stable")
-        # Equally distant neighbours are taken or left together. None is three steps away.
+        # Equally distant neighbours are all taken or all left out. A neighbour must be less than
+        # three steps away, because the candidates are complete only within that distance.
         first_left_out = squares[order[count + 1]] if len(order) > count + 1 else np.inf
         too_far = min(first_left_out, 3**2)
         order = order[squares[order] < too_far]
@@ -75,7 +81,7 @@ class Window:
         return np.asarray(self.steps @ [math.prod(shape[axis:]) for axis in (1, 2, 3)])
 
     def runs(self, wanted: Array) -> Array:
-        """Return the (R, 2) start and length of each run of a padded mask with a pixel set."""
+        """Return the (R, 2) start and length of each run that holds a `wanted` pixel."""
         flat = wanted.reshape(-1)
         margin = int(self.offsets(wanted.shape).max(initial=0))
         stop = len(flat) - margin

@@ -11,12 +11,13 @@ from functools import cached_property
 from itertools import product
 
 import numpy as np
+from scipy import ndimage
 
 from napari_segscope.core.parameters import Array
 from napari_segscope.ndimage.blur import gaussian_blur
 from napari_segscope.ndimage.resizing import resize
 from napari_segscope.ndimage.watershed import WatershedBasins
-from napari_segscope.segment.brain.lesions.normalised_flair import NormalisedFlair
+from napari_segscope.segment.brain.lesions.normalised_flair import AtlasMaps, NormalisedFlair
 
 # A candidate lies at least this many units above white matter.
 _FAINTEST = 0.27
@@ -87,6 +88,8 @@ class Candidates:
             "near a sulcus": np.exp(-flair.to_sulcus.take(peaks) / _SULCUS_MM),
             "atlas white": white.take(peaks),
             "atlas white or nuclei": np.minimum(self._prior.take(peaks), 1),
+            # A healthy head has bright caps at the tips of the ventricles' horns.
+            "beyond a horn": _beyond_a_horn(flair.atlas).take(peaks),
         }
 
     def voxel_features(self, peak_probabilities: Array) -> dict[str, Array]:
@@ -142,6 +145,19 @@ class Candidates:
         centres = np.array(np.unravel_index(self.peaks, brightness.shape))
         ends = centres[:, None, None] + np.stack([offsets.T, -offsets.T], axis=1)[..., None]
         return np.asarray(brightness.take(np.ravel_multi_index(ends, brightness.shape, "clip")))
+
+
+def _beyond_a_horn(atlas: AtlasMaps) -> Array:
+    """Return how much faster the atlas's lateral ventricles fade forwards or back than sideways.
+
+    The slopes are per centimetre. The square root lets the map's faint outskirts count.
+    """
+    nearness = np.sqrt(atlas.coarse["near lateral ventricle"])
+    sideways, lengthwise = (
+        np.abs(ndimage.correlate1d(nearness, [-1, 0, 1], axis)) / (2 * atlas.steps[axis] / 10)
+        for axis in (0, 1)
+    )
+    return atlas.enlarged(np.maximum(lengthwise - sideways, 0))
 
 
 def _without_lining(flair: NormalisedFlair) -> Array:

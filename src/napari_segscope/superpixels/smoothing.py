@@ -60,7 +60,7 @@ def _one_round(block: Block, is_lab: bool) -> Array:
 
     def smooth(start: int, stop: int) -> None:
         # Each thread reuses its scratch, because fresh memory would cost more than the work.
-        if not hasattr(per_thread, "room"):
+        if not hasattr(per_thread, "scratch"):
             per_thread.scratch = new_scratch()
         source, spare, weights = per_thread.scratch
         # The slab has one layer of margin on each side. A margin beyond the image is treated as

@@ -87,7 +87,7 @@ def test_a_case_without_lesions_gets_one_and_accept_waits_for_it(reviewer, qtbot
     reviewer.press("a")
     voxel = middle_of(phantom().truth == 6)
     layers.go_to(reviewer.viewer, reviewer.labels, voxel)
-    reviewer.annotate.toolbox.current.take(reviewer.labels, np.array([voxel]))
+    reviewer.annotate.toolbox.current.apply(reviewer.labels, np.array([voxel]))
     with pytest.raises(ValueError, match="Add is still at work"):
         reviewer.widget.judge("accepted")
     reviewer.wait()

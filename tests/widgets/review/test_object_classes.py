@@ -51,7 +51,7 @@ def by_size(made):
 def _nothing_taught(viewer):
     """All tests share one window."""
     yield
-    object_class_tracker(viewer)._taught.clear()
+    object_class_tracker(viewer)._latest_classes.clear()
 
 
 @pytest.fixture
@@ -257,7 +257,7 @@ def taught_on_first_of_three(reviewer, steps=(FIND,)):
 def begin_another_day(reviewer):
     reviewer.close()
     reviewer.viewer.layers.clear()
-    object_class_tracker(reviewer.viewer)._taught.clear()
+    object_class_tracker(reviewer.viewer)._latest_classes.clear()
 
 
 def test_a_class_is_renamed_in_the_whole_study_and_verdicts_hold(reviewer):

@@ -110,6 +110,14 @@ def _doubt(scene: "Scene") -> None:
     object_doubts(scene.labels, scene.image)
 
 
+def _smooth_wide_labels(scene: "Scene") -> None:
+    """Compile for the types of a layer and of a method's objects. The scenes have only 8 bits."""
+    from napari_segscope.refine import smooth
+
+    for dtype in ("uint16", "int32"):
+        smooth(scene.labels.astype(dtype))
+
+
 _PANELS: dict[str, list[Callable[["Scene"], object]]] = {
     "measure": [_measure],
     "annotate": [_outline, partial(_operate, catalog.CLASSIFY), _click, _doubt, _spread],
@@ -117,5 +125,5 @@ _PANELS: dict[str, list[Callable[["Scene"], object]]] = {
         *(partial(_operate, catalog.operation(name)) for name in ("nuclei", "grow_cells", "spots")),
         _count_spots,
     ],
-    "refine": [partial(_operate, each) for each in catalog.REFINEMENTS],
+    "refine": [*(partial(_operate, each) for each in catalog.REFINEMENTS), _smooth_wide_labels],
 }

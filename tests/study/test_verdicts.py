@@ -1,17 +1,20 @@
 """A verdict covers one image's content and one version of its labels, and nothing else."""
 
+import gzip
 import os
 import shutil
 import subprocess
 import sys
 
+import imagecodecs
+import nibabel
 import numpy as np
 import pandas as pd
 import pytest
 import tifffile
 
 from napari_segscope import SegscopeError, io
-from napari_segscope.study.batch import Batch
+from napari_segscope.study.batch import Batch, job
 from napari_segscope.study.export import export
 from napari_segscope.study.review import Review
 from support import made
@@ -324,3 +327,30 @@ def test_a_killed_export_leaves_no_copy_to_be_shared(batched, tmp_path):
     export(batched.opened(), "pairs", shared / "set")
     assert list(shared.iterdir()) == [shared / "set"]
     assert not list(batched.out.rglob("cell?.tif"))
+
+
+@pytest.mark.parametrize("writer", ["batch", "review", "python"])
+def test_a_verdict_outlasts_another_compression_of_its_labels(tmp_path, monkeypatch, writer):
+    images = tmp_path / "images"
+    images.mkdir()
+    out = tmp_path / "labels"
+    nibabel.Nifti1Image(np.stack([discs(0)[0]] * 3), np.eye(4)).to_filename(images / "a.nii")
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr(imagecodecs, "gzip_encode", lambda data, level: gzip.compress(data))
+        Batch(OTSU, images, out).run()
+    Review(images, out).judge("a", "flagged")
+    path = out / "a_labels.nii.gz"
+
+    if writer == "batch":
+        monkeypatch.setattr(job, "__version__", "99")
+        assert Batch(OTSU, images, out).run().sentence == "1 segmented."
+    elif writer == "review":
+        case = Review(images, out).read("a")
+        case.save(case.labels)
+    else:
+        io.write_labels(path, io.read(path).data, like=io.read(path))
+    verdict = Review(images, out).items["a"].state.verdict
+    assert (verdict.status, verdict.is_edited) == ("flagged", False)
+
+    io.write_labels(path, io.read(path).data + 1, like=io.read(path))
+    assert Review(images, out).items["a"].state.status == "open"

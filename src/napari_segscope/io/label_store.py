@@ -6,13 +6,12 @@ intact.
 """
 
 import gzip
-import hashlib
 import shutil
 import uuid
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -35,6 +34,8 @@ T = TypeVar("T")
 
 # Labels that a person made or reviewed are copied to this subfolder before they are replaced.
 KEPT = "kept"
+# Compressed files are compared this many bytes at a time.
+_CHUNK_BYTES = 2**20
 
 _queue = ThreadPoolExecutor(1, thread_name_prefix="segscope-labels")
 
@@ -90,6 +91,10 @@ def staged_save(
             write_corrections(corrections_draft, corrections)
         draft = drafts.enter_context(atomic_path(path))
         writer.write_labels(draft, pixels, replace(labels, classes=named))
+        # Verdicts and records hold digests of the file's bytes. Those must outlast a save of the
+        # same labels, which another release may have compressed differently.
+        if suffix == ".nii.gz" and _have_same_gzip_content(draft, path):
+            shutil.copyfile(path, draft)
         if not classes:
             classes_draft = classes_path(draft)
             stale.append(classes_path(path))
@@ -186,18 +191,21 @@ def _outdates_corrections(draft: Path, path: Path) -> bool:
     """Return whether saved corrections belong to labels that differ from the draft."""
     if not corrections_path(path).exists():
         return False
-    if digest_of_files([draft]) == digest_of_files([path]):
+    return digest_of_files([draft]) != digest_of_files([path])
+
+
+def _have_same_gzip_content(first: Path, second: Path) -> bool:
+    """Return whether two gzip files hold the same bytes. A missing or damaged file does not."""
+    try:
+        with gzip.open(first) as one, gzip.open(second) as other:
+            while True:
+                chunk = one.read(_CHUNK_BYTES)
+                if chunk != other.read(_CHUNK_BYTES):
+                    return False
+                if not chunk:
+                    return True
+    except (OSError, EOFError, zlib.error):
         return False
-    # Another release may have compressed the same labels to other bytes.
-    if formats.suffix_of(path) == ".nii.gz":
-        with suppress(OSError, EOFError, zlib.error):
-            return _digest_of_gzip_content(draft) != _digest_of_gzip_content(path)
-    return True
-
-
-def _digest_of_gzip_content(path: Path) -> bytes:
-    with gzip.open(path) as stream:
-        return hashlib.file_digest(stream, "sha256").digest()
 
 
 def _fits_zarr(like: Scan) -> bool:

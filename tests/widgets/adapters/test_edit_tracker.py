@@ -45,6 +45,17 @@ def test_each_change_is_told_once_with_its_cause(layer, causes, is_visible):
     assert set(causes[4:]) == {Cause.REPLACED}
 
 
+def test_the_outer_cause_returns_after_an_inner_one(layer, causes):
+    tracker = tracker_of(layer)
+    with tracker.changing(Cause.RELABELLED):
+        with tracker.changing(Cause.REPLACED):
+            layer.data[0, 0, 0] = 1
+        layer.data[0, 0, 1] = 1
+    assert (causes, tracker.is_painted) == ([Cause.REPLACED, Cause.RELABELLED], False)
+    layer.paint((1, 5, 5), 2)
+    assert causes[2:] == [Cause.PAINTED]
+
+
 def test_looking_is_no_change_but_the_console_is(model, layer, causes):
     tracker_of(layer).mark_as_made()
     model.dims.set_point(0, 2)

@@ -156,14 +156,15 @@ class EditTracker:
 
     @contextmanager
     def changing(self, cause: Cause) -> Iterator[None]:
-        """Attribute every change inside the `with` block to one cause."""
+        """Attribute every change inside the `with` block to one cause. An inner block wins."""
         self.verify()
+        outer_cause = self._forced_cause
         self._forced_cause = cause
         try:
             yield
             self.verify()
         finally:
-            self._forced_cause = None
+            self._forced_cause = outer_cause
 
     def mark_as_made(self) -> None:
         """Note that one of our operations has just written the layer."""

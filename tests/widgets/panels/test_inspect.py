@@ -1,3 +1,4 @@
+import re
 from types import SimpleNamespace
 
 import numpy as np
@@ -92,6 +93,25 @@ def test_of_a_series_the_frame_in_view_is_inspected(viewer, dock, run):
     widget = dock("inspect")
     run(widget)
     assert widget.findings.quality.noise == pytest.approx(9, rel=0.1)
+
+
+@pytest.mark.parametrize("has_labels", [True, False])
+def test_the_figures_of_a_2d_series_follow_the_frame(viewer, dock, run, qtbot, has_labels):
+    images, truths = zip(*(scene((60, 68), noise) for noise in (3, 9, 6)), strict=True)
+    viewer.add_image(np.stack(images), axis_labels=("t", "y", "x"))
+    if has_labels:
+        viewer.add_labels(np.stack(truths))
+    viewer.dims.set_point(0, 1)
+    widget = dock("inspect")
+    run(widget)
+    for frame, noise in ((1, 9), (0, 3)):
+        viewer.dims.set_point(0, frame)
+        title = f"Frame {frame}\n"
+        qtbot.waitUntil(lambda title=title: widget.figures.text().startswith(title), timeout=60_000)
+        shown = re.search(r"Noise[:,] SD:? ([\d.]+)", widget.figures.text())
+        assert float(shown[1]) == pytest.approx(noise, rel=0.15)
+    if has_labels:
+        assert widget.areas.figure.axes[0].get_xlabel() == "Frame"
 
 
 def test_a_scan_without_labels_has_its_figures(viewer, dock, run):

@@ -1,7 +1,8 @@
 """The Inspect dock, which rates a scan and its labels, and finds the worst slices.
 
 Figures are single numbers, such as the noise. A profile gives each class's area, and its Dice score
-if there is a reference, in every slice along one axis. A frame is one time point of a 4D series.
+if there is a reference, in every slice along one axis. A frame is one time point of a series. The
+figures are of the frame in view. The profile of a 2D series runs over its frames.
 """
 
 import math
@@ -75,8 +76,10 @@ class InspectWidget(DockWidget):
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
         self.findings: Findings | None = None
-        # This is the index of the inspected time point. It is empty for up to three axes.
+        # These are the indices of the inspected time point. They are empty without a series.
         self._frame: tuple[int, ...] = ()
+        # This is true from a press of Inspect until the choices change.
+        self._is_inspecting = False
         # This is the rank of the last slice visited, where 0 is the worst and -1 means none.
         self._rank = -1
         self.segmentation = LayerPicker(self, "labels", name="labels", made_here=True)
@@ -105,7 +108,7 @@ class InspectWidget(DockWidget):
             plot.clicked.connect(self._on_click)
 
         # Drawing takes longer than a step of the slider, so the plots wait until it rests.
-        self._redraw_timer = single_shot(self.native, self._draw_profiles, _SETTLE_MS)
+        self._redraw_timer = single_shot(self.native, self._follow_view, _SETTLE_MS)
         self.on_close(self._redraw_timer.stop)
         for event in (self.viewer.dims.events.point, self.viewer.dims.events.order):
             self.listen(event, self._redraw_timer.start)
@@ -118,22 +121,31 @@ class InspectWidget(DockWidget):
     def run(self) -> None:
         """Measure the chosen layers in the background."""
         self._clear()
+        self._start()
+
+    def _start(self) -> None:
         if self.image.value is not None and self.segmentation.value is None:
             self._frame = self._frame_in_view()
             scan = self._scan(self.image.value)
             self.watch.watch([self.image.value])
             self.run_bar.start(lambda: scan_quality(scan()), self._show_image_figures)
-            return
-        self._chosen()
-        self._frame = self._frame_in_view()
-        self._measure()
+        else:
+            self._chosen()
+            self._frame = self._frame_in_view()
+            self.run_bar.start(self._work(), self._show)
+        self._is_inspecting = True
 
     def _measure(self) -> None:
         with reporting(self.run_bar.note):
-            if self.segmentation.value is None:
-                self.run()
-            else:
-                self.run_bar.start(self._work(), self._show)
+            self._start()
+
+    def _follow_view(self) -> None:
+        """Measure again if another frame has come into view, or else mark the slice in view."""
+        if self._is_inspecting and self._frame != self._frame_in_view():
+            self._outdate()
+            self._measure()
+        else:
+            self._draw_profiles()
 
     def _scan(self, layer: Image | Labels) -> Callable[[], io.Scan]:
         """Return a function that reads the inspected frame of a layer, on the grid of its file."""
@@ -161,6 +173,8 @@ class InspectWidget(DockWidget):
         automatic = None if reference is None else AutomaticPairing.of(layer, [reference])
         result = segmentation_of(layer)
         steps = layers.spacing(layer)
+        # A 2D series is read whole for its profile, so its frame has yet to be picked.
+        frame = self._frame if layer.ndim == 3 else ()
         measure = partial(
             Quality.of,
             spacing=steps and steps[len(self._frame) :],
@@ -173,7 +187,7 @@ class InspectWidget(DockWidget):
 
         def work() -> Findings:
             labels, pooled = as_classes(as_label_array("labels", np.asarray(ids)))
-            quality = measure(np.asarray(pixels), labels)
+            quality = measure(np.asarray(pixels[frame]), labels[frame])
             truth = None
             pairs = {}
             scan = read_image()
@@ -200,13 +214,23 @@ class InspectWidget(DockWidget):
         here = self._slice_in_view()
         is_on_last_visited = here == ranked[self._rank % len(ranked)]
         self._rank = (self._rank + 1) % len(ranked) if is_on_last_visited else 0
-        index = ranked[self._rank]
-        self._go_to(index)
+        self._go_to(ranked[self._rank])
+        self._explain_visit()
+
+    def _explain_visit(self) -> None:
+        """Say why the slice in view is bad, if it is the one that `go_to_worst` went to."""
+        profile = self._profile()
+        if profile is None or self._rank < 0:
+            return
+        ranked = profile.worst_first()
+        index = self._slice_in_view()
+        if self._rank >= len(ranked) or index != ranked[self._rank]:
+            return
         place = "the worst" if self._rank == 0 else f"number {self._rank + 1} from the worst"
         why = (
             f"mean Dice {profile.mean_dice[index]:.3f}" if profile.dice else "by its change in area"
         )
-        self.run_bar.note.say(f"Slice {index} is {place}: {why}.")
+        self.run_bar.note.say(f"{self._profile_unit()} {index} is {place}: {why}.")
 
     def save_sheet(self, path: Path) -> None:
         """Save a contact sheet of the slices in the viewer's plane, in the background."""
@@ -245,18 +269,22 @@ class InspectWidget(DockWidget):
         return self.image.value, self.segmentation.value
 
     def _frame_in_view(self) -> tuple[int, ...]:
-        """Return the indices of the axes before the last three, which is () for a volume."""
-        layer = self.segmentation.value or self.image.value
+        """Return the indices of the axes before those of space, which is () without a series."""
+        image = self.image.value
+        layer = self.segmentation.value or image
+        # Labels that were painted in napari do not name their time axis, but their image does.
+        is_series_of_planes = layer.ndim == image.ndim == 3 and layers.is_series(image)
+        n_spatial_axes = 2 if is_series_of_planes else 3
         position = np.round(layer.world_to_data(self.viewer.dims.point)).astype(int)
         position = np.clip(position, 0, np.subtract(layers.shape_of(layer), 1))
-        return tuple(position[:-3].tolist())
+        return tuple(position[:-n_spatial_axes].tolist())
 
     def _volume(self, layer: Image | Labels) -> Any:
-        """Return the layer's pixels in the inspected frame, on the grid of the labels."""
+        """Return the layer's pixels on the grid of the labels, with at most three axes."""
         like = self.segmentation.value
         pixels = scans.pixels_on(layer, like)
         require_memory(_BYTES_PER_PIXEL * math.prod(layers.shape_of(like)[-3:]))
-        return pixels[self._frame] if self._frame and layer.ndim == like.ndim else pixels
+        return pixels[self._frame] if layer.ndim == like.ndim > 3 else pixels
 
     def _axes(self) -> tuple[int, ...]:
         """Return the volume's axes in the viewer's order: slices, rows and columns."""
@@ -278,6 +306,11 @@ class InspectWidget(DockWidget):
         found = self.findings
         profile = found.profiles[self._axes()[0]] if found and found.profiles else None
         return profile if profile and len(profile.extent) > 1 else None
+
+    def _profile_unit(self) -> str:
+        """Return what one step of the profile is called."""
+        runs_over_time = self._frame and self.segmentation.value.ndim == 3 and self._axes()[0] == 0
+        return "Frame" if runs_over_time else "Slice"
 
     def _slice_in_view(self) -> int:
         position = self.segmentation.value.world_to_data(self.viewer.dims.point)
@@ -305,7 +338,7 @@ class InspectWidget(DockWidget):
         self._clear()
 
     def _outdate(self) -> None:
-        """Stop measuring and blank the results, because a layer has been edited."""
+        """Stop measuring and blank the results, because a layer or the frame has changed."""
         self.run_bar.worker.cancel()
         self.run_bar.note.say("")
         self.findings = None
@@ -319,6 +352,7 @@ class InspectWidget(DockWidget):
         self.run_bar.note.say("")
         self.run_bar.cancel("Stopped, because the choices changed.")
         self.findings = None
+        self._is_inspecting = False
         self._rank = -1
         self.watch.watch(())
         self.memberships.reset()
@@ -339,6 +373,8 @@ class InspectWidget(DockWidget):
             partial(plots.draw_histogram, quality=findings.quality, legend=self._legend)
         )
         self._draw_profiles()
+        # Going to a frame has it measured, which takes the message away.
+        self._explain_visit()
 
     def _draw_profiles(self) -> None:
         profile = self._profile()
@@ -349,7 +385,8 @@ class InspectWidget(DockWidget):
             return
         unit = layers.length_unit(self.segmentation.value)
         pixel = (math.prod(self._pixel_size()), f"{unit}²") if unit else (1.0, "pixels")
-        shared: Any = {"profile": profile, "legend": self._legend, "index": self._slice_in_view()}
+        position = plots.Position(self._profile_unit(), self._slice_in_view())
+        shared: Any = {"profile": profile, "legend": self._legend, "position": position}
         labels_of = {scored: label for label, scored in self.findings.pairs.items()}
         self.areas.draw(partial(plots.draw_areas, pixel=pixel, **shared))
         self.dice.draw(

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib import rcParams
@@ -32,6 +32,14 @@ class Legend:
         return hsv_to_rgb((hue, saturation, 0.8))
 
 
+class Position(NamedTuple):
+    """The place that is in view along a profile."""
+
+    unit: str
+    """What one step of the profile is called: "Slice" or "Frame"."""
+    number: int
+
+
 def draw_histogram(axes: Axes, quality: Quality, legend: Legend) -> None:
     """Draw the image's histogram, with a normal distribution for each class."""
     total = quality.counts.sum(axis=0)
@@ -50,17 +58,17 @@ def draw_histogram(axes: Axes, quality: Quality, legend: Legend) -> None:
 
 
 def draw_areas(
-    axes: Axes, profile: Profile, legend: Legend, index: int | None, pixel: tuple[float, str]
+    axes: Axes, profile: Profile, legend: Legend, position: Position, pixel: tuple[float, str]
 ) -> None:
     """Draw each class's area in each slice. `pixel` is the area of one pixel and its unit."""
     for label, areas in profile.areas.items():
         axes.plot(areas * pixel[0], color=legend.colour(label))
     axes.set(ylabel=f"Area ({pixel[1]})", ylim=(0, None))
-    _mark_slice(axes, profile, index)
+    _mark_slice(axes, profile, position)
 
 
 def draw_dice(
-    axes: Axes, profile: Profile, legend: Legend, index: int | None, labels_of: Mapping[int, int]
+    axes: Axes, profile: Profile, legend: Legend, position: Position, labels_of: Mapping[int, int]
 ) -> None:
     """Draw each class's Dice score in each slice, and their mean.
 
@@ -73,11 +81,10 @@ def draw_dice(
     # The end slices have few pixels and erratic scores, so the axis limit leaves them out.
     lowest = np.nanmin([1, *profile.mean_dice[profile.worst_first()]])
     axes.set(ylabel="Dice", ylim=(lowest - 0.05, 1.01))
-    _mark_slice(axes, profile, index)
+    _mark_slice(axes, profile, position)
 
 
-def _mark_slice(axes: Axes, profile: Profile, index: int | None) -> None:
-    if index is not None:
-        axes.axvline(index, color=rcParams["text.color"], linewidth=0.8, linestyle=":")
+def _mark_slice(axes: Axes, profile: Profile, position: Position) -> None:
+    axes.axvline(position.number, color=rcParams["text.color"], linewidth=0.8, linestyle=":")
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-    axes.set(xlabel="Slice", xlim=(-0.5, len(profile.extent) - 0.5))
+    axes.set(xlabel=position.unit, xlim=(-0.5, len(profile.extent) - 0.5))

@@ -2,6 +2,9 @@ import nibabel
 import numpy as np
 import pytest
 import tifffile
+from qtpy.QtCore import QEvent, QPoint, Qt
+from qtpy.QtGui import QHelpEvent, QTextDocumentFragment
+from qtpy.QtWidgets import QApplication, QToolTip
 from scipy import ndimage
 
 from napari_segscope import samples
@@ -108,3 +111,23 @@ def test_further_channels_hold_for_their_own_image_only(dock, opened):
     form["more_channels"].value = [further]
     form["image"].value = second
     assert not form["more_channels"].value
+
+
+def test_long_names_can_be_told_apart(viewer, dock, qtbot):
+    start = "<b>sub-0001_ses-baseline_acq-highres_rec-normalised_run-01_T1w " * 2
+    layers = [viewer.add_image(IMAGE, name=start + end) for end in ("left", "right")]
+    picker = dock("kmeans").form["image"]
+    combo = picker.native
+    qtbot.waitUntil(combo.isVisible)
+    combo.setFixedWidth(200)
+    looks = []
+    for layer in layers:
+        picker.value = layer
+        looks.append(combo.grab().toImage())
+    assert looks[0] != looks[1]
+
+    QApplication.sendEvent(combo, QHelpEvent(QEvent.Type.ToolTip, QPoint(), QPoint()))
+    assert layers[1].name in QTextDocumentFragment.fromHtml(QToolTip.text()).toPlainText()
+    QToolTip.hideText()
+    qtbot.keyClick(combo, Qt.Key.Key_Shift)
+    assert combo.view().minimumWidth() > combo.fontMetrics().horizontalAdvance(layers[1].name)

@@ -6,6 +6,7 @@ from typing import Any
 from psygnal import Signal
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import (
+    QComboBox,
     QHBoxLayout,
     QLabel,
     QListWidget,
@@ -19,6 +20,7 @@ from qtpy.QtWidgets import (
 )
 
 from napari_segscope.core.text import error_message
+from napari_segscope.widgets.base.eliding import elide_in_middle
 from napari_segscope.widgets.base.lifetime import single_shot
 
 # Qt is given this many milliseconds to lay a widget out before the dock scrolls to it.
@@ -159,5 +161,8 @@ def button(text: str, action: Callable[[], object], tooltip: str = "") -> QPushB
 
 def allow_shrinking(widget: Any) -> None:
     """Keep a field's content, such as a long layer name, from widening the dock."""
-    native(widget).setMinimumWidth(60)
-    native(widget).setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
+    field = native(widget)
+    field.setMinimumWidth(60)
+    field.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
+    if isinstance(field, QComboBox):
+        elide_in_middle(field)

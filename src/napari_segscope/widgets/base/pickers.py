@@ -6,6 +6,7 @@ from typing import Any
 
 from magicgui.widgets import ComboBox, Select
 from napari.layers import Image, Labels, Layer, Shapes
+from qtpy.QtCore import Qt
 
 from napari_segscope.widgets.adapters.call import NON_ZERO
 from napari_segscope.widgets.adapters.lineage import image_of, is_computed
@@ -13,6 +14,7 @@ from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.adapters.roles import opened_mask
 from napari_segscope.widgets.adapters.shape_regions import IN_VIEW
 from napari_segscope.widgets.base.dock import DockWidget
+from napari_segscope.widgets.base.eliding import plain_tooltip
 from napari_segscope.widgets.base.parts import allow_shrinking
 from napari_segscope.widgets.compat.qt import signal_none
 from napari_segscope.widgets.model.companions import Companions
@@ -223,6 +225,8 @@ class LayersPicker(Select):
         )
         allow_shrinking(self)
         self.native.setFixedHeight(64)
+        self.native.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.native.setTextElideMode(Qt.TextElideMode.ElideMiddle)
         _follow(dock, self)
 
     def _list_choices(self, _: Any) -> list[tuple[str, Layer]]:
@@ -235,5 +239,8 @@ class LayersPicker(Select):
             self.native.clear()
             self.reset_choices()
             self.value = [layer for layer in before if layer in self.choices]
+        for row in range(self.native.count()):
+            item = self.native.item(row)
+            item.setToolTip(plain_tooltip(item.text()) + (self.tooltip or ""))
         if set(self.value) != set(before):
             self.changed.emit(self.value)

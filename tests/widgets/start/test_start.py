@@ -76,6 +76,23 @@ def test_a_reference_that_is_opened_after_the_result_is_offered_for_scoring(view
     assert form["truth"].value is reference
 
 
+def test_labels_that_evaluate_has_hidden_can_be_saved(viewer, start, follow, run, monkeypatch):
+    image = np.zeros((16, 16), np.float32)
+    image[4:9] = 1
+    viewer.add_image(image)
+    start.take(Offer("Threshold", "", "threshold"))
+    run(start.steps.widgets["threshold"])
+    result = viewer.layers[-1]
+    viewer.add_labels(np.roll(image, 1, 0).astype(np.uint8), name="reference")
+    run(follow("Score"))
+    assert not result.visible
+    start.refresh()
+    asked = []
+    monkeypatch.setattr(dispatcher, "ask_to_save_layer", lambda *given: asked.append(given[-1]))
+    follow("Save…")
+    assert asked == [result]
+
+
 def test_a_folder_of_labels_leaves_its_image_visible(viewer, start, qtbot, tmp_path):
     image = viewer.add_image(np.eye(16))
     io.write_labels(tmp_path / "slide_labels.zarr", np.eye(16, dtype=np.uint8))

@@ -89,6 +89,8 @@ class LayerRecord:
     """This is None if the kind is unknown, in which case `lineage.kind_of` infers it."""
     is_overlay: bool = False
     """This is true for a preview or another visual aid, which is never an input or saved."""
+    describes: "tuple[weakref.ref[Layer], ...]" = ()
+    """On a map of errors or of disagreement, these are the labels that it is shown in place of."""
     is_from_study: bool = False
     """This is true if Evaluate opened the layer as part of a case of a scored study."""
 

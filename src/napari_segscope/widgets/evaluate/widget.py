@@ -1,5 +1,6 @@
 """Evaluate: every score that applies, a map of the mistakes, and a plot of them."""
 
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -199,7 +200,7 @@ class EvaluateWidget(DockWidget):
                 outcome.mistakes,
                 source,
                 f"{source.name} errors",
-                record=LayerRecord(is_overlay=True),
+                record=LayerRecord(is_overlay=True, describes=(weakref.ref(source),)),
                 view=request.call.view,
                 features=features_of(outcome.legend),
                 colormap=DirectLabelColormap(color_dict=dict(_COLOURS)),

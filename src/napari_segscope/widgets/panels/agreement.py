@@ -4,6 +4,7 @@ The labels are either open layers of one image, or a folder for each annotator. 
 well they agree. Consensus also merges them into one set of labels.
 """
 
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -286,7 +287,7 @@ class AgreementWidget(DockWidget):
                 outcome.disagreement.data,
                 like,
                 "disagreement",
-                record=LayerRecord(is_overlay=True),
+                record=LayerRecord(is_overlay=True, describes=tuple(map(weakref.ref, chosen))),
                 view=view,
                 opacity=1,
                 **style_of(counts),

@@ -113,9 +113,11 @@ def find_focused_layers(viewer: Any, study: Path | None = None) -> FocusedLayers
     own = [each for each in usable if isinstance(each, Labels) and belongs_to_image(each)]
     scribbles = next(filter(lineage.is_scribbles, own), None)
     others = [each for each in own if not lineage.is_scribbles(each) and not _is_blank(each)]
+    # Labels that a map of errors has hidden are still being worked on.
+    described = [reference() for each in layer_list for reference in record_of(each).describes]
     labels = max(
-        (each for each in others if each.visible),
-        key=lambda each: (each is active, lineage.are_paired(lead_layer, each)),
+        (each for each in others if each.visible or each in described),
+        key=lambda each: (each.visible, each is active, lineage.are_paired(lead_layer, each)),
         default=None,
     )
     mask = opened_mask(image, layer_list)

@@ -77,10 +77,14 @@ def _correlate(line: Array, stride: int, weights: Array, out: Array) -> None:
             far = np.uint64(k + 1) * step
             inner = weights[reach + k]
             outer = weights[reach + k + 1]
+            # LLVM's check for overlapping arrays rejects an index that falls as `k` rises, and the
+            # loop would then run without vectors, four times as slowly. Views hide that index.
+            near_behind = line[middle - near :]
+            far_behind = line[middle - far :]
             for i in range(size):
-                at = middle + i
-                pairs = line[at - near] + line[at + near], line[at - far] + line[at + far]
-                out[first + i] += inner * pairs[0] + outer * pairs[1]
+                near_pair = near_behind[i] + line[middle + near + i]
+                far_pair = far_behind[i] + line[middle + far + i]
+                out[first + i] += inner * near_pair + outer * far_pair
 
 
 def _average_strips(batch: Array, out: Array, size: int) -> Array:

@@ -40,6 +40,8 @@ _MIN_UNCHANGED_IOU = 0.7
 _MIN_UNLABELLED_FRACTION = 0.7
 # In the search for misses, the background is averaged over a box of this many object widths.
 _BACKGROUND_WIDTHS = 4
+# That average takes pixels this many object widths apart, which gives about 1,000 in a 2D box.
+_SAMPLE_WIDTHS = 1 / 8
 # Before peaks are searched for, the image is blurred with a sigma of this many object widths.
 _BLUR_WIDTHS = 0.2
 # A peak below this fraction of the objects' height could never reach `_MIN_DOUBT`.
@@ -259,43 +261,34 @@ def touching_pairs(labels: Array, runs: LabelRuns) -> tuple[Array, Array]:
 def _unlabelled_heights(frame: Frame, labels: Array, width: float) -> Array:
     """Return the blurred height of the unlabelled pixels, as a fraction of the objects' height.
 
-    A height is a pixel's brightness minus the local mean of the unlabelled pixels. The arithmetic
-    goes chunk by chunk, which keeps it in the cache and uses every core.
+    A height is a pixel's brightness minus the local mean of the unlabelled pixels. That mean is
+    smooth, so it is estimated on a coarse grid, and so is the objects' median height.
     """
-    pixels = frame.pixels().reshape(-1)
-    ids = labels.reshape(-1)
-    inside = frame.block.inside.reshape(-1)
-    is_unlabelled = np.empty(labels.size, bool)
-    coverage = np.empty(labels.size, np.float32)
-    heights = np.empty(labels.size, np.float32)
-
-    def mask_objects(start: int, stop: int) -> None:
-        part = slice(start, stop)
-        is_unlabelled[part] = inside[part] & (ids[part] == 0)
-        coverage[part] = is_unlabelled[part]
-        np.multiply(pixels[part], coverage[part], out=heights[part])
-
-    def subtract_background(start: int, stop: int) -> Array:
-        part = slice(start, stop)
-        background = heights[part] / coverage[part].clip(1e-3)
-        np.subtract(pixels[part], background, out=heights[part])
-        return np.asarray(heights[part][ids[part] != 0])
-
-    run_chunks(mask_objects, labels.size)
-    for values in (coverage, heights):
-        box_mean(values.reshape(labels.shape), frame.steps, _BACKGROUND_WIDTHS * width)
-    object_heights = np.concatenate(run_chunks(subtract_background, labels.size))
+    pixels = frame.pixels()
+    inside = frame.block.inside
+    grid = frame.coarse(_SAMPLE_WIDTHS * width)
+    sample = grid.downsample(pixels)
+    is_object = grid.downsample(labels) != 0
+    coverage = (grid.downsample(inside) & ~is_object).astype(np.float32)
+    background = box_mean(sample * coverage, grid.steps, _BACKGROUND_WIDTHS * width)
+    background /= box_mean(coverage, grid.steps, _BACKGROUND_WIDTHS * width).clip(1e-3)
+    # Objects that are as thin as lines may lie between the coarse pixels.
+    object_height = np.median((sample - background)[is_object]) if is_object.any() else 0
     # For dark objects the median is negative, so this factor also makes them bright.
-    factor = np.float32(1) / (np.median(object_heights, overwrite_input=True) or np.inf)
+    factor = np.float32(1 / (object_height or np.inf))
+    heights = grid.upsample(background)
+    flat_arrays = [each.reshape(-1) for each in (pixels, labels, inside, heights)]
 
-    def normalise(start: int, stop: int) -> None:
-        part = slice(start, stop)
-        heights[part] *= factor
-        heights[part] *= is_unlabelled[part]
-        heights[part].clip(max=1, out=heights[part])
+    # The arithmetic goes chunk by chunk, which keeps it in the cache and uses every core.
+    def to_heights(start: int, stop: int) -> None:
+        brightness, ids, is_inside, values = (each[start:stop] for each in flat_arrays)
+        np.subtract(brightness, values, out=values)
+        values *= factor
+        values *= is_inside & (ids == 0)
+        values.clip(max=1, out=values)
 
-    run_chunks(normalise, labels.size)
-    return gaussian_blur(heights.reshape(labels.shape), frame.steps, _BLUR_WIDTHS * width)
+    run_chunks(to_heights, labels.size)
+    return gaussian_blur(heights, frame.steps, _BLUR_WIDTHS * width)
 
 
 def _peaks_above(heights: Array, min_height: float, steps: Steps, width: float) -> Array:

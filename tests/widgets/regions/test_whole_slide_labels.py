@@ -1,5 +1,7 @@
 """The labels of all of a slide: showing, measuring, correcting and saving them."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import tifffile
@@ -19,6 +21,7 @@ from napari_segscope.widgets.adapters.layer_writing import write_layer
 from napari_segscope.widgets.adapters.scan_layers import as_layer
 from napari_segscope.widgets.base import save_button
 from napari_segscope.widgets.base.dock import find_widget
+from napari_segscope.widgets.methods import method
 from napari_segscope.widgets.model.object_class_tracker import object_class_tracker
 from support.hands import Hands
 
@@ -111,6 +114,19 @@ def test_classes_of_all_of_it_show_as_a_pyramid(image, dock, run):
     assert layer.multiscale
     ids, counts = np.unique(np.asarray(layer.data[0]), return_counts=True)
     assert widget.table.frame["count"].tolist() == counts[ids > 0].tolist()
+
+
+def test_the_time_shown_includes_labelling_the_tiles(image, dock, run, monkeypatch):
+    clock = SimpleNamespace(seconds=0)
+    write_labels = io.write_labels
+
+    def write_slowly(*arguments):
+        clock.seconds += 90
+        write_labels(*arguments)
+
+    monkeypatch.setattr(method, "time", SimpleNamespace(perf_counter=lambda: clock.seconds))
+    monkeypatch.setattr(io, "write_labels", write_slowly)
+    assert "Took 90.00 s." in run(dock("threshold"))
 
 
 def test_corrections_go_back_and_are_saved_over_the_open_file(whole, truth, take, settled, viewer):

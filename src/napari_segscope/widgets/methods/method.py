@@ -157,11 +157,13 @@ class MethodWidget(FunctionWidget):
         """Run the method, and compute its table and the extra images that are ticked."""
         start = time.perf_counter()
         result = call.run()
-        seconds = time.perf_counter() - start
         extras = {name: getattr(result, name) for name in self._ticked_extras}
         # The pyramid is cached, so computing it here keeps that work off the GUI thread.
         pyramid_of(result)
-        return MethodOutput(result, result.table, extras, seconds)
+        table = result.table
+        # A result is lazy, so most of a slide's time is spent after the call has returned.
+        seconds = time.perf_counter() - start
+        return MethodOutput(result, table, extras, seconds)
 
     def show_result(self, call: Call, result: MethodOutput) -> None:
         """Write the layers and fill the table."""

@@ -21,7 +21,13 @@ from napari_segscope.io.dicom.series import Series
 from napari_segscope.io.digests import digest_of_files
 from napari_segscope.io.errors import require_present
 from napari_segscope.io.file_source import OutlineSource
-from napari_segscope.io.inference import COMPANION_ROLES, words_for
+from napari_segscope.io.inference import (
+    COMPANION_ROLES,
+    Role,
+    contrast_named,
+    is_named_as,
+    words_for,
+)
 from napari_segscope.metrics.foreground import WHITE
 from napari_segscope.study.batch.inputs import (
     is_segmentation,
@@ -87,12 +93,25 @@ def labels_in(folder: Path, role: str = "truth") -> list[io.Source]:
         for other, partner in zip(others, partners, strict=True):
             if not isinstance(partner, io.Source | AmbiguousCompanionError) and holds_labels(other):
                 marked.append(other)
+            elif role == "truth" and isinstance(partner, io.Source) and _is_mask_of(partner, other):
+                marked = [*without(marked, [partner]), other]
         # Only the marked files stay, in their original order.
         unmarked = without(found, marked)
         found = without(found, unmarked)
     if not found:
         raise SegscopeError(f"There are no labels in {folder.name}; choose another folder.")
     return found
+
+
+def _is_mask_of(marked: io.Source, other: io.Source) -> bool:
+    """Return whether `other` holds the labels, as `p1_lesions` does beside `p1_brainmask`."""
+    if is_named_as(marked.name, Role.LABELS, Role.REFERENCE, Role.FINDING):
+        return False
+    # An image may look like labels, so its name is trusted first.
+    is_named_as_image = is_named_as(other.name, Role.IMAGE) or contrast_named(other.name)
+    if is_named_as_image or other.name in marked.name:
+        return False
+    return is_named_as(marked.name, Role.MASK) and holds_labels(other)
 
 
 def _is_illustration(source: io.Source) -> bool:
@@ -296,8 +315,13 @@ def read_labels(source: io.Source) -> io.Scan:
 def case_names(cases: Sequence[io.Source]) -> list[str]:
     """Name each case after its file, without a word such as `label` at either end."""
     names = distinct_names(cases)
-    stems = [_LABEL_AFFIX.sub("", name) for name in names]
+    stems = [without_label_word(name) for name in names]
     return stems if all(stems) and len(set(stems)) == len(stems) else names
+
+
+def without_label_word(name: str) -> str:
+    """Drop a word such as `label` from either end of a name."""
+    return _LABEL_AFFIX.sub("", name)
 
 
 def listed(names: Sequence[str]) -> str:

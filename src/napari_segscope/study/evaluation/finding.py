@@ -4,6 +4,7 @@ A case is one image of the study, and a method is one folder of labels. A case's
 to which its other files are paired: its first reference or, without one, its image.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,9 +26,12 @@ from napari_segscope.study.cases import (
     note_unpaired,
     pair_labels,
     remarks_on_history,
+    without_label_word,
 )
 
 _CLUSTERING_METHODS = {each.name for each in catalog.METHODS if each.gives is Kind.CLASSES}
+# An ending that starts with a digit, such as the `_2` of `visit_2`, names another image.
+_BEFORE_A_WORD = re.compile(r"[_\-. ]+(?=[^\W\d_])")
 
 
 @dataclass(frozen=True)
@@ -106,9 +110,39 @@ def find_cases(
         cases = _only_those_with(cases, "image")
     elif images is not None:
         cases = _only_those_attempted(cases)
+    elif references:
+        _require_one_set_of_references(cases, truths[0])
     if masks is not None:
         cases = _only_those_with(cases, "mask")
     return cases
+
+
+def _require_one_set_of_references(cases: Sequence[Case], folder: Path) -> None:
+    """Refuse a second set of labels of the same images, as `p1_seg_v2` is beside `p1_seg`.
+
+    Each of its files would be a case that every method has missed, and get the worst score. Such a
+    set is recognised by an ending that extends other cases' names, and that no method has.
+    """
+    references = [case.references[0] for case in cases]
+    by_stem = {(each.path.parent, without_label_word(each.name)): each for each in references}
+    suspects: dict[str, tuple[io.Source, io.Source]] = {}
+    labelled_endings = set()
+    for case, reference in zip(cases, references, strict=True):
+        for separator in _BEFORE_A_WORD.finditer(reference.name):
+            other = by_stem.get((reference.path.parent, reference.name[: separator.start()]))
+            if other is None or other is reference:
+                continue
+            ending = reference.name[separator.end() :]
+            suspects.setdefault(ending, (other, reference))
+            if any(case.labels.values()):
+                labelled_endings.add(ending)
+    for ending, (other, reference) in suspects.items():
+        if ending not in labelled_endings:
+            raise SegscopeError(
+                f"{folder.name} seems to hold two sets of labels, such as {other.name} and "
+                f"{reference.name}; give each set a folder of its own or, if they are of "
+                "different images, give the images too."
+            )
 
 
 def _pair_with_cases(

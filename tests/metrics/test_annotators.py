@@ -15,7 +15,8 @@ from napari_segscope.core.kinds import LabelClass
 from napari_segscope.core.notes import noting
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.metrics.annotations import Annotations
-from napari_segscope.metrics.annotators import Agreement, Rule
+from napari_segscope.metrics.annotators import Agreement
+from napari_segscope.metrics.consensus_rule import Rule
 from napari_segscope.metrics.reliability import bland_altman, intraclass_correlation
 
 

@@ -12,7 +12,7 @@ import tifffile
 from napari_segscope import io, metrics
 from napari_segscope.cli import main
 from napari_segscope.core.errors import SegscopeError
-from napari_segscope.metrics.annotators import Rule
+from napari_segscope.metrics.consensus_rule import Rule
 from napari_segscope.study import export
 from napari_segscope.study.annotators import report
 from napari_segscope.study.annotators.cases import find_cases

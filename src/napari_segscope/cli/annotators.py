@@ -9,8 +9,9 @@ from napari_segscope.cli.options import Flag
 from napari_segscope.cli.terminal import errors, output, print_table, progress_bar
 from napari_segscope.core.signature import parameters_of
 from napari_segscope.metrics import annotators as scores
+from napari_segscope.metrics.agreement_tables import titled
 from napari_segscope.metrics.annotations import AnnotationKind
-from napari_segscope.metrics.annotators import ConsensusMethod, Rule
+from napari_segscope.metrics.consensus_rule import ConsensusMethod, Rule
 from napari_segscope.study.annotators.report import REPORT
 from napari_segscope.study.annotators.running import compare_annotators
 
@@ -76,10 +77,10 @@ def _run(
             annotators, out, rule, images=images, writes_consensus=writes_consensus
         )
     if study.scored:
-        print_table(scores.titled(study.summary))
+        print_table(titled(study.summary))
     if len(study.scored) > 1 and study.measurements:
         output.print()
-        print_table(scores.titled(study.volume_agreement, "statistic"))
+        print_table(titled(study.volume_agreement, "statistic"))
     for result in study.results:
         if result.warnings:
             errors.print(f"{result.name}: {' '.join(result.warnings)}")

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from napari_segscope import io
 from napari_segscope.core import progress
-from napari_segscope.metrics.annotators import titled, without_repeats
+from napari_segscope.metrics.agreement_tables import titled, without_repeats
 from napari_segscope.metrics.reliability import bland_altman
 from napari_segscope.study.annotators.tables import Measurements, StudyAgreement
 from napari_segscope.study.reports import Section, paper_style, save_figure, write_report

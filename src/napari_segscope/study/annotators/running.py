@@ -17,13 +17,10 @@ from napari_segscope.core.kinds import LabelClass
 from napari_segscope.core.notes import note, noting
 from napari_segscope.core.text import error_message
 from napari_segscope.io import formats, label_store
+from napari_segscope.metrics.agreement_tables import SCORE_TITLES
 from napari_segscope.metrics.annotations import AnnotationKind, Annotations
-from napari_segscope.metrics.annotators import (
-    SCORE_TITLES,
-    Agreement,
-    Rule,
-    require_method_fits,
-)
+from napari_segscope.metrics.annotators import Agreement
+from napari_segscope.metrics.consensus_rule import Rule, require_method_fits
 from napari_segscope.study.annotators.cases import AnnotatedCase, find_cases
 from napari_segscope.study.annotators.disputes import Dispute, consensus_outputs, read_dispute
 from napari_segscope.study.annotators.report import write_results

@@ -12,13 +12,9 @@ import pandas as pd
 from napari_segscope import io
 from napari_segscope.core.kinds import LabelClass
 from napari_segscope.core.label_table import millilitres, with_names
-from napari_segscope.metrics.annotators import (
-    SCORE_TITLES,
-    Agreement,
-    Rule,
-    main_score_of,
-    without_repeats,
-)
+from napari_segscope.metrics.agreement_tables import SCORE_TITLES, without_repeats
+from napari_segscope.metrics.annotators import Agreement, main_score_of
+from napari_segscope.metrics.consensus_rule import Rule
 from napari_segscope.metrics.reliability import bland_altman, intraclass_correlation
 
 # A picture with finer pixels than this is measured in micrometres.

@@ -23,14 +23,10 @@ from napari_segscope import catalog
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.notes import noting
 from napari_segscope.geometry.scan import Scan
+from napari_segscope.metrics.agreement_tables import SCORE_TITLES, titled, without_repeats
 from napari_segscope.metrics.annotations import Annotations
-from napari_segscope.metrics.annotators import (
-    SCORE_TITLES,
-    Agreement,
-    Rule,
-    titled,
-    without_repeats,
-)
+from napari_segscope.metrics.annotators import Agreement
+from napari_segscope.metrics.consensus_rule import Rule
 from napari_segscope.study.annotators.report import REPORT
 from napari_segscope.study.annotators.running import compare_annotators
 from napari_segscope.study.annotators.tables import StudyAgreement

@@ -1,5 +1,7 @@
 """Converts labels to the integer type in which files store them."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -19,11 +21,16 @@ def as_labels(values: ArrayLike) -> Array:
         return array
     if array.dtype.kind == "f":
         array = np.rint(array)
-    low = int(array.min())
-    high = int(array.max())
-    # With negative ids, a signed type that holds -high - 1 also holds `high`.
-    dtype = np.min_scalar_type(high if low >= 0 else min(low, -high - 1))
+    dtype = smallest_type_for([int(array.min()), int(array.max())])
     return array.astype(dtype, copy=False)
+
+
+def smallest_type_for(ids: Sequence[int]) -> np.dtype[np.integer]:
+    """Return the smallest integer type that holds all the ids. It is signed only if it must be."""
+    low = min(ids, default=0)
+    high = max(ids, default=0)
+    # With negative ids, a signed type that holds -high - 1 also holds `high`.
+    return np.min_scalar_type(high if low >= 0 else min(low, -high - 1))
 
 
 def _are_whole_numbers(array: Array) -> bool:

@@ -9,15 +9,14 @@ from numpy.typing import ArrayLike
 
 from napari_segscope.core import progress
 from napari_segscope.core.declare import declared
-from napari_segscope.core.errors import require_shape
 from napari_segscope.core.grid import Grid
 from napari_segscope.core.label_table import size_columns, with_names
 from napari_segscope.core.parameters import Array, Basic, ChannelAxis, Pixels, Spacing, StackAxis
-from napari_segscope.geometry.binding import labels_on, one_channel
+from napari_segscope.geometry.binding import one_channel
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.measure.channels import named_channels
 from napari_segscope.measure.intensity import intensity_columns
-from napari_segscope.measure.parents import parent_of
+from napari_segscope.measure.parents import on_grid_of, parent_of
 from napari_segscope.measure.table import MeasuredImage
 from napari_segscope.ndimage.label_arrays import as_label_array, as_numeric_array
 from napari_segscope.ndimage.label_kinds import without_nan
@@ -84,7 +83,7 @@ def cells(
     channels = named_channels(image, given, array.shape, channel_axis)
     channels = {suffix: grid.fold(each) for suffix, each in channels.items()}
     contents = {
-        name: grid.fold(_on_grid_of_cells(name, labels, given, array.shape))
+        name: grid.fold(on_grid_of(name, labels, given, array.shape))
         for name, labels in {"nuclei": nuclei, "spots": spots}.items()
         if labels is not None
     }
@@ -106,14 +105,6 @@ def named_cells(results: Mapping[str, Any], image: Any, **layout: Any) -> pd.Dat
     nuclei = results.get("nuclei") if "cells" in results else None
     outlines = results["cells"] if "cells" in results else results["nuclei"]
     return cells(outlines, image, nuclei=nuclei, spots=results.get("spots"), **layout)
-
-
-def _on_grid_of_cells(name: str, labels: Any, cells: Any, shape: tuple[int, ...]) -> Array:
-    if isinstance(labels, Scan):
-        labels = labels_on(labels, cells) if isinstance(cells, Scan) else one_channel(labels)
-    array = as_numeric_array(name, labels)
-    require_shape(name, array.shape, shape)
-    return as_label_array(name, without_nan(array))
 
 
 def _frame_table(

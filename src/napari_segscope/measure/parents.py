@@ -14,13 +14,16 @@ from napari_segscope.ndimage.label_arrays import as_label_array, as_numeric_arra
 from napari_segscope.ndimage.label_kinds import without_nan
 
 
-def parent_labels(parents: Any, labels: Any, shape: tuple[int, ...]) -> Array:
-    """Return the parents as whole numbers on the grid of `labels`, whose shape is `shape`."""
-    if isinstance(parents, Scan):
-        parents = labels_on(parents, labels) if isinstance(labels, Scan) else one_channel(parents)
-    array = as_numeric_array("parents", parents)
-    require_shape("parents", array.shape, shape)
-    return as_label_array("parents", without_nan(array))
+def on_grid_of(name: str, other: Any, labels: Any, shape: tuple[int, ...]) -> Array:
+    """Return `other`, a second label image, as whole numbers on the grid of `labels`.
+
+    `shape` is the shape of `labels`, and `name` is what error messages call `other`.
+    """
+    if isinstance(other, Scan):
+        other = labels_on(other, labels) if isinstance(labels, Scan) else one_channel(other)
+    array = as_numeric_array(name, other)
+    require_shape(name, array.shape, shape)
+    return as_label_array(name, without_nan(array))
 
 
 def parent_of(ids: Array, labels: Array, parents: Array) -> Array:

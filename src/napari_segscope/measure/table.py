@@ -22,7 +22,7 @@ from napari_segscope.measure.channels import named_channels
 from napari_segscope.measure.columns import PATIENT_AXES
 from napari_segscope.measure.diameters import Slicing, diameter_columns
 from napari_segscope.measure.intensity import STATISTICS, intensity_columns
-from napari_segscope.measure.parents import parent_labels, parent_of
+from napari_segscope.measure.parents import on_grid_of, parent_of
 from napari_segscope.measure.shape import shape_columns
 from napari_segscope.measure.slides import is_slide, slide_tables
 from napari_segscope.measure.stains import DAB_THRESHOLD, stain_densities, with_positive
@@ -124,7 +124,7 @@ def _whole_table(
     slicing = Slicing.of(grid, scan)
     parent_frames = None
     if parents is not None:
-        parent_frames = grid.fold(parent_labels(parents, given, array.shape))
+        parent_frames = grid.fold(on_grid_of("parents", parents, given, array.shape))
     if stains == "auto":
         stains = are_colours([suffix.removeprefix("_") for suffix in channels])
     tables = []

@@ -25,6 +25,7 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.scan import PendingOutlines, Scan
 from napari_segscope.io import formats
 from napari_segscope.io.errors import explain_errors, require_present
+from napari_segscope.io.label_values import smallest_type_for
 from napari_segscope.io.outlines import geojson, imagej, numbering, planes
 from napari_segscope.io.outlines.model import Outline, OutlineFile
 from napari_segscope.io.outlines.numbering import NumberedOutlines
@@ -138,7 +139,7 @@ class OutlineLabels:
         )
         shape = planes.stored_shape(image)
         self._report_outside(by_plane, shape, image.name)
-        dtype = _dtype_for(self.numbered.ids)
+        dtype = smallest_type_for(self.numbered.ids)
         levels = []
         if _is_lazy(image):
             data = planes.from_stored(_lazy_level(by_plane, shape, dtype, 1), image)
@@ -272,15 +273,8 @@ def _planes_of(numbered: NumberedOutlines, image: Scan, n_channels: int, name: s
         for index in indices:
             polygons[index] += outline.polygons
             ids[index] += [label] * len(outline.polygons)
-    dtype = _dtype_for(numbered.ids)
+    dtype = smallest_type_for(numbered.ids)
     return {index: LabelledPolygons(polygons[index], np.array(ids[index], dtype)) for index in ids}
-
-
-def _dtype_for(ids: Sequence[int]) -> np.dtype[np.integer]:
-    low = min(ids, default=0)
-    high = max(ids, default=0)
-    # With negative ids, a signed type that holds -high - 1 also holds `high`.
-    return np.min_scalar_type(high if low >= 0 else min(low, -high - 1))
 
 
 def _is_lazy(image: Scan) -> bool:

@@ -24,6 +24,7 @@ from napari_segscope.widgets.adapters.class_style import classes_of, features_of
 from napari_segscope.widgets.adapters.layers import pixels, placement
 from napari_segscope.widgets.adapters.pyramids import levels_to_show
 from napari_segscope.widgets.adapters.record import Edits, LayerRecord, record_of
+from napari_segscope.widgets.adapters.saved_corrections import edits_as_json
 
 # Labels larger than memory are saved in square tiles with sides of this many pixels.
 _TILE_SIDE = 512
@@ -179,13 +180,12 @@ def _levels_with_tiles(copy: LayerCopy) -> list[Any]:
 
 
 def _record_as_json(record: LayerRecord) -> dict[str, Any]:
-    edits = vars(record.edits)
     object_classes = record.edits.object_classes
     return {
         "object_classes": object_classes and object_classes.model_dump(),
         "kind": record.kind,
         "view": record.view and record.view.plain(),
-        "edits": {key: edits[key] for key in ("pair", "up_to", "is_scribbles", "background")},
+        "edits": edits_as_json(record.edits),
     }
 
 

@@ -6,6 +6,7 @@ They are saved beside the labels' file, so that later strokes still leave them a
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from napari.layers import Labels, Layer
@@ -19,9 +20,15 @@ from napari_segscope.io.corrections import (
     read_object_classes,
 )
 from napari_segscope.widgets.adapters import lineage
-from napari_segscope.widgets.adapters.record import LayerRecord, record_of
+from napari_segscope.widgets.adapters.record import Edits, LayerRecord, record_of
 
+# These fields of `Edits` are stored under their own names, here and in an autosave.
 _SAVED_EDIT_FIELDS = "pair", "up_to", "is_scribbles", "background"
+
+
+def edits_as_json(edits: Edits) -> dict[str, Any]:
+    """Return the fields that tie labels to their scribbles, as values that JSON can store."""
+    return {key: getattr(edits, key) for key in _SAVED_EDIT_FIELDS}
 
 
 def corrections_of(layer: Labels, others: Iterable[Layer]) -> SavedCorrections | None:
@@ -36,10 +43,7 @@ def corrections_of(layer: Labels, others: Iterable[Layer]) -> SavedCorrections |
         if corrections is not None and lineage.are_paired(layer, other):
             corrected = np.flatnonzero(corrections.corrected(other.data))
             values = other.data.flat[corrected]
-    marks = {
-        "image_mark": record.image_mark,
-        "edits": {key: getattr(edits, key) for key in _SAVED_EDIT_FIELDS},
-    }
+    marks = {"image_mark": record.image_mark, "edits": edits_as_json(edits)}
     return SavedCorrections(checksum_of(layer.data), marks, corrected, values, edits.object_classes)
 
 

@@ -1,4 +1,4 @@
-"""Sets of images with a label a class, strokes drawn from those labels, and the usual forest."""
+"""Sets of images with one label per class, strokes drawn from them, and the usual forest."""
 
 import numpy as np
 from scipy import ndimage

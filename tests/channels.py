@@ -28,7 +28,7 @@ def field(seed=0):
 
 
 def write_sites(folder, pattern="site{site}_{channel}.tif", names=NAMES, n_sites=2):
-    """A file a channel."""
+    """Write one file per channel."""
     folder.mkdir(parents=True, exist_ok=True)
     for site in range(1, n_sites + 1):
         for name, plane in zip(names, field(site), strict=False):

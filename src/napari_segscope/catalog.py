@@ -205,7 +205,7 @@ PANELS = (
         "Cells and spots",
         "Measure",
         "panels.cells:CellsWidget",
-        "Nuclei, cell bodies and spots from their channels, with a row a cell.",
+        "Nuclei, cell bodies and spots from their channels, with one row per cell.",
     ),
     Panel(
         "surface",

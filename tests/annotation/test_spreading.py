@@ -102,29 +102,31 @@ def test_snap_is_each_superpixels_majority():
         assert votes[label] == max(votes.values())
 
 
-def dab(brush, painting, pixel, label):
+def mark(brush, painting, pixel, label):
     ((_, pixels),) = brush.along(tuple(np.c_[list(pixel)]), label, painting)
     painting[pixels] = label
     return len(pixels[0])
 
 
-def test_a_coarse_brush_divides_between_dabs_of_two_labels():
+def test_a_coarse_brush_divides_between_marks_of_two_labels():
     mosaic = Mosaic(twins()[0])
     brush, painting = mosaic.brush(N_SIZES - 1), np.zeros(mosaic.labels.shape, int)
     whole = brush.labels == brush.labels[40, 30]
     first, *_, last = map(tuple, np.argwhere(whole))
-    assert dab(brush, painting, first, 1) == whole.sum()
-    assert dab(brush, painting, first, 2) == whole.sum()  # the same place: a change of mind
+    assert mark(brush, painting, first, 1) == whole.sum()
+    assert mark(brush, painting, first, 2) == whole.sum()  # the same place: a change of mind
     before = painting.copy()
-    dab(brush, painting, last, 3)
+    mark(brush, painting, last, 3)
     sizes = (mosaic.patches(size).labels for size in reversed(range(N_SIZES)))
     parting = next(each for each in sizes if each[first] != each[last])
     np.testing.assert_array_equal(painting, np.where(parting == parting[last], 3, before))
     painting[:] = 0  # all undone
-    assert dab(brush, painting, last, 4) == whole.sum()
+    assert mark(brush, painting, last, 4) == whole.sum()
 
 
 def test_a_fine_brush_fills_whole_superpixels():
     brush, painting = Mosaic(twins()[0]).brush(), np.zeros((80, 120), int)
     pixels = np.transpose(brush.pixels(5))
-    assert dab(brush, painting, pixels[0], 1) == dab(brush, painting, pixels[-1], 2) == len(pixels)
+    assert (
+        mark(brush, painting, pixels[0], 1) == mark(brush, painting, pixels[-1], 2) == len(pixels)
+    )

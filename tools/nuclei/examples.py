@@ -30,7 +30,7 @@ _WIDTH_OF_BLANKS = 20.0
 
 @dataclass
 class Tiles:
-    """Each tile is padded to `TILE` pixels. The other arrays have a row a tile."""
+    """Each tile is padded to `TILE` pixels. The other arrays have one row per tile."""
 
     planes: torch.Tensor
     widths: torch.Tensor

@@ -51,9 +51,9 @@ class Patches:
 class Brush(Patches):
     """Superpixels that divide where they are painted with two labels.
 
-    A dab is one touch of the brush. It fills the largest superpixel under it that holds no earlier
-    dab of another label. So the first dabs fill whole regions, and later corrections are as fine as
-    they need to be.
+    A mark is one touch of the brush. It fills the largest superpixel under it that holds no earlier
+    mark of another label. So the first marks fill whole regions, and later corrections are as fine
+    as they need to be.
     """
 
     def __init__(self, finest: Array, tables: Sequence[Array]) -> None:
@@ -61,9 +61,9 @@ class Brush(Patches):
         super().__init__(tables[0][finest])
         self._finest = finest
         self._tables = tables
-        self._dabs: dict[int, dict[int, tuple[tuple[int, ...], int]]] = defaultdict(dict)
+        self._marks: dict[int, dict[int, tuple[tuple[int, ...], int]]] = defaultdict(dict)
         """For each superpixel and each finest superpixel in it, the pixel and the label of the last
-        dab."""
+        mark."""
 
     def reordered(self, reorder: Callable[[Array], Array]) -> "Brush":
         """Return the brush for the same grid with its axes flipped or swapped."""
@@ -73,28 +73,28 @@ class Brush(Patches):
     def along(
         self, line: Indices, label: int, painting: Array, done: Container[Part] = ()
     ) -> Iterator[tuple[Part, Indices]]:
-        """Yield each part that a line's dabs cover, with its pixels, unless it is `done`."""
+        """Yield each part that a line's marks cover, with its pixels, unless it is `done`."""
         ids, firsts = np.unique(self._finest[line], return_index=True)
         for fine, first in zip(ids.tolist(), firsts.tolist(), strict=True):
             if fine:
-                part = self._dab(fine, tuple(axis[first] for axis in line), label, painting)
+                part = self._add_mark(fine, tuple(axis[first] for axis in line), label, painting)
                 if part not in done:
                     yield part, self._pixels_of(part, int(self._tables[0][fine]))
 
-    def _dab(self, fine: int, pixel: tuple[int, ...], label: int, painting: Array) -> Part:
-        """Record a dab, and return the largest part under it that has no dab of another label."""
-        dabs = self._dabs[int(self._tables[0][fine])]
+    def _add_mark(self, fine: int, pixel: tuple[int, ...], label: int, painting: Array) -> Part:
+        """Record a mark, and return the largest part under it that has no mark of another label."""
+        marks = self._marks[int(self._tables[0][fine])]
         smallest = self._tables[-1]
-        # A dab no longer counts if it was undone or painted over, or if it lies in the same
-        # smallest superpixel as the new dab.
+        # A mark no longer counts if it was undone or painted over, or if it lies in the same
+        # smallest superpixel as the new mark.
         conflicts = [
             other
-            for other, (at, dab_label) in dabs.items()
-            if dab_label != label
-            and painting[at] == dab_label
+            for other, (at, mark_label) in marks.items()
+            if mark_label != label
+            and painting[at] == mark_label
             and smallest[other] != smallest[fine]
         ]
-        dabs[fine] = pixel, label
+        marks[fine] = pixel, label
         depth = next(
             n for n, table in enumerate(self._tables) if table[fine] not in table[conflicts]
         )

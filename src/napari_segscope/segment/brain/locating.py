@@ -194,7 +194,7 @@ def excess_over_brain(prepared: PreparedImage) -> str | None:
     thickness = min(length * step for length, step in sides) if len(sides) == 3 else 1
     section = size / thickness / _MM2_PER_CM2
     if len(sides) == 3 and size / _MM3_PER_LITRE > _MAX_BRAIN_LITRES:
-        assumption = "" if prepared.has_spacing else " (at 1 mm a voxel)"
+        assumption = "" if prepared.has_spacing else " (at 1 mm per voxel)"
         return f"{size / _MM3_PER_LITRE:.1f} litres{assumption}"
     if prepared.has_spacing and section > _LARGEST_SECTION_CM2:
         return f"{section:.0f} square centimetres a slice"

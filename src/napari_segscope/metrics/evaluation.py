@@ -158,8 +158,7 @@ def evaluate(
         progress.report("Scoring", done / len(names))
         if name in SCORES:
             score = SCORES[name]
-            # The scoring holds all the arrays, so the second argument, None, is not used.
-            results[name] = score.function(scoring, None, **score.settings)
+            results[name] = scoring.apply(score.function, **score.settings)
     return _score_table({name: results[name] for name in names})
 
 

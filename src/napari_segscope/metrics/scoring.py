@@ -9,7 +9,7 @@ bounding box of the mask. A frame is one moment of a time series.
 from collections.abc import Callable
 from functools import cached_property
 from statistics import fmean
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -32,6 +32,7 @@ from napari_segscope.ndimage.contingency import Contingency, renumber
 from napari_segscope.ndimage.label_arrays import as_numeric_array
 from napari_segscope.ndimage.surface_distances import SurfaceDistances, surface
 
+T = TypeVar("T")
 Side = Literal["labels", "truth"]
 
 
@@ -193,8 +194,8 @@ class Scoring:
     """Labels with their references, mask and spacing, all checked.
 
     Any metric takes one in place of `labels`, and then uses its arrays and what it has already
-    worked out, whatever other arrays it is given. That is how `evaluate` shares the work. Callers
-    pass an empty list for the `truth` that such a metric still requires.
+    worked out, whatever other arrays it is given. That is how `evaluate` shares the work. Call a
+    metric through `apply`, which needs no further array.
     """
 
     def __init__(
@@ -244,6 +245,12 @@ class Scoring:
         scoring = cls(*table.cell_ids, match=match)
         scoring.comparisons[0].table = table
         return scoring
+
+    def apply(self, metric: Callable[..., T], **settings: Any) -> T:
+        """Return the result of a metric on the labels, references and image that are held here."""
+        # Each metric requires a reference or an image after the labels, and ignores that argument
+        # when it is given a `Scoring`.
+        return metric(self, None, **settings)
 
     def pair(self, match: bool | dict[int, int]) -> None:
         """Pair the labels this way from now on."""

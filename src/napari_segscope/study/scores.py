@@ -1,7 +1,6 @@
 """The scores against a reference that suit each kind of method.
 
-In a `Contingency` table, the rows are the found ids and the columns are the reference's ids. A
-`Scoring` holds the reference already, so each metric is given an empty list in its place.
+In a `Contingency` table, the rows are the found ids and the columns are the reference's ids.
 """
 
 from functools import partial
@@ -38,8 +37,8 @@ def whole_image_scores(
     scoring = Scoring(labels, truth, mask=mask)
     if kind is Kind.SUPERPIXELS:
         return {
-            "achievable_accuracy": metrics.achievable_accuracy(scoring, []),
-            "boundary_recall": metrics.boundary_recall(scoring, []),
+            "achievable_accuracy": scoring.apply(metrics.achievable_accuracy),
+            "boundary_recall": scoring.apply(metrics.boundary_recall),
         }
     table = scoring.comparisons[0].table
     has_classes = kind is Kind.CLASSES
@@ -53,12 +52,12 @@ def whole_image_scores(
         # All found objects count as one class, which takes the reference's highest id.
         found_ids = np.where(found_ids == 0, 0, true_ids.max() or 1)
     paired = Scoring.of_table(_with_ids(table, found_ids, true_ids), match)
-    dice = metrics.dice(paired, [])
+    dice = paired.apply(metrics.dice)
     if has_one_class and true_ids.max():
         main_dice = dice[true_ids.max()]
     else:
         main_dice = fmean(dice.values() or [1])
-    scores = {"dice": main_dice, "accuracy": metrics.accuracy(paired, [])}
+    scores = {"dice": main_dice, "accuracy": paired.apply(metrics.accuracy)}
     if not has_classes:
         scores["object_f1"] = metrics.object_f1(labels, _objects(truth, table), mask=mask)
     if is_merged and len(table.column_ids) > 2:
@@ -106,8 +105,8 @@ def _with_scores(
 ) -> list[Row]:
     """Add scores to the rows of one frame, and a row for each true class without a partner."""
     names = ("dice", "jaccard", "precision", "recall")
-    scores = {name: getattr(metrics, name)(scoring, []) for name in names}
-    accuracy = metrics.accuracy(scoring, [])
+    scores = {name: scoring.apply(getattr(metrics, name)) for name in names}
+    accuracy = scoring.apply(metrics.accuracy)
 
     def scored(true_label: int | None) -> Row:
         values = {name: scores[name].get(true_label) for name in names}

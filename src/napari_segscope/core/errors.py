@@ -1,4 +1,6 @@
-"""The package's error type, and the checks of shape and memory that raise it."""
+"""The package's error type, and the checks of shape, type and memory that raise it."""
+
+from typing import Any
 
 import psutil
 
@@ -22,6 +24,12 @@ def require_shape(name: str, shape: tuple[int, ...], expected: tuple[int, ...]) 
             f"The shape of the {name} is {shape_text(shape)} but the image's is "
             f"{shape_text(expected)}; choose one made on this image."
         )
+
+
+def require_real(name: str, array: Any) -> None:
+    """Refuse an array, which may be lazy, of complex numbers, text or objects."""
+    if array.dtype.kind not in "buif":
+        raise SegscopeError(f"The {name} must hold real numbers, not {array.dtype}.")
 
 
 def require_memory(n_bytes: float, cure: str = "work on a region of the image") -> None:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from napari_segscope.core.grid import channels_first
 from napari_segscope.core.parameters import Array
@@ -32,3 +33,13 @@ def is_soft_mask(ids: Array, sizes: Array) -> bool:
 def has_too_many_ids(ids: Array, n_classes: int) -> bool:
     """Return whether a reference has a background and far more ids than there are classes."""
     return bool(0 in ids and np.count_nonzero(ids) > 2 * (n_classes - 1))
+
+
+def masked_as_nan(image: ArrayLike) -> ArrayLike:
+    """Return a masked array with NaN at its masked pixels, and any other image unchanged.
+
+    `np.asarray` would drop the mask, and show the values under it.
+    """
+    if isinstance(image, np.ma.MaskedArray):
+        return np.ma.filled(image.astype(np.result_type(image, np.float32)), np.nan)
+    return image

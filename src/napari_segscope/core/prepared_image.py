@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from napari_segscope.core import lazy, progress
-from napari_segscope.core.errors import SegscopeError, require_memory, require_shape
+from napari_segscope.core.errors import SegscopeError, require_memory, require_real, require_shape
 from napari_segscope.core.grid import (
     Box,
     Grid,
@@ -37,6 +37,7 @@ from napari_segscope.core.intensity_range import (
     robust_range,
 )
 from napari_segscope.core.label_ids import rounded_if_ids
+from napari_segscope.core.masks import masked_as_nan
 from napari_segscope.core.notes import note
 from napari_segscope.core.overview import OverviewPart, overview_steps
 from napari_segscope.core.parameters import Array
@@ -126,9 +127,7 @@ class PreparedImage:
         """Whether the pixels stay on disk. There are then no `blocks`, only `map_blocks`."""
         if not self.is_lazy:
             _require_memory_for(image)
-        # np.asarray would drop a masked array's mask, so masked pixels become NaN.
-        if isinstance(image, np.ma.MaskedArray):
-            image = np.ma.filled(image.astype(np.result_type(image, np.float32)), np.nan)
+        image = masked_as_nan(image)
         array = self._as_numeric("image", image)
         # A lazy image is not read here. An empty array of its shape is enough to find the axes.
         stand_in = np.broadcast_to(False, array.shape) if self.is_lazy else array
@@ -177,8 +176,7 @@ class PreparedImage:
 
     def _as_numeric(self, name: str, given: ArrayLike) -> Array:
         array = cast("Array", given) if self.is_lazy and lazy.is_lazy(given) else np.asarray(given)
-        if array.dtype.kind not in "buif":
-            raise SegscopeError(f"The {name} must hold real numbers, not {array.dtype}.")
+        require_real(name, array)
         return array
 
     def on_grid(self, name: str, given: ArrayLike) -> Array | lazy.LazyPixels:

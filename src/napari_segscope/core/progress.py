@@ -4,10 +4,13 @@ The callback travels in a context variable, so no method has to pass it on, and 
 can ask it between any two chunks whether to go on.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from typing import TypeVar
+
+T = TypeVar("T")
 
 Callback = Callable[[str, float], None]
 """Takes the stage's name and the share of it that is done; raises `Cancelled` to stop the run.
@@ -82,6 +85,13 @@ def report(stage: str, fraction: float = 0.0) -> None:
     watcher = _watcher.get()
     if watcher:
         watcher.report(stage, fraction)
+
+
+def each(items: Collection[T], stage: str) -> Iterator[T]:
+    """Yield the items, and report the fraction of them that is done."""
+    for index, item in enumerate(items):
+        report(stage, index / len(items))
+        yield item
 
 
 def checkpoint(note: str | None = None) -> None:

@@ -55,10 +55,7 @@ class LabelsCopy:
 
     def frames(self, stage: str) -> Iterator[Array]:
         """Yield each (Z, Y, X) frame as a view, and report the progress."""
-        frames = self.grid.fold(self.labels)
-        for index, frame in enumerate(frames):
-            progress.report(stage, index / len(frames))
-            yield frame
+        return progress.each(self.grid.fold(self.labels), stage)
 
     def chosen(self, frame: Array) -> Array:
         """Return the pixels that may change."""

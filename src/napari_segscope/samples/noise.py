@@ -8,7 +8,7 @@ from skimage.util import random_noise
 
 from napari_segscope.core import progress
 from napari_segscope.core.declare import declared
-from napari_segscope.core.errors import SegscopeError, require_memory
+from napari_segscope.core.errors import SegscopeError, require_memory, require_real
 from napari_segscope.core.grid import channels_first
 from napari_segscope.core.parameters import Array, Basic, ChannelAxis, Image
 from napari_segscope.core.pool import CHUNK_PIXELS
@@ -54,8 +54,7 @@ def add_noise(
     10
     """
     given = np.asarray(image)
-    if given.dtype.kind not in "buif":
-        raise SegscopeError(f"The image must hold real numbers, not {given.dtype}.")
+    require_real("image", given)
     require_memory(3 * given.nbytes)
     noisy = given.astype(np.float32 if given.dtype == bool else given.dtype)
     channels = channels_first(noisy, channel_axis)[0]

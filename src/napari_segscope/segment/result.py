@@ -96,9 +96,13 @@ class Segmentation(Result):
     @cached_property
     def memberships(self) -> Array:
         """Return the (K, *shape) float32 memberships, which sum to 1 inside the mask."""
+        self._require_memory_for_each_class()
+        return self._apply("Working out memberships", self._block_memberships)
+
+    def _require_memory_for_each_class(self) -> None:
+        """Refuse unless two float32 images for each class fit in memory, or the image is lazy."""
         if not self.prepared.is_lazy:
             require_memory(8 * len(self.classes) * np.prod(self.prepared.grid.shape, dtype=float))
-        return self._apply("Working out memberships", self._block_memberships)
 
     @cached_property
     def table(self) -> pd.DataFrame:

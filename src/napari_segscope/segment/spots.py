@@ -13,6 +13,7 @@ import numpy as np
 from annotated_types import Ge
 from pydantic import PositiveFloat
 
+from napari_segscope.core import progress
 from napari_segscope.core.declare import declared
 from napari_segscope.core.parameters import Array, Basic, ChannelAxis, Image, Length, Mask, Spacing
 from napari_segscope.ndimage.blur import box_mean, gaussian_blur
@@ -20,7 +21,6 @@ from napari_segscope.ndimage.flooding import marker_watershed
 from napari_segscope.segment.objects.frames import (
     Frame,
     FrameAxis,
-    each_frame,
     frames_of,
     join_frames,
     prepare_image,
@@ -119,7 +119,7 @@ def spots(
     sigma = float(np.clip(size / pixel / _WIDTH_PER_SIGMA, _SIGMAS[0], frames[0].extent))
     found = (
         _label_peaks(frame, _peaks(frame, sigma, significance), contrast)
-        for frame in each_frame(frames, "Finding spots")
+        for frame in progress.each(frames, "Finding spots")
     )
     return Spots(prepared, join_frames(frames, found), {"parameters": {"size": size}})
 

@@ -45,6 +45,12 @@ class Trial:
     classes: Mapping[int, LabelClass] = field(default_factory=dict, repr=False)
 
 
+def require_comparable(recipes: Iterable[io.Recipe]) -> None:
+    """Refuse recipes of which some give superpixels and others do not."""
+    if len({recipe.main.entry.gives is Kind.SUPERPIXELS for recipe in recipes}) > 1:
+        raise SegscopeError("Superpixels cannot be ranked against classes; compare one kind.")
+
+
 def each_method(names: Iterable[str], **shared: Any) -> dict[str, io.Recipe]:
     """Return a recipe for each of some methods.
 
@@ -133,8 +139,7 @@ def compare(
         channel_axis = image.channel_axis
     if not recipes:
         raise SegscopeError("Choose at least one method to compare.")
-    if len({recipe.main.entry.gives is Kind.SUPERPIXELS for recipe in recipes.values()}) > 1:
-        raise SegscopeError("Superpixels cannot be ranked against classes; compare one kind.")
+    require_comparable(recipes.values())
     if truth is None:
         rank_by = rank_by or WITHOUT_REFERENCE[0]
         catalog.lookup(dict.fromkeys(WITHOUT_REFERENCE), rank_by, "a metric without a reference")

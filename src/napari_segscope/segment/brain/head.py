@@ -16,6 +16,7 @@ from scipy import ndimage
 from napari_segscope.core import lazy, progress
 from napari_segscope.core.errors import SegscopeError, require_shape
 from napari_segscope.core.grid import bounding_box, channels_first, whole_box
+from napari_segscope.core.masks import masked_as_nan
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import run_each
 from napari_segscope.geometry.scan import spacing_of
@@ -195,8 +196,7 @@ def first_volume(image: ArrayLike, channel_axis: int | str | None) -> Array | No
 
     The channel is lazy if the image is.
     """
-    if isinstance(image, np.ma.MaskedArray):
-        image = np.ma.filled(image.astype(np.result_type(image, np.float32)), np.nan)
+    image = masked_as_nan(image)
     volume: Array = channels_first(lazy.as_array(image), channel_axis)[0][0]
     is_volume = volume.ndim == 3 and min(volume.shape) > 1 and volume.dtype.kind in "buif"
     return volume if is_volume else None

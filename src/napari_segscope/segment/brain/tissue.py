@@ -22,7 +22,7 @@ from annotated_types import Ge, Le
 from numpy.typing import ArrayLike
 
 from napari_segscope.core.declare import add_notes, declared
-from napari_segscope.core.errors import SegscopeError, require_memory
+from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.grid import cut
 from napari_segscope.core.kinds import LabelClass
 from napari_segscope.core.label_table import millilitres, with_millilitres
@@ -149,8 +149,7 @@ class TissueSegmentation(Segmentation):
     @cached_property
     def fractions(self) -> Array:
         """The (K, *shape) float32 share of each voxel that each of `classes` fills."""
-        if not self.prepared.is_lazy:
-            require_memory(8 * len(self.classes) * np.prod(self.prepared.grid.shape, dtype=float))
+        self._require_memory_for_each_class()
         return self._apply("Working out fractions", self._block_fractions)
 
     @cached_property

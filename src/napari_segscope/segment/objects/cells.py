@@ -31,7 +31,6 @@ from napari_segscope.ndimage.watershed import watershed
 from napari_segscope.segment.objects.frames import (
     Frame,
     FrameAxis,
-    each_frame,
     frames_of,
     join_frames,
     prepare_image,
@@ -107,7 +106,7 @@ def cells(
         return watershed(landscape * frame.block.inside, lowest=0, rise=_NECK * merging, share=0)
 
     report = {"parameters": {"size": size, "polarity": polarity}}
-    labels = join_frames(frames, map(divide, each_frame(frames, "Finding cells")))
+    labels = join_frames(frames, map(divide, progress.each(frames, "Finding cells")))
     if spectrum.has_structure or spectrum.at(FINE_WIDTH).is_skewed:
         return Objects(prepared, labels, report)
     warning = "The image shows no clear walls, so these may be no cells; check the channel."
@@ -183,7 +182,7 @@ def grow_cells(
         raise SegscopeError("The nuclei have negative ids; number them from 1, with 0 elsewhere.")
     grown = np.zeros_like(nuclei)
     frames = frames_of(prepared)
-    for frame in each_frame(frames, "Growing the cells"):
+    for frame in progress.each(frames, "Growing the cells"):
         seeds = frame.part_of(nuclei) * frame.block.inside
         if seeds.any():
             ids = np.union1d(distinct_ids(seeds), [0])

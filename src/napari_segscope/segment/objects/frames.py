@@ -5,7 +5,7 @@ slice. A `Block` holds the scaled pixels of a frame, and `block.inside` is its m
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated
@@ -14,7 +14,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 from typing_extensions import Doc
 
-from napari_segscope.core import progress
 from napari_segscope.core.errors import require_memory
 from napari_segscope.core.grid import bounding_box, cut
 from napari_segscope.core.parameters import Array
@@ -127,13 +126,6 @@ def prepare_image(
     if has_no_margin:
         return prepared
     return PreparedImage(image, inside, *layout, is_real_outlier=crack_like)
-
-
-def each_frame(frames: list[Frame], stage: str) -> Iterator[Frame]:
-    """Yield the frames, and report the progress."""
-    for index, frame in enumerate(frames):
-        progress.report(stage, index / len(frames))
-        yield frame
 
 
 def join_frames(frames: list[Frame], labels: Iterable[Array]) -> Array:

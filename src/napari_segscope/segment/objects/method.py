@@ -35,7 +35,6 @@ from napari_segscope.segment.objects.by_network import (
 from napari_segscope.segment.objects.foreground import CLEAR_SCORE, find_in_frame
 from napari_segscope.segment.objects.frames import (
     FrameAxis,
-    each_frame,
     frames_of,
     join_frames,
     prepare_image,
@@ -181,7 +180,7 @@ def objects(
         )
         parts = []
         scores = []
-        for frame in each_frame(frames, "Finding objects"):
+        for frame in progress.each(frames, "Finding objects"):
             part, score = find_in_frame(frame, search, split=split)
             parts.append(part)
             scores.append(score)

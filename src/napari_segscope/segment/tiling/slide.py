@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from napari_segscope.core import lazy
-from napari_segscope.core.errors import SegscopeError, require_shape
+from napari_segscope.core.errors import require_real, require_shape
 from napari_segscope.core.grid import Box, Grid, channels_first
 from napari_segscope.core.parameters import Array
 from napari_segscope.segment.tiling.survey import Level, Survey, mask_on, mosaic
@@ -90,8 +90,7 @@ def as_slide(
     shape = channels.shape[1:]
     if stack_axis is not None or not lazy.is_slide(shape) or 1 in shape:
         return None
-    if image.dtype.kind not in "buif":
-        raise SegscopeError(f"The image must hold real numbers, not {image.dtype}.")
+    require_real("image", image)
     grid = Grid.of(shape, spacing)
     axes = grid.axes_with_channels(len(image.shape), channel_axis)
     pyramid = [Level(lazy.LazyPixels(image, axes, len(channels)), shape, 1)]

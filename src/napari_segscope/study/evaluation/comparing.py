@@ -7,10 +7,10 @@ from pathlib import Path
 from napari_segscope import io
 from napari_segscope.core import progress
 from napari_segscope.core.errors import SegscopeError
-from napari_segscope.core.kinds import Kind
 from napari_segscope.metrics.evaluation import require_metrics
 from napari_segscope.study.batch import Batch
 from napari_segscope.study.cases import listed, require_outside
+from napari_segscope.study.comparison import require_comparable
 from napari_segscope.study.evaluation.study import Study, evaluate_folders
 
 
@@ -27,8 +27,7 @@ def compare_on_folder(
 
     The recipes are given by NAME, as `folder_name` makes it. A second run labels only what is new.
     """
-    if len({recipe.main.entry.gives is Kind.SUPERPIXELS for recipe in recipes.values()}) > 1:
-        raise SegscopeError("Superpixels cannot be ranked against classes; compare one kind.")
+    require_comparable(recipes.values())
     require_metrics(metrics or (), has_truth=truth is not None, has_image=True)
     require_outside(out, list(filter(None, (images, truth, masks))))
     companions = {role: path for role, path in (("truth", truth), ("mask", masks)) if path}

@@ -16,11 +16,11 @@ import numpy as np
 from napari_segscope.core.parameters import Array
 from napari_segscope.ndimage.blur import box_mean
 from napari_segscope.ndimage.coarse_grid import CoarseGrid
+from napari_segscope.ndimage.histogram import quantiles
 from napari_segscope.ndimage.morphology import box_maximum, opening
 from napari_segscope.ndimage.polynomial import polynomial_fit
 from napari_segscope.ndimage.separable import Steps, window_sizes
 from napari_segscope.segment.objects.frames import Frame
-from napari_segscope.segment.objects.sample import quantiles
 
 # The lighting's trend is a polynomial of at most this degree. A higher one oscillates around dark
 # holes in the background.
@@ -143,7 +143,7 @@ def lighting_width(frame: Frame, size: float, largest: float) -> float:
     steps = grid.steps
     values = box_mean(grid.downsample(frame.pixels()), steps, size / 2)
     floor = _opened(values, steps, largest)
-    tallest = quantiles(values - floor, 0.999)
+    [tallest] = quantiles((values - floor).ravel(), 0.999)
     while largest < frame.extent:
         lower = _opened(floor, steps, 3 * largest)
         gained = floor - lower
@@ -160,7 +160,7 @@ def _min_spread(frame: Frame, search: SearchSettings, values: Array) -> float:
     averaged = 2 * math.sqrt(math.pi) * search.blur / np.array(frame.steps)
     noise = search.noise / math.sqrt(averaged.clip(1, frame.block.inside.shape).prod())
     # Quantiles are used because one very bright speck would stretch the range.
-    bulk = np.ptp(quantiles(values, [0.002, 0.998]))
+    bulk = np.ptp(quantiles(values, 0.002, 0.998))
     return float(max(noise, _MIN_SPREAD * np.clip(8 * bulk or 1, 0.01, 1)))
 
 

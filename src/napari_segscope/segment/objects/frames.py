@@ -22,10 +22,14 @@ from napari_segscope.ndimage.coarse_grid import CoarseGrid
 from napari_segscope.ndimage.cracks import crack_like
 from napari_segscope.ndimage.morphology import fill_unknown
 from napari_segscope.ndimage.separable import Steps
-from napari_segscope.segment.objects.sample import sample_of
 
 # A ball fills this fraction of its bounding box in 0, 1, 2 and 3 dimensions.
 _BALL_IN_BOX = 1, 1, math.pi / 4, math.pi / 6
+# These are the fixed random positions of a sample, as fractions of an image's size.
+_SAMPLE_PLACES = np.sort(np.random.default_rng(0).random(2**14))
+# A mask that covers at most one pixel in this many is read whole, since few of those positions
+# would fall in it. Chosen by hand.
+_SPARSE_MASK_RATIO = 32
 
 FrameAxis = Annotated[
     int | None,
@@ -126,6 +130,15 @@ def prepare_image(
     if has_no_margin:
         return prepared
     return PreparedImage(image, inside, *layout, is_real_outlier=crack_like)
+
+
+def sample_of(inside: Array) -> Array:
+    """Return the flat indices of enough true pixels for statistics."""
+    inside = inside.reshape(-1)
+    if np.count_nonzero(inside) <= max(len(_SAMPLE_PLACES), inside.size // _SPARSE_MASK_RATIO):
+        return np.flatnonzero(inside)
+    drawn = (_SAMPLE_PLACES * inside.size).astype(np.intp)
+    return drawn[inside[drawn]]
 
 
 def join_frames(frames: list[Frame], labels: Iterable[Array]) -> Array:

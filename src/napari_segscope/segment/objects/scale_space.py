@@ -17,8 +17,8 @@ import numpy as np
 from napari_segscope.core.parameters import Array
 from napari_segscope.ndimage.blur import gaussian_blur
 from napari_segscope.ndimage.coarse_grid import CoarseGrid
+from napari_segscope.ndimage.histogram import quantiles
 from napari_segscope.segment.objects.frames import Frame
-from napari_segscope.segment.objects.sample import quantiles
 
 # Objects of this width, in pixels, are searched for if no width stands out, as on a surface with a
 # few flaws.
@@ -152,7 +152,7 @@ def _power_sums(frame: Frame) -> Iterator[list[float]]:
     steps = frame.steps
     blur = 1.0
     # The values are clipped, so that a very bright speck does not outweigh everything else.
-    low, high = quantiles(level.take(frame.sample), [0.003, 0.997])
+    low, high = quantiles(level.take(frame.sample), 0.003, 0.997)
     if high > low:
         level.clip(low - (high - low) / 2, high + (high - low) / 2, out=level)
     gaussian_blur(level, frame.steps, blur)

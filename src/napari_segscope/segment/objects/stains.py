@@ -5,9 +5,9 @@ from skimage.color import hed_from_rgb
 
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.prepared_image import LUMINANCE, PreparedImage
+from napari_segscope.ndimage.histogram import quantiles
 from napari_segscope.ndimage.region_sums import region_sums
-from napari_segscope.segment.objects.frames import frames_of
-from napari_segscope.segment.objects.sample import quantiles, sample_of
+from napari_segscope.segment.objects.frames import frames_of, sample_of
 
 # This share of white is added to all colours, so that black has a finite density.
 _STRAY_LIGHT = 0.03
@@ -31,13 +31,13 @@ def may_be_section(prepared: PreparedImage) -> bool:
         return False
     densities = _sample_of_densities(prepared)
     darkness = LUMINANCE @ densities
-    usual, darkest = 10 ** -quantiles(darkness, [2 / 3, 0.99])
+    usual, darkest = 10 ** -quantiles(darkness, 2 / 3, 0.99)
     # Densely stained tissue is dim, but still well above its nuclei; a dark background is not.
     if usual <= np.clip(1.5 * darkest, 1 / 6, 1 / 4):
         return False
     densities -= _background(densities)
     for share in _DARKEST_SHARES:
-        red, green, blue = densities[:, darkness >= quantiles(darkness, 1 - share)]
+        red, green, blue = densities[:, darkness >= quantiles(darkness, 1 - share)[0]]
         # These are optical densities, so a blue pixel is one that absorbs less blue than red or
         # green.
         is_blue = (blue < 0.88 * red) & (blue < 0.92 * green)
@@ -73,7 +73,7 @@ def _densities(prepared: PreparedImage, colours: Array) -> Array:
 
 def _background(densities: Array) -> Array:
     """Return the (3, 1) densities of the bare glass, whose light is seldom quite white."""
-    return np.array([[quantiles(colour, 0.05)] for colour in densities])
+    return quantiles(densities, 0.05).T
 
 
 def _sample_of_densities(prepared: PreparedImage) -> Array:

@@ -6,7 +6,7 @@ also called a "component" of its tissue. Where grey and white matter look alike,
 "coarse": its classes are the CSF outside the ventricles, the ventricles, and brain tissue.
 
 `fit_guided` alternates between refitting the bias field, refitting the mean of each atlas class,
-and assigning the sampled voxels to atlas classes. `intensity_fit` defines the shared terms.
+and assigning the sampled voxels to atlas classes. `mixture` defines the shared terms.
 """
 
 from dataclasses import dataclass, replace
@@ -35,20 +35,17 @@ from napari_segscope.segment.brain.atlas import head_atlas
 from napari_segscope.segment.brain.bias_field import BiasField
 from napari_segscope.segment.brain.head import Head
 from napari_segscope.segment.brain.intensity_fit import (
-    Mixture,
     TissueSettings,
     estimates,
     fit_tissue,
-    observe,
     potts_prior,
-    refit_field,
     scatter,
     spreads_of,
     sweeps,
     widen_further_channels,
-    without_faint_field,
 )
 from napari_segscope.segment.brain.known_lesions import KnownLesions
+from napari_segscope.segment.brain.mixture import Mixture, observe, refit_field, without_faint_field
 from napari_segscope.segment.brain.sampling import NoiseSurvey, Sample
 from napari_segscope.segment.brain.tissue_model import Evidence, TissueModel
 from napari_segscope.segment.brain.voxels import POINT_CHUNK, Voxels, folded_affine, world_points

@@ -96,3 +96,12 @@ def test_a_fissure_is_no_uneven_slice_but_a_dim_or_lost_slice_beside_it_is():
     assert dip(brain) < 3
     assert dip(damage.with_dim_slice(brain, 0.7, axis=0)) == pytest.approx(30, abs=6)
     assert dip(damage.with_dim_slice(brain, 0, axis=1)) == 100
+
+
+@pytest.mark.parametrize("shape", [(90, 70), (20, 30, 25)])
+def test_noise_is_found_in_a_sloping_image_of_either_dimension(shape):
+    rng = np.random.default_rng(1)
+    clean = 100.0 * (np.indices(shape)[0] > 4) + 0.5 * np.indices(shape)[-1]
+    image = np.asfortranarray(clean + rng.normal(0, 3, shape))
+    figures = image_quality(io.Scan.picture(image, (1,) * len(shape)))
+    assert figures["noise"] == pytest.approx(3, rel=0.1)

@@ -48,6 +48,7 @@ def _generated_colour(label: int) -> Colour:
 
 PALETTE = (*DISTINCT, *map(_generated_colour, range(len(DISTINCT), 120)))
 """The colours of the labels from 1 on. Higher labels repeat these colours."""
+_PALETTE_ARRAY = np.array(PALETTE, np.uint8)
 
 
 def default_colour(label: int) -> Colour:
@@ -57,7 +58,11 @@ def default_colour(label: int) -> Colour:
 
 def label_colours(labels: ArrayLike, classes: Mapping[int, LabelClass] | None = None) -> Array:
     """Return each label's RGB along a new last axis: its class's colour, or else the default."""
-    ids, places = np.unique(labels, return_inverse=True)
-    class_colours = {label: each.colour for label, each in (classes or {}).items()}
-    table = [class_colours.get(label) or default_colour(label) for label in ids.tolist()]
-    return np.array(table, np.uint8).reshape(-1, 3)[places.reshape(np.shape(labels))]
+    ids = np.asarray(labels).astype(np.int64)
+    colours: Array = _PALETTE_ARRAY.take((ids - 1) % len(PALETTE), axis=0)
+    own = sorted((label, each.colour) for label, each in (classes or {}).items() if each.colour)
+    if own:
+        own_ids, own_colours = map(np.array, zip(*own, strict=True))
+        has_own = np.isin(ids, own_ids)
+        colours[has_own] = own_colours[np.searchsorted(own_ids, ids[has_own])]
+    return colours

@@ -8,12 +8,13 @@ brighter than its neighbours. The field is the bias field, a smooth drift in bri
 """
 
 from contextlib import suppress
+from itertools import product
 
 import numpy as np
-from scipy import fft
+import scipy
 from skimage.filters import threshold_otsu
 
-from napari_segscope.core import lazy, progress
+from napari_segscope.core import lazy, pool, progress
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.grid import channels_first
 from napari_segscope.core.kinds import Kind
@@ -22,6 +23,7 @@ from napari_segscope.core.prepared_image import brightness
 from napari_segscope.core.result import Result
 from napari_segscope.geometry.scan import Scan, as_scan
 from napari_segscope.ndimage.blur import gaussian_blur
+from napari_segscope.ndimage.histogram import quantiles
 from napari_segscope.ndimage.label_kinds import middle_box
 from napari_segscope.segment.brain.tissue import tissue
 
@@ -44,9 +46,11 @@ TITLES = {
 _MAX_PIXELS = 2**24
 # A slide gets a smaller box. That is enough in 2D, and labelling a slide leaves little memory.
 _MAX_PIXELS_OF_SLIDES = 2**22
-# Intensities are clipped at this percentile, so that a few bright pixels do not set the
+# Intensities are clipped at this quantile, so that a few bright pixels do not set the
 # foreground's threshold.
-_BRIGHTEST_PERCENTILE = 99.0
+_BRIGHTEST_QUANTILE = 0.99
+# The histogram for that threshold has as many bins as in scikit-image.
+_OTSU_BINS = 256
 # Noise is measured in this fraction of the foreground, where the gradient is lowest. Chosen by
 # hand.
 _FLATTEST_FRACTION = 0.3
@@ -87,7 +91,8 @@ def _first_frame(scan: Scan, labels: Array | None = None) -> Array:
 def image_quality(scan: Scan) -> Figures:
     """Return the measures that need no labels. A blank image has none."""
     progress.report("Judging the image")
-    image = np.nan_to_num(_first_frame(scan).astype(np.float32, order="C"), posinf=0, neginf=0)
+    image = _first_frame(scan).astype(np.float32, order="C")
+    image[~np.isfinite(image)] = 0
     if image.ndim < 2 or min(image.shape) < 4 or np.ptp(image) == 0:
         return {}
     # In an image with negative values, the darkest value is taken as zero.
@@ -95,11 +100,9 @@ def image_quality(scan: Scan) -> Figures:
     smooth = gaussian_blur(image.copy(), (1,) * image.ndim, 1)
     # About 100,000 pixels are sampled. The step is odd, so that it does not follow a column.
     step = (smooth.size // 100_000) | 1
-    sample = smooth.ravel()[::step]
-    sample = sample.clip(max=np.percentile(sample, _BRIGHTEST_PERCENTILE))
-    foreground = smooth >= threshold_otsu(sample)
+    foreground = smooth >= _foreground_threshold(smooth.ravel()[::step])
     noise = _noise(image, smooth, foreground)
-    signal = float(np.median(smooth[foreground]))
+    signal = float(quantiles(smooth[foreground], 0.5)[0])
     figures = {"noise": noise, "noise_percent": 100 * noise / (signal or np.inf)}
     if scan.kind == "scan" or image.ndim == 3:
         figures |= {
@@ -163,25 +166,40 @@ def entropy_focus(image: Array) -> float:
     return float(-(normalised * np.log(normalised)).sum() / max_entropy)
 
 
+def _foreground_threshold(sample: Array) -> float:
+    """Return Otsu's threshold of some pixels, after clipping the brightest."""
+    ordered = np.sort(sample)
+    brightest = ordered[round(_BRIGHTEST_QUANTILE * (len(ordered) - 1))]
+    if ordered[0] == brightest:
+        return float(brightest)
+    edges = np.linspace(ordered[0], brightest, _OTSU_BINS + 1, dtype=float)
+    # Sorted values are counted by a search. The last bin takes all the clipped ones too.
+    counts = np.diff(np.searchsorted(ordered, edges[:-1].astype(np.float32)), append=len(ordered))
+    return float(threshold_otsu(hist=(counts, (edges[:-1] + edges[1:]) / 2)))
+
+
 def _noise(image: Array, smooth: Array, foreground: Array) -> float:
     """Estimate the noise's standard deviation from the finest Haar wavelet in flat foreground."""
-    detail = image
-    inside = foreground
-    slope = np.zeros((), np.float32)
-    corner = (slice(-1),) * image.ndim
+    # A block has two pixels along each axis. It is addressed by the flat index of its first pixel.
+    inside = foreground.copy()
     for axis in range(image.ndim):
-        detail = np.diff(detail, axis=axis) / np.float32(np.sqrt(2))
-        inside = np.delete(inside, 0, axis) & np.delete(inside, -1, axis)
-        step = np.diff(smooth, axis=axis)
-        # `diff` has shortened this axis by one, so the other axes are cropped to match.
-        crop = (*corner[:axis], slice(None), *corner[axis + 1 :])
-        slope = slope + step[crop] ** 2
-    if not inside.any():
+        planes = np.moveaxis(inside, axis, 0)
+        planes[:-1] &= planes[1:]
+        planes[-1] = False
+    blocks = np.flatnonzero(inside)
+    if not blocks.size:
         return 0.0
-    flat = slope[inside] <= np.quantile(slope[inside], _FLATTEST_FRACTION)
+    strides = np.array(inside.strides)
+    first = smooth.take(blocks)
+    slope = sum(np.square(smooth.take(blocks + stride) - first) for stride in strides)
+    flattest = blocks[slope <= quantiles(np.asarray(slope), _FLATTEST_FRACTION)]
+    # The wavelet adds up a block's pixels with alternating signs.
+    detail = np.zeros(len(flattest), np.float32)
+    for corner in product((0, 1), repeat=image.ndim):
+        detail += (-1) ** sum(corner) * image.take(flattest + strides @ corner)
     # A clipped mean is used, because the median would move in coarse steps in an 8-bit image.
-    squares = np.square(detail[inside][flat])
-    clipped = squares.clip(max=np.quantile(squares, 1 - _CLIPPED_FRACTION))
+    squares = np.square(detail) / 2**image.ndim
+    clipped = squares.clip(max=quantiles(squares, 1 - _CLIPPED_FRACTION))
     return float(np.sqrt(clipped.mean(dtype=float) / _CLIPPED_VARIANCE))
 
 
@@ -194,9 +212,10 @@ def _ghosting(detail: Array) -> float:
     peaks = [0.0]
     for axis, length in enumerate(detail.shape):
         progress.checkpoint()
-        power = np.abs(fft.rfft(detail, axis=axis)) ** 2
+        spectrum = scipy.fft.rfft(detail, axis=axis, workers=pool.thread_count())
+        power = np.abs(spectrum) ** 2
         total_power = np.moveaxis(power, axis, 0).reshape(power.shape[axis], -1).sum(axis=1)
-        autocorrelation = fft.irfft(total_power, length)
+        autocorrelation = scipy.fft.irfft(total_power, length)
         lags = np.arange(max(round(_MIN_GHOST_SHIFT * length), 6), length // 2 + 1)
         if lags.size:
             around = (

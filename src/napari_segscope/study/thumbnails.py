@@ -1,12 +1,11 @@
 """Small images of a slice with the outlines of its labels."""
 
 from collections.abc import Mapping
-from io import BytesIO
 from itertools import product
 from typing import Any
 
+import imagecodecs
 import numpy as np
-from PIL import Image
 
 from napari_segscope import io
 from napari_segscope.core import lazy
@@ -15,11 +14,14 @@ from napari_segscope.core.kinds import LabelClass
 from napari_segscope.core.label_colours import label_colours
 from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.orientation import UPRIGHT, Reorientation
+from napari_segscope.ndimage.histogram import quantiles
 
 # The inside of a label is tinted with its colour at this opacity.
 _FILL_OPACITY = 0.2
 # The outline of a label is drawn at this opacity.
 _EDGE_OPACITY = 0.9
+# These quantiles of the pixels are drawn black and white, so that outliers do not dim the rest.
+_CONTRAST_QUANTILES = 0.001, 0.999
 # A slide's thumbnail is chosen among this many pieces along each side.
 _PIECES = 5
 
@@ -41,23 +43,40 @@ def outlined(
     """
     extent = np.multiply(labels.shape, spacing)
     shape = np.maximum(np.round(extent * size / extent.max()), 1).astype(int)
-    # Each new pixel takes the value of the old pixel under its centre.
-    indices = []
-    for new_length, old_length in zip(shape, labels.shape, strict=True):
-        indices.append((2 * np.arange(new_length) + 1) * old_length // (2 * new_length))
-    nearest = np.ix_(*indices)
-    pixels = np.nan_to_num(np.asarray(image)[nearest].astype(np.float32), posinf=0, neginf=0)
-    labels = np.asarray(labels)[nearest]
-    low, high = limits or np.percentile(pixels, [0.1, 99.9])
-    rgb = np.atleast_3d(np.clip((pixels - low) / (high - low or 1), 0, 1) * 255)
-    around = np.pad(labels, 1, mode="edge")
-    neighbours = (around[:-2, 1:-1], around[2:, 1:-1], around[1:-1, :-2], around[1:-1, 2:])
-    # One side of each border is drawn, so that thin structures stay visible.
-    on_edge = np.any([labels > each for each in neighbours], axis=0)
-    opacity = np.where(on_edge, _EDGE_OPACITY, _FILL_OPACITY * (labels != 0))
-    opacity = opacity.astype(np.float32)[..., None]
-    colours = label_colours(labels, classes)
-    return np.asarray((rgb * (1 - opacity) + colours * opacity).round(), np.uint8)
+    pixels = _resized(image, shape).astype(np.float32)
+    pixels[~np.isfinite(pixels)] = 0
+    labels = _resized(labels, shape)
+    low, high = limits or quantiles(pixels.ravel(), *_CONTRAST_QUANTILES)
+    levels = (np.clip((pixels - low) / (high - low or 1), 0, 1) * 255).round().astype(np.uint8)
+    rgb = levels if levels.ndim == 3 else np.dstack([levels] * 3)
+
+    # Only labelled pixels are blended, since most of an image is often background.
+    labelled = np.flatnonzero(labels)
+    on_edge = _edges(labels).take(labelled)
+    opacity = np.where(on_edge, np.float32(_EDGE_OPACITY), np.float32(_FILL_OPACITY))[:, None]
+    colours = label_colours(labels.take(labelled), classes)
+    flat = rgb.reshape(-1, 3)
+    flat[labelled] = (flat.take(labelled, axis=0) * (1 - opacity) + colours * opacity).round()
+    return flat.reshape(rgb.shape)
+
+
+def _resized(plane: Array, shape: Array) -> Array:
+    """Resize the first two axes. Each new pixel takes the value of the old one under its centre."""
+    plane = np.asarray(plane)
+    for axis, length in enumerate(shape):
+        centres = (2 * np.arange(length) + 1) * plane.shape[axis] // (2 * length)
+        plane = plane.take(centres, axis)
+    return plane
+
+
+def _edges(labels: Array) -> Array:
+    """Mark one side of each border, that of the higher label, so thin structures stay visible."""
+    on_edge = np.zeros(labels.shape, bool)
+    on_edge[1:] |= labels[1:] > labels[:-1]
+    on_edge[:-1] |= labels[:-1] > labels[1:]
+    on_edge[:, 1:] |= labels[:, 1:] > labels[:, :-1]
+    on_edge[:, :-1] |= labels[:, :-1] > labels[:, 1:]
+    return on_edge
 
 
 def thumbnail_of(
@@ -112,7 +131,6 @@ def _fullest_piece(labels: Any, side: int) -> Box:
 
 def png(rgb: Array) -> bytes:
     """Return an RGB array as the bytes of a PNG file."""
-    stream = BytesIO()
-    # A batch makes a thumbnail of every image, and the fastest level takes under half the time.
-    Image.fromarray(rgb).save(stream, "png", compress_level=1)
-    return stream.getvalue()
+    # A batch makes a thumbnail of every image. Without a filter, the fastest level gives smaller
+    # files than with one.
+    return bytes(imagecodecs.png_encode(rgb, level=1, filter=imagecodecs.PNG.FILTER.NONE))

@@ -44,12 +44,18 @@ def write_table_in_parts(path: str | Path, parts: Iterable[pd.DataFrame]) -> Non
     separator = "\t" if Path(path).suffix.lower() == ".tsv" else ","
     with atomic_path(path) as draft, draft.open("wb") as file:
         for number, part in enumerate(parts):
-            text = _safe(part).to_csv(
+            text = _with_python_floats(_safe(part)).to_csv(
                 sep=separator, index=False, header=number == 0, lineterminator="\n"
             )
             # Without a byte order mark, Excel takes UTF-8 for the local code page.
             needs_mark = number == 0 and not text.isascii()
             file.write(text.encode("utf-8-sig" if needs_mark else "utf-8", errors="replace"))
+
+
+def _with_python_floats(table: pd.DataFrame) -> pd.DataFrame:
+    """Return a table that `to_csv` writes alike, but faster: Python prints floats in less time."""
+    is_double = (table.dtypes == "float64").to_numpy()
+    return table.astype(dict.fromkeys(table.columns[is_double], object))
 
 
 def _safe(table: pd.DataFrame) -> pd.DataFrame:

@@ -132,3 +132,23 @@ def test_a_series_is_counted_by_frame_also_from_a_record_that_summed_it(tmp_path
     record = json.loads(path.read_text())
     path.write_text(json.dumps(record | {"rows": [{"regions": sum(counts), "unit": "pixel"}]}))
     assert batch.summarise().table["regions"].tolist() == counts[:2]
+
+
+def test_objects_of_unlike_and_empty_inputs_keep_their_own_rows(tmp_path):
+    counts = {"a": 2, "b": 0, "c": 3, "d": 1, "e": 4}
+    (tmp_path / "in").mkdir()
+    for name, count in counts.items():
+        image = np.random.default_rng(0).normal(20, 2, (60, 200)).astype(np.uint8)
+        for index in range(count):
+            image[20:34, 20 + 40 * index : 34 + 40 * index] += 150
+        # This input has other columns than its neighbours, and their headings take two lines.
+        if name == "d":
+            metadata = {"axes": "CYX", "Channel": {"Name": ["two\nlines", 'a "b", c']}}
+            tifffile.imwrite(tmp_path / "in/d.ome.tif", np.stack([image, image]), metadata=metadata)
+        else:
+            tifffile.imwrite(tmp_path / f"in/{name}.tif", image)
+    assert main(["segment", "objects", str(tmp_path / "in"), "--out", str(tmp_path / "out")]) == 0
+    table = pd.read_csv(tmp_path / "out/segscope_objects.csv")
+    expected = [(name, label + 1) for name, count in counts.items() for label in range(count)]
+    assert list(zip(table["input"], table["label"], strict=True)) == expected
+    assert table["mean"].isna().tolist() == [name == "d" for name, _ in expected]

@@ -4,10 +4,14 @@ A record holds only measurements. The class names and the DAB threshold are read
 beside the labels, so that the tables match what a reviewer last saw.
 """
 
-from collections.abc import Iterable, Iterator
+import csv
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cache
+from io import StringIO
+from itertools import groupby
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -22,12 +26,21 @@ from napari_segscope.measure.stains import STAIN_COLUMNS, with_positive
 from napari_segscope.pipeline.dab_scoring import dab_threshold_of
 from napari_segscope.study.batch.record_fields import Record
 from napari_segscope.study.batch.records import Records
-from napari_segscope.study.batch.rows import objects_table, pooled_rows
+from napari_segscope.study.batch.rows import pooled_rows
 from napari_segscope.study.batch.slide_objects import read_parts
 from napari_segscope.study.scores import Row
 
 # The totals need only these columns, and a slide has millions of rows.
 _COLUMNS_FOR_TOTALS = ("frame", "name", "dab", "positive", "count", "area", "volume")
+
+
+class _Layout(NamedTuple):
+    """Everything that decides how an input's stored measurements become its rows."""
+
+    headings: list[str]
+    class_names: dict[int, str]
+    dab_threshold: float | None
+    objects_file: str
 
 
 class ObjectRows:
@@ -47,25 +60,51 @@ class ObjectRows:
             return dab_threshold_of(recipe.steps) if recipe else None
         return None
 
-    def objects(self, record: Record) -> pd.DataFrame:
-        """Return a row for each object. The stains have columns only if DAB is scored."""
-        return pd.concat(self.parts(record), ignore_index=True)
+    def parts(self, records: Mapping[str, Record]) -> Iterator[pd.DataFrame]:
+        """Yield a row for each object of these inputs, with the input's name in the column `input`.
 
-    def parts(self, record: Record) -> Iterator[pd.DataFrame]:
-        """Yield the rows of `objects`: in one table, or for a slide some thousands at a time."""
-        names = _class_names(self._out / record.output)
-        threshold = self.dab_threshold(record)
-        stored: Iterable[pd.DataFrame]
-        if record.objects and record.objects_file:
-            stored = read_parts(self._out, record)
-        else:
-            stored = [objects_table(record.objects or "")]
-        for part in stored:
-            table = with_names(part, names)
-            if threshold is None or "dab" not in table:
-                yield table.drop(columns=list(STAIN_COLUMNS), errors="ignore")
-            else:
-                yield with_positive(table, threshold)
+        A slide comes some thousands of rows at a time. The stains have columns only if DAB is
+        scored.
+        """
+        # Parsing a table costs a millisecond however short it is, so like inputs are parsed as one.
+        for layout, names in groupby(records, key=lambda name: self._layout(records[name])):
+            like_inputs = {name: records[name] for name in names}
+            for part in self._stored_parts(like_inputs, layout):
+                table = with_names(part, layout.class_names)
+                if layout.dab_threshold is None or "dab" not in table:
+                    table = table.drop(columns=list(STAIN_COLUMNS), errors="ignore")
+                else:
+                    table = with_positive(table, layout.dab_threshold)
+                yield table
+
+    def _layout(self, record: Record) -> _Layout:
+        return _Layout(
+            next(csv.reader(StringIO(record.objects))),
+            _class_names(self._out / record.output),
+            self.dab_threshold(record),
+            record.objects_file,
+        )
+
+    def _stored_parts(
+        self, records: Mapping[str, Record], layout: _Layout
+    ) -> Iterator[pd.DataFrame]:
+        """Yield the stored measurements of inputs that have one layout."""
+        if layout.objects_file:
+            for name, record in records.items():
+                for part in read_parts(self._out, record):
+                    yield part.assign(input=name)
+            return
+        inputs = []
+        lines = []
+        for name, record in records.items():
+            text = StringIO(record.objects)
+            # The headings take several lines if a channel's name does.
+            next(csv.reader(text))
+            own_lines = text.readlines()
+            inputs += [name] * len(own_lines)
+            lines += own_lines
+        table = pd.read_csv(StringIO("".join(lines)), names=layout.headings)
+        yield table.assign(input=inputs)
 
     def totals(self, record: Record) -> list[Row]:
         """Return the record's rows, with the count of each class and the scores of the stain."""
@@ -77,7 +116,8 @@ class ObjectRows:
         threshold = self.dab_threshold(record)
         if not is_summed and threshold is None and not _class_names(self._out / record.output):
             return record.rows
-        table = pd.concat(part.filter(_COLUMNS_FOR_TOTALS) for part in self.parts(record))
+        parts = self.parts({record.output: record})
+        table = pd.concat(part.filter(_COLUMNS_FOR_TOTALS) for part in parts)
         rows = record.rows
         if is_summed:
             rows = [row | {"unit": rows[0].get("unit")} for row in pooled_rows(table)]

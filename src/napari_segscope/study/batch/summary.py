@@ -188,8 +188,7 @@ class Summary:
     @cached_property
     def objects(self) -> pd.DataFrame:
         """A table with a row for each object of each input, and the input's status."""
-        tables = {name: self._object_rows.objects(each) for name, each in self._objects.items()}
-        return self._join_objects(tables)
+        return self._join_objects(list(self._object_rows.parts(self._objects)))
 
     def _objects_in_parts(self) -> Iterator[pd.DataFrame]:
         """Yield the rows of `objects` in parts, because several slides do not fit in memory."""
@@ -197,21 +196,23 @@ class Summary:
         if not any(record.objects_file for record in self._objects.values()):
             yield self.objects
             return
-        first_rows = {name: next(rows.parts(each)).head(1) for name, each in self._objects.items()}
-        columns = self._join_objects(first_rows).columns
-        for name, record in self._objects.items():
-            for part in rows.parts(record):
-                progress.report("Saving the table of objects")
-                yield self._join_objects({name: part}).reindex(columns=columns)
+        first_parts = (next(rows.parts({name: each})) for name, each in self._objects.items())
+        columns = self._join_objects([part.head(1) for part in first_parts]).columns
+        for part in rows.parts(self._objects):
+            progress.report("Saving the table of objects")
+            yield self._join_objects([part]).reindex(columns=columns)
 
-    def _join_objects(self, tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
-        """Join the inputs' tables of objects, and add the columns `input` and `status`."""
-        filled = {name: table for name, table in tables.items() if len(table)} or tables
+    def _join_objects(self, parts: Sequence[pd.DataFrame]) -> pd.DataFrame:
+        """Join tables of objects, with the column `input` first and `unit` and `status` last."""
+        filled = [part for part in parts if len(part)] or parts
         if not filled:
             return pd.DataFrame(columns=["input", "label"])
-        table = pd.concat(filled, names=["input"]).reset_index("input").reset_index(drop=True)
-        table = with_micrometres(table[sorted(table, key=lambda column: column == "unit")])
-        table["status"] = table["input"].map({name: self.states[name].status for name in filled})
+        table = pd.concat(filled, ignore_index=True)
+        positions = {"input": -1, "unit": 1}
+        table = with_micrometres(table[sorted(table, key=lambda name: positions.get(str(name), 0))])
+        table["status"] = table["input"].map(
+            {name: self.states[name].status for name in self._objects}
+        )
         # In this table `positive` is true or false, and not a count.
         integer_columns = [
             name for name in _INTEGER_COLUMNS if name in table and name != "positive"

@@ -143,3 +143,26 @@ def test_help_and_the_menus_import_neither_numba_nor_qt():
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "tissue" in done.stdout
+
+
+def run_program(code):
+    """Run the program with `code` in place of its command, and its output in a pipe."""
+    script = f"""if True:
+        import atexit, sys
+        from napari_segscope import __main__, cli
+        def main():
+            atexit.register(print, "handler")
+            print("result", end=" ")
+            {code}
+        cli.main = main
+        sys.exit(__main__.run_program())
+    """
+    return subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+
+
+@pytest.mark.parametrize(
+    ("code", "status"), [("return 0", 0), ("return 3", 3), ("sys.exit(2)", 2), ("1 / 0", 1)]
+)
+def test_the_program_ends_with_its_status_output_and_exit_handlers(code, status):
+    done = run_program(code)
+    assert (done.returncode, done.stdout) == (status, "result handler\n")

@@ -9,9 +9,12 @@ and runs each of `_STAGES` (`_fit_elastic_stage`). "Points" are world coordinate
 and "places" are atlas coordinates. A "free" histogram is one with no assumed shape.
 """
 
+import operator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
+from typing import Any
 
 import numpy as np
 from skimage.filters import threshold_otsu
@@ -204,7 +207,9 @@ def _best_pose(downsampled: DownsampledScan, atlas: Atlas) -> Warp | None:
     Each atlas class has a free histogram here, so the search needs no model of the intensities.
     """
     progress.report("Finding the head")
-    top = _top_of_head(downsampled)
+    # In a new process, numba starts up for the first of these, which leaves a core for the second.
+    tasks: list[Callable[[], Any]] = [partial(_top_of_head, downsampled), atlas.compute_maps]
+    top, _ = run_each(operator.call, tasks)
     maps = atlas.blurred
     voxels = _as_levels(downsampled.sample(40_000))
     distances = np.linalg.norm(voxels.points - top + [0, 0, _POSE_DEPTH_MM], axis=1)

@@ -146,6 +146,10 @@ class Atlas:
             millimetres.clip(max=PROBABILITY_SCALE).astype(np.uint8)[..., None], self.blurred.stride
         )
 
+    def compute_maps(self) -> None:
+        """Compute now the maps that every registration needs."""
+        _ = self.class_maps, self.distance
+
     def is_near(self, places: Array, millimetres: float) -> Array:
         """Return which places lie in the skull, or within this distance of its inside."""
         return np.asarray(self.distance.at(places)[:, 0] * PROBABILITY_SCALE <= millimetres)

@@ -79,3 +79,27 @@ print(*slow & set(sys.modules), end="")
         [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True
     )
     assert done.stdout == ""
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_a_nifti_holds_the_same_voxels_in_any_memory_order(tmp_path, order):
+    volume = np.arange(4 * 5 * 6, dtype=np.uint8).reshape((4, 5, 6), order=order)
+    io.write_labels(tmp_path / "a.nii.gz", volume, io.Scan.placed(volume, np.eye(4)))
+    assert np.array_equal(nib.load(tmp_path / "a.nii.gz").dataobj, volume)
+
+
+def test_our_own_tiff_is_not_replaced_once_it_is_cut_short(tmp_path):
+    path = tmp_path / "a.tif"
+    io.write_labels(path, VOLUME[0])
+    path.write_bytes(path.read_bytes()[:-5])
+    with pytest.raises(SegscopeError, match="cannot be read as labels"):
+        io.write_labels(path, VOLUME[0])
+
+
+def test_our_own_tiff_is_not_replaced_once_it_holds_a_second_image(tmp_path):
+    path = tmp_path / "a.tif"
+    io.write_labels(path, VOLUME[0])
+    tifffile.tiffcomment(path, "")
+    tifffile.imwrite(path, np.ones((9, 9), np.float32), append="force", metadata=None)
+    with pytest.raises(SegscopeError, match="holds several images"):
+        io.write_labels(path, VOLUME[0])

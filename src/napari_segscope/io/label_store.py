@@ -36,6 +36,8 @@ T = TypeVar("T")
 KEPT = "kept"
 # Compressed files are compared this many bytes at a time.
 _CHUNK_BYTES = 2**20
+# A gzip file ends with this many bytes, which hold the checksum and the length of its content.
+_GZIP_TRAILER_BYTES = 8
 
 _queue = ThreadPoolExecutor(1, thread_name_prefix="segscope-labels")
 
@@ -93,7 +95,7 @@ def staged_save(
         writer.write_labels(draft, pixels, replace(labels, classes=named))
         # Verdicts and records hold digests of the file's bytes. Those must outlast a save of the
         # same labels, which another release may have compressed differently.
-        if suffix == ".nii.gz" and _have_same_gzip_content(draft, path):
+        if suffix == ".nii.gz" and _differ_only_in_compression(draft, path):
             shutil.copyfile(path, draft)
         if not classes:
             classes_draft = classes_path(draft)
@@ -194,9 +196,14 @@ def _outdates_corrections(draft: Path, path: Path) -> bool:
     return digest_of_files([draft]) != digest_of_files([path])
 
 
-def _have_same_gzip_content(first: Path, second: Path) -> bool:
-    """Return whether two gzip files hold the same bytes. A missing or damaged file does not."""
+def _differ_only_in_compression(first: Path, second: Path) -> bool:
+    """Return whether two different gzip files hold the same bytes. A damaged file does not."""
     try:
+        one_bytes = first.read_bytes()
+        other_bytes = second.read_bytes()
+        # These two tests settle nearly every save, which then need not decompress anything.
+        if one_bytes == other_bytes or not one_bytes.endswith(other_bytes[-_GZIP_TRAILER_BYTES:]):
+            return False
         with gzip.open(first) as one, gzip.open(second) as other:
             while True:
                 chunk = one.read(_CHUNK_BYTES)

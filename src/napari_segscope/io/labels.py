@@ -21,6 +21,7 @@ from napari_segscope.io import formats, inference, label_store, zarr_store
 from napari_segscope.io.classes import normalize_classes, read_classes, read_colours
 from napari_segscope.io.corrections import SavedCorrections
 from napari_segscope.io.errors import explain_errors
+from napari_segscope.io.file_source import import_reader
 from napari_segscope.io.label_values import as_labels
 from napari_segscope.io.reading import sources_in
 
@@ -130,9 +131,7 @@ def _earlier_labels(path: Path, like: Scan) -> Scan | None:
         return None
     try:
         with explain_errors(path), noting():
-            is_alone = not path.is_dir() or zarr_store.holds_one_image(path)
-            found = sources_in(path) if is_alone else []
-            layers = found[0].read_layers() if len(found) == 1 else []
+            layers = _layers_of_only_image(path)
     except SegscopeError as error:
         raise _not_replaced_error(path, "cannot be read as labels") from error
     if len(layers) != 1:
@@ -143,6 +142,19 @@ def _earlier_labels(path: Path, like: Scan) -> Scan | None:
     if not inference.may_be_labels_of(earlier, like, path.absolute().parent.name):
         raise _not_replaced_error(path, "holds an image")
     return earlier
+
+
+def _layers_of_only_image(path: Path) -> list[Scan]:
+    """Read the layers at `path`. There are none if it holds several images or other files."""
+    if path.is_dir() and not zarr_store.holds_one_image(path):
+        return []
+    # The general way opens a TIFF twice, which takes a sixth of the time of a small save.
+    if formats.suffix_of(path) in formats.TIFF:
+        saved = import_reader("tiff", path).read_saved_labels(path)
+        if saved is not None:
+            return [replace(saved, classes=read_classes(path))]
+    found = sources_in(path)
+    return found[0].read_layers() if len(found) == 1 else []
 
 
 def _is_empty(path: Path) -> bool:

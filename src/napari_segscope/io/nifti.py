@@ -120,7 +120,21 @@ def _write(path: Path, data: Array, like: Scan, intent: str, description: str) -
         header.set_qform(itk.without_shear(like.affine), "aligned")
     header.set_intent(intent, name=intent_name.decode())
     header["descrip"] = description
-    _save(image_type(data, None, header), path)
+    _save(image_type(_in_file_order(np.asarray(data)), None, header), path)
+
+
+def _in_file_order(data: Array) -> Array:
+    """Return the data with its first axis contiguous, as NIfTI stores it, if a copy is affordable.
+
+    nibabel's own reordering takes up to three times as long, since it jumps through the memory.
+    """
+    if data.flags.f_contiguous or data.nbytes > _MAX_BYTES_AT_ONCE:
+        return data
+    reordered = np.empty_like(data, order="F")
+    # A plane of the first and the last axis is small enough for the processor's cache.
+    for index in range(data.shape[1]):
+        reordered[:, index] = data[:, index]
+    return reordered
 
 
 def _save(image: Any, path: Path) -> None:

@@ -59,45 +59,57 @@ def titles(path: Path) -> list[str]:
 def read(path: Path, number: int = 0) -> list[Scan]:
     """Read one image as (time, channel, z, y, x), without the axes that it lacks."""
     with tifffile.TiffFile(path) as file:
-        images = _images(file)
-        if not images:
-            raise damaged_error(path)
-        index, position = images[number]
-        series = file.series[index]
-        page = file.series[index].keyframe
-        _require_whole(file, series, path)
-        letters = "".join(letter for letter in series.axes if letter not in _POSITIONS)
-        letters = letters.translate(_AS_CHANNELS)
-        label_metadata = page.tags.valueof(metadata.LABEL_METADATA_TAG)
-        if _stays_on_disk(series):
-            levels = [_lazy(path, index, n, each)[position] for n, each in enumerate(series.levels)]
-            letters = letters.replace("S", values.sample_letter(page))
+        return _read_image(file, path, number)
+
+
+def read_saved_labels(path: Path) -> Scan | None:
+    """Return the labels of a file that holds only labels that Segscope saved, and else None."""
+    with tifffile.TiffFile(path) as file:
+        if len(_images(file)) != 1 or metadata.LABEL_METADATA_TAG not in file.pages.first.tags:
+            return None
+        (scan,) = _read_image(file, path, 0)
+    return scan if scan.is_labels else None
+
+
+def _read_image(file: tifffile.TiffFile, path: Path, number: int) -> list[Scan]:
+    images = _images(file)
+    if not images:
+        raise damaged_error(path)
+    index, position = images[number]
+    series = file.series[index]
+    page = file.series[index].keyframe
+    _require_whole(file, series, path)
+    letters = "".join(letter for letter in series.axes if letter not in _POSITIONS)
+    letters = letters.translate(_AS_CHANNELS)
+    label_metadata = page.tags.valueof(metadata.LABEL_METADATA_TAG)
+    if _stays_on_disk(series):
+        levels = [_lazy(path, index, n, each)[position] for n, each in enumerate(series.levels)]
+        letters = letters.replace("S", values.sample_letter(page))
+    else:
+        require_plausible_size(path, series.shape, page.bitspersample / 8, _capacity(series))
+        if _is_stack_of_pages(file):
+            data = file.asarray(key=slice(None))
+            letters = f"Z{letters}"
         else:
-            require_plausible_size(path, series.shape, page.bitspersample / 8, _capacity(series))
-            if _is_stack_of_pages(file):
-                data = file.asarray(key=slice(None))
-                letters = f"Z{letters}"
-            else:
-                data = series.asarray()[position]
-            labels = labels_from_metadata(data, label_metadata) if label_metadata else None
-            if labels is not None:
-                return [labels]
-            if _are_planes(file, data, letters):
-                letters = letters.replace("S", "Q" if len(letters) == 3 else "C")
-            else:
-                data, letters = values.interpreted(data, letters, page, path)
-            levels = [data]
-        # In an RGB file, what ImageJ calls channels are the planes of a stack. Q is an unnamed
-        # axis.
-        if "S" in letters and file.is_imagej:
-            letters = letters.replace("C", "Q")
-        axes = Axes.of(letters, levels[0].shape, path)
-        data, *coarser = map(axes.arranged, levels)
-        size = metadata.read_pixel_size(file, series, axes.space)
-        scan = Scan.picture(data, channel_axis=axes.channel_axis, levels=tuple(coarser), **size)
-        if "C" not in axes.kept:
-            return [scan]
-        return [replace(scan, channel_names=metadata.channel_names(file, series, scan.n_channels))]
+            data = series.asarray()[position]
+        labels = labels_from_metadata(data, label_metadata) if label_metadata else None
+        if labels is not None:
+            return [labels]
+        if _are_planes(file, data, letters):
+            letters = letters.replace("S", "Q" if len(letters) == 3 else "C")
+        else:
+            data, letters = values.interpreted(data, letters, page, path)
+        levels = [data]
+    # In an RGB file, what ImageJ calls channels are the planes of a stack. Q is an unnamed axis.
+    if "S" in letters and file.is_imagej:
+        letters = letters.replace("C", "Q")
+    axes = Axes.of(letters, levels[0].shape, path)
+    data, *coarser = map(axes.arranged, levels)
+    size = metadata.read_pixel_size(file, series, axes.space)
+    scan = Scan.picture(data, channel_axis=axes.channel_axis, levels=tuple(coarser), **size)
+    if "C" not in axes.kept:
+        return [scan]
+    return [replace(scan, channel_names=metadata.channel_names(file, series, scan.n_channels))]
 
 
 def is_slide(path: Path) -> bool:

@@ -5,6 +5,9 @@ uneven glow of a nucleus, so here each spot is compared with its own surrounding
 
 The response is the difference of Gaussians, and the glow is the brightness on a ring around a spot.
 A frame is one 2D image or one 3D volume. A series has several frames.
+
+Unless a comment says otherwise, the constants were chosen by hand. The defaults were judged by eye
+on one image of foci.
 """
 
 from typing import Annotated, NamedTuple

@@ -3,6 +3,9 @@
 The level of the background is its local mean, and its spread is its local standard deviation. A
 height is a brightness above the background. A finest pixel is a unit of length: the smallest
 spacing of the image.
+
+The constants were chosen by hand. The method as a whole was tuned on part of the nuclei and
+magnetic tiles in `docs/figures/objects.md`.
 """
 
 import math
@@ -36,6 +39,32 @@ _CROWD_SCORE = 80
 _TEXTURE_CAP = 0.8
 # The interquartile range of a normal variable is this many standard deviations.
 _IQR_PER_SD = 1.349
+# The blurs follow the objects' size up to this multiple of the smallest object's width.
+_MAX_DETAIL_PER_SMALLEST = 4
+# The width `SearchSettings.detail` spans this many sigmas of the blur against noise.
+_SIGMAS_PER_DETAIL = 16
+# That width spans this many pixels of the background's coarse grid.
+_CELLS_PER_DETAIL = 8
+# The background varies by up to this many standard deviations. More is an object or a step.
+_BACKGROUND_SPREADS = 3
+# In a crowded image, the nearest peak is sought in a box with a side of this many object sizes.
+_CROWD_WINDOW = 1.5
+# This percentile of the heights stands for the brightest objects of a crowded image.
+_CROWD_PERCENTILE = 99
+# A box is taken to hold at least this fraction of background, so that dividing by it is safe.
+_MIN_BACKGROUND_SHARE = 1e-3
+# In the search for the lighting's width, an object spans this many pixels of the coarse grid.
+_LIGHTING_CELLS_PER_SIZE = 4
+# This quantile of the heights stands for the tallest object.
+_TALLEST_QUANTILE = 0.999
+# A wide object has a sharp edge if that rises by this fraction of the tallest object's height.
+_MIN_EDGE_HEIGHT = 0.25
+# The bulk of the values lies between these quantiles, which a bright speck does not move.
+_BULK_QUANTILES = 0.002, 0.998
+# If specks have stretched the image's range, this multiple of the bulk's range stands in for it.
+_RANGE_PER_BULK = 8
+# That stand-in is at least this fraction of the image's range.
+_MIN_RANGE = 0.01
 
 
 @dataclass(frozen=True)
@@ -60,12 +89,12 @@ class SearchSettings:
     @property
     def detail(self) -> float:
         """Return the width that sets the blurs: the size, or less for very small objects."""
-        return min(self.size, 4 * self.smallest)
+        return min(self.size, _MAX_DETAIL_PER_SMALLEST * self.smallest)
 
     @property
     def blur(self) -> float:
         """Return the sigma of the blur that suppresses noise and the objects' own texture."""
-        return max(1.0, self.detail / 16)
+        return max(1.0, self.detail / _SIGMAS_PER_DETAIL)
 
     @property
     def is_fine(self) -> bool:
@@ -85,7 +114,7 @@ class BackgroundEstimate:
     def of(cls, frame: Frame, search: SearchSettings, smooth: Array) -> Self:
         """Estimate the background beneath `smooth`, which is the blurred frame."""
         min_spread = _min_spread(frame, search, smooth.take(frame.sample))
-        grid = frame.coarse(max(2, search.detail / 8))
+        grid = frame.coarse(max(2, search.detail / _CELLS_PER_DETAIL))
         level, spread = _level_and_spread(
             grid.downsample(smooth),
             grid.downsample(frame.block.inside),
@@ -97,7 +126,7 @@ class BackgroundEstimate:
         # beside it, so that the step's rim is not taken for an object.
         steps = tuple(1 if stride > 1 else np.inf for stride in grid.strides)
         upper = box_maximum(level.copy(), steps, 2)
-        return cls(grid, np.maximum(level, upper - 3 * spread, out=level), spread)
+        return cls(grid, np.maximum(level, upper - _BACKGROUND_SPREADS * spread, out=level), spread)
 
     def surface(self) -> Array:
         """Return a new image of the background's level at every pixel."""
@@ -120,13 +149,13 @@ def _level_and_spread(
     max_spread = np.inf
     # The background shows only in the gaps, below half the height of the nearest peak.
     if search.is_crowded:
-        is_background &= (
-            height < box_maximum(height.copy(), steps, 1.5 * search.size) / 2 + 3 * min_spread
-        )
-        max_spread = max(float(heights[len(heights) * 99 // 100]) / _CROWD_SCORE, min_spread)
+        peaks = box_maximum(height.copy(), steps, _CROWD_WINDOW * search.size)
+        is_background &= height < peaks / 2 + _BACKGROUND_SPREADS * min_spread
+        brightest = float(heights[len(heights) * _CROWD_PERCENTILE // 100])
+        max_spread = max(brightest / _CROWD_SCORE, min_spread)
 
     # The opening follows the dips of the noise, while the background is the noise's mean.
-    share = box_mean(is_background.astype(np.float32), steps, around).clip(1e-3)
+    share = box_mean(is_background.astype(np.float32), steps, around).clip(_MIN_BACKGROUND_SHARE)
     height -= box_mean(height * is_background, steps, around) / share
     # Texture grows with the light and comes in patches, so it is measured nearby.
     variance = box_mean(np.minimum(height**2, (_TEXTURE_CAP * ceiling) ** 2), steps, around)
@@ -139,15 +168,16 @@ def lighting_width(frame: Frame, size: float, largest: float) -> float:
     The width starts at `largest`. It is tripled for as long as the wider opening reveals a bright
     object with a sharp edge.
     """
-    grid = frame.coarse(max(2, size / 4))
+    grid = frame.coarse(max(2, size / _LIGHTING_CELLS_PER_SIZE))
     steps = grid.steps
     values = box_mean(grid.downsample(frame.pixels()), steps, size / 2)
     floor = _opened(values, steps, largest)
-    [tallest] = quantiles((values - floor).ravel(), 0.999)
+    [tallest] = quantiles((values - floor).ravel(), _TALLEST_QUANTILE)
     while largest < frame.extent:
         lower = _opened(floor, steps, 3 * largest)
         gained = floor - lower
-        if (gained - box_mean(gained.copy(), steps, 2 * size)).max() <= tallest / 4:
+        edges = gained - box_mean(gained.copy(), steps, 2 * size)
+        if edges.max() <= _MIN_EDGE_HEIGHT * tallest:
             break
         floor = lower
         largest = 3 * largest
@@ -159,9 +189,9 @@ def _min_spread(frame: Frame, search: SearchSettings, values: Array) -> float:
     # A Gaussian blur reduces noise as much as a mean of this many pixels along each axis.
     averaged = 2 * math.sqrt(math.pi) * search.blur / np.array(frame.steps)
     noise = search.noise / math.sqrt(averaged.clip(1, frame.block.inside.shape).prod())
-    # Quantiles are used because one very bright speck would stretch the range.
-    bulk = np.ptp(quantiles(values, 0.002, 0.998))
-    return float(max(noise, _MIN_SPREAD * np.clip(8 * bulk or 1, 0.01, 1)))
+    bulk = np.ptp(quantiles(values, *_BULK_QUANTILES))
+    usual_range = np.clip(_RANGE_PER_BULK * bulk or 1, _MIN_RANGE, 1)
+    return float(max(noise, _MIN_SPREAD * usual_range))
 
 
 def _background_ceiling(heights: Array, min_spread: float) -> float:
@@ -174,7 +204,7 @@ def _background_ceiling(heights: Array, min_spread: float) -> float:
     before = 0
     while count > before:
         low, middle, high = heights[[count // 4, count // 2, 3 * count // 4]]
-        ceiling = middle + 3 * max((high - low) / _IQR_PER_SD, min_spread)
+        ceiling = middle + _BACKGROUND_SPREADS * max((high - low) / _IQR_PER_SD, min_spread)
         before = count
         count = int(heights.searchsorted(ceiling, side="right"))
     return float(ceiling)

@@ -24,6 +24,10 @@ from napari_segscope.segment.objects.slide_result import SlideObjects
 from napari_segscope.segment.objects.stains import is_brown
 from napari_segscope.segment.tiling.slide import Slide
 
+# A piece is dropped if it is smaller than a ball whose width is an object's divided by this. Chosen
+# by hand.
+_SPECK_WIDTH_DIVISOR = 6
+
 
 def nuclei_of_section(
     prepared: PreparedImage,
@@ -112,6 +116,6 @@ def _clumps(prepared: PreparedImage, labels: Array, width: float) -> Array:
     for frame in frames:
         mask = frame.part_of(prepared.grid.fold(labels)) > 0
         pieces, _ = connected_pieces(mask, mask)
-        is_kept = np.bincount(pieces.ravel()) >= frame.pixels_in_ball(width / 6)
+        is_kept = np.bincount(pieces.ravel()) >= frame.pixels_in_ball(width / _SPECK_WIDTH_DIVISOR)
         parts.append(without_gaps(pieces * is_kept[pieces]))
     return join_frames(frames, parts)

@@ -6,6 +6,9 @@ and the cut through the tree with the highest total is chosen.
 
 The depth of a pixel is its distance to the outline. A neck is the place where two basins meet. The
 height of a candidate is its mean brightness above the background.
+
+Apart from the regression's weights, the constants were chosen by hand. The method as a whole was
+tuned on part of the nuclei and magnetic tiles in `docs/figures/objects.md`.
 """
 
 from dataclasses import dataclass
@@ -46,6 +49,17 @@ _MIN_RELATIVE_HEIGHT = 0.08
 _MIN_RELATIVE_HEIGHT_IF_MISSHAPEN = 0.8
 # With this many objects, the typical width and height are trusted half as much as with very many.
 _HALF_RELIABLE_COUNT = 5
+# Between the two minimum heights above, the needed fraction is the first of these values minus the
+# second times the candidate's probability.
+_NEEDED_HEIGHT_INTERCEPT = 1.3
+_NEEDED_HEIGHT_SLOPE = 2
+# The needed fraction is multiplied by the frame's reliability, but by no less than this.
+_MIN_RELIABILITY = 1 / 3
+# This is added to the misfit to an ellipse, so that a perfect ellipse has a finite logarithm. Refit
+# the weights after changing it.
+_MISFIT_OFFSET = 0.01
+# Heights are raised to this fraction of the image's range, so that they have a logarithm.
+_TINY_HEIGHT = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +111,7 @@ class Candidates:
         contact = tree.sums(contact[None] - 2 * np.bincount(tree.joins, faces, len(tree)))[0]
         features = [
             np.ones(len(tree)),
-            np.log(ellipse_misfit(areas, scatter.T, frame.n_axes).clip(0) + 0.01),
+            np.log(ellipse_misfit(areas, scatter.T, frame.n_axes).clip(0) + _MISFIT_OFFSET),
             contact * widths / (2 * frame.n_axes * areas),
             np.log(tree.maxima(basins.tops[None])[0] / widths),
         ]
@@ -116,7 +130,7 @@ class Candidates:
 
     def deviations(self, heights: Array, is_significant: Array) -> tuple[Array, Array]:
         """Return the logarithms of each candidate's width and height over the typical ones."""
-        heights = heights.clip(1e-6)
+        heights = heights.clip(_TINY_HEIGHT)
         # Well-shaped, large and bright candidates set what is typical, whatever debris there is.
         weights = is_significant * self.shape_probability * self.widths**2 * heights + 1e-12
         log_widths = np.log(self.widths)
@@ -137,8 +151,9 @@ class Candidates:
         probabilities = expit(log_odds)
 
         # The less a candidate looks like an object, the brighter it must be.
-        needed = np.minimum(1.3 - 2 * probabilities, _MIN_RELATIVE_HEIGHT_IF_MISSHAPEN)
-        needed *= max(self.reliability(is_significant), 1 / 3)
+        needed = _NEEDED_HEIGHT_INTERCEPT - _NEEDED_HEIGHT_SLOPE * probabilities
+        needed = np.minimum(needed, _MIN_RELATIVE_HEIGHT_IF_MISSHAPEN)
+        needed *= max(self.reliability(is_significant), _MIN_RELIABILITY)
         is_kept = is_significant & (np.exp(log_heights) >= needed.clip(_MIN_RELATIVE_HEIGHT))
         gains = np.where(self.is_allowed, probabilities * is_kept - _OBJECT_COST, -np.inf)
         nodes = self.tree.best_cut(gains)

@@ -1,4 +1,8 @@
-"""Cells, from their stained walls or by growing their nuclei."""
+"""Cells, from their stained walls or by growing their nuclei.
+
+The constants were chosen by hand. The search for walls was tuned on half of the images of the
+benchmark `objects.walls`.
+"""
 
 from typing import Annotated, Literal
 
@@ -51,6 +55,14 @@ _WALL_DEPTH = 0.1
 _NECK = 0.11
 # A cell ends at this fraction of the way from the background to the brightness around the nuclei.
 _CYTOPLASM_LEVEL = 0.4
+# Among the nuclei's pixels, this quantile of the distance to the outline is taken as their radius.
+_RADIUS_QUANTILE = 0.95
+# When cells grow from nuclei, that radius spans this many sigmas of the blur.
+_SIGMAS_PER_RADIUS = 6
+# This quantile of the image stands for the background.
+_BACKGROUND_QUANTILE = 0.02
+# This quantile of the pixels in and near the nuclei stands for the cytoplasm.
+_CYTOPLASM_QUANTILE = 0.75
 
 
 @declared
@@ -196,13 +208,13 @@ def _grow_from_nuclei(frame: Frame, nuclei: Array, stained: str, reach: float) -
     """Return a watershed from the nuclei. Where the image shows no border, cells meet halfway."""
     distances = _distance_inside(frame, nuclei == 0)
     nucleus_depths = _distance_inside(frame, nuclei > 0)[nuclei > 0]
-    radius = max(float(np.quantile(nucleus_depths, 0.95)), FINE_WIDTH / 2)
-    blur = max(radius / 6, 1)
+    radius = max(float(np.quantile(nucleus_depths, _RADIUS_QUANTILE)), FINE_WIDTH / 2)
+    blur = max(radius / _SIGMAS_PER_RADIUS, 1)
     allowed = distances <= reach
     values = gaussian_blur(frame.values(), frame.steps, blur)
     if stained == "cytoplasm":
-        background = np.quantile(values.take(frame.sample), 0.02)
-        cytoplasm_level = np.quantile(values[distances < radius], 0.75)
+        background = np.quantile(values.take(frame.sample), _BACKGROUND_QUANTILE)
+        cytoplasm_level = np.quantile(values[distances < radius], _CYTOPLASM_QUANTILE)
         # A dark nucleus must not cut itself off from its cytoplasm.
         values[distances <= 2 * blur] = cytoplasm_level
         allowed &= values >= background + _CYTOPLASM_LEVEL * (cytoplasm_level - background)

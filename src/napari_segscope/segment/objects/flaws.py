@@ -3,6 +3,9 @@
 A mark is any dark object that was found, and a flaw is a mark with enough evidence (see
 `_evidence`). The frame is inverted, so a darker pixel has a higher value. The depth of a pixel is
 how much darker it is than the surface.
+
+The constants were chosen by hand. The method as a whole was tuned on part of the magnetic tiles in
+`docs/figures/objects.md`.
 """
 
 import numpy as np

@@ -5,6 +5,9 @@ in standard deviations of the background, divided by the significance.
 
 A candidate is a watershed basin or a union of basins (see `candidates`). `search.is_fine` means
 that the objects may be only a few pixels thick.
+
+The constants were chosen by hand. The method as a whole was tuned on part of the nuclei and
+magnetic tiles in `docs/figures/objects.md`.
 """
 
 from typing import NamedTuple
@@ -40,6 +43,15 @@ _PEAK_WINDOW = 0.5
 # In the test against impulse noise, each pixel's height is capped at this many standard deviations
 # of the noise.
 _HEIGHT_CAP = 2.0
+# A candidate also passes that test if its uncapped heights sum to this multiple of the limit.
+_UNCAPPED_FACTOR = 4
+# A score is multiplied by this power of the candidate's area over a typical object's area.
+_AREA_POWER = 0.2
+# That ratio of areas is capped at this value.
+_MAX_RELATIVE_AREA = 4
+# Blurred heights are raised to this fraction of the image's range, so that dividing by them is
+# safe.
+_TINY_HEIGHT = 1e-6
 
 
 class ScoredCandidates(NamedTuple):
@@ -93,7 +105,7 @@ def scored_candidates(
 
     # The blur turns a few impulses into a blob, but only a real object has many raised pixels.
     min_totals = search.significance * search.noise * np.sqrt(areas)
-    is_significant = np.maximum(capped_totals, totals / 4) > min_totals
+    is_significant = np.maximum(capped_totals, totals / _UNCAPPED_FACTOR) > min_totals
     is_significant &= candidates.is_allowed & (areas >= frame.pixels_in_ball(search.smallest))
 
     peaks = candidates.tree.maxima(peaks[None])[0]
@@ -101,7 +113,8 @@ def scored_candidates(
     spreads = np.maximum(spreads, search.texture_at(candidates.widths))
     scores = is_significant * peaks / spreads
     # A peak of texture is seldom wide, so a large candidate's score is raised.
-    scores *= np.minimum(areas / frame.pixels_in_ball(search.size), 4) ** 0.2 / search.significance
+    relative_areas = np.minimum(areas / frame.pixels_in_ball(search.size), _MAX_RELATIVE_AREA)
+    scores *= relative_areas**_AREA_POWER / search.significance
     is_significant &= scores >= 1
     if not search.is_lit_surface:
         # A few peaks of texture reach a score of 1 too, so more is usually needed. The limit is
@@ -122,10 +135,11 @@ def _landscape(
     grid = background.grid
     steps = frame.steps
     smooth = gaussian_blur(grid.downsample(heights), grid.steps, _PEAK_BLUR * search.detail)
-    smooth = smooth.clip(1e-6)
+    smooth = smooth.clip(_TINY_HEIGHT)
     peaks = box_maximum(smooth.copy(), grid.steps, max(_PEAK_WINDOW * search.size, FINE_WIDTH))
     # Using the peak gives dim and bright objects the same shape, and the blur opens faint gaps.
     outline = (_OUTLINE_FRACTION * peaks + smooth) / 2
+    # The distance counts fully at a peak, and a third where the image is as dark as the background.
     weights = (1 + 2 * smooth / peaks) / 3
     del smooth, peaks
     marked = (

@@ -3,6 +3,9 @@
 The variables `width` and `lighting` are in units of the smallest spacing. They are the width of a
 typical object, and the width above which a structure counts as uneven light. A sign is 1 for bright
 objects and -1 for dark ones.
+
+The constants were chosen by hand. The method as a whole was tuned on part of the nuclei and
+magnetic tiles in `docs/figures/objects.md`.
 """
 
 from typing import Annotated, Any, Literal

@@ -5,6 +5,9 @@ energy in their band. Noise, texture and lighting can make such a peak too, but 
 symmetric around one mode. Objects make a band skewed or, in a crowd, bimodal.
 
 A finest pixel is a unit of length: the smallest spacing of the image.
+
+The constants were chosen by hand. The method as a whole was tuned on part of the nuclei and
+magnetic tiles in `docs/figures/objects.md`.
 """
 
 import math
@@ -37,6 +40,20 @@ _MIN_CAPACITY = 16
 # then needs. The energy of lighting grows with the width. If it hides the objects' peak in the
 # first try, the second try may find that peak.
 _TRIES = ((0.2, _MIN_SKEWNESS), (0.7, 2.0))
+# Chance explains a further skewness of this value over the square root of a band's capacity.
+_CHANCE_SKEWNESS = 6
+# This is added to each band's variance, so that a flat band has statistics too.
+_TINY_VARIANCE = 1e-12
+# This is the fourth moment of a normal variable with that variance.
+_TINY_FOURTH_MOMENT = 3e-24
+# The rims of objects show in the band whose width is this fraction of theirs.
+_RIM_WIDTH = 1 / 4
+# Sharp rims give that band this fraction of the energy of the objects' own band.
+_MIN_RIM_ENERGY = 1 / 16
+# The usual values lie between these quantiles. Others are clipped at half that range beyond them.
+_USUAL_QUANTILES = 0.003, 0.997
+# After each band, the image is downsampled to a step of about this many sigmas of its blur.
+_STEP_PER_BLUR = 1.1
 
 
 @dataclass(frozen=True)
@@ -53,7 +70,7 @@ class Band:
     @property
     def is_skewed(self) -> bool:
         """Return whether the band is more skewed than chance explains for its number of values."""
-        return abs(self.skewness) > _MIN_SKEWNESS + 6 / math.sqrt(self.capacity)
+        return abs(self.skewness) > _MIN_SKEWNESS + _CHANCE_SKEWNESS / math.sqrt(self.capacity)
 
     @property
     def is_two_valued(self) -> bool:
@@ -86,9 +103,9 @@ class Spectrum:
             width = 2 * math.sqrt(frames[0].n_axes) * 2 ** (index / 2 + 1 / 4)
             second, third, fourth = (power / max(count, 1) for power in powers)
             # The small constants give a flat band the statistics of a normal variable.
-            second += 1e-12
+            second += _TINY_VARIANCE
             skewness = third / second**1.5
-            kurtosis = (fourth + 3e-24) / second**2
+            kurtosis = (fourth + _TINY_FOURTH_MOMENT) / second**2
             capacity = float(pixels / frames[0].pixels_in_ball(width))
             bands.append(Band(width, capacity, second, skewness, kurtosis))
         return cls(bands)
@@ -116,8 +133,9 @@ class Spectrum:
 
         A few large objects are recognised by the fine detail at their rims.
         """
-        rims = self.at(band.width / 4)
-        is_sharp = rims.energy > band.energy / 16 and abs(rims.skewness) < abs(band.skewness)
+        rims = self.at(band.width * _RIM_WIDTH)
+        has_energy = rims.energy > band.energy * _MIN_RIM_ENERGY
+        is_sharp = has_energy and abs(rims.skewness) < abs(band.skewness)
         return band.capacity > _MIN_CAPACITY or is_sharp
 
     @property
@@ -152,7 +170,7 @@ def _power_sums(frame: Frame) -> Iterator[list[float]]:
     steps = frame.steps
     blur = 1.0
     # The values are clipped, so that a very bright speck does not outweigh everything else.
-    low, high = quantiles(level.take(frame.sample), 0.003, 0.997)
+    low, high = quantiles(level.take(frame.sample), *_USUAL_QUANTILES)
     if high > low:
         level.clip(low - (high - low) / 2, high + (high - low) / 2, out=level)
     gaussian_blur(level, frame.steps, blur)
@@ -168,7 +186,7 @@ def _power_sums(frame: Frame) -> Iterator[list[float]]:
         fourth = np.einsum("i,i", squares, squares)
         yield [len(band), second, third, fourth]
         blur *= math.sqrt(2)
-        grid = CoarseGrid.of(level.shape, steps, blur * 1.1)
+        grid = CoarseGrid.of(level.shape, steps, blur * _STEP_PER_BLUR)
         level = grid.downsample(coarser)
         inside = grid.downsample(inside)
         steps = grid.steps

@@ -1,4 +1,7 @@
-"""Recognising a stained section by its colours, and finding which of its nuclei are brown."""
+"""Recognising a stained section by its colours, and finding which of its nuclei are brown.
+
+Unless a comment says otherwise, the constants were chosen by hand.
+"""
 
 import numpy as np
 from skimage.color import hed_from_rgb
@@ -19,10 +22,24 @@ _DARKEST_SHARES = 0.02, 0.6
 _MIN_BLUE = 0.03
 # In a section, at most this fraction of those darkest pixels is green.
 _MAX_GREEN = 0.15
-# A nucleus is brown if its mean optical density of DAB, to base 10, is above this.
+# A nucleus is brown if its mean optical density of DAB, to base 10, is above this. `measure.stains`
+# has the same threshold, and says where it came from.
 _POSITIVE_DAB = 0.25
 # A brown nucleus also absorbs at least this fraction as much blue as any other colour.
 _MIN_BROWN = 0.7
+# These quantiles of the darkness stand for the usual tissue and for the darkest stain.
+_DARKNESS_QUANTILES = 2 / 3, 0.99
+# In a section, the usual tissue passes this many times as much light as the darkest stain.
+_MIN_LIGHT_RATIO = 1.5
+# The light that this asks for is clipped to lie between these fractions of white.
+_NEEDED_LIGHT_RANGE = 1 / 6, 1 / 4
+# In a blue pixel, the density of blue is under these fractions of the densities of red and green.
+_MAX_BLUE_PER_RED = 0.88
+_MAX_BLUE_PER_GREEN = 0.92
+# In a green pixel, the density of green is under this fraction of both other densities.
+_MAX_GREEN_PER_OTHER = 0.8
+# This quantile of each colour's density stands for the bare glass.
+_GLASS_QUANTILE = 0.05
 
 
 def may_be_section(prepared: PreparedImage) -> bool:
@@ -31,17 +48,17 @@ def may_be_section(prepared: PreparedImage) -> bool:
         return False
     densities = _sample_of_densities(prepared)
     darkness = LUMINANCE @ densities
-    usual, darkest = 10 ** -quantiles(darkness, 2 / 3, 0.99)
+    usual, darkest = 10 ** -quantiles(darkness, *_DARKNESS_QUANTILES)
     # Densely stained tissue is dim, but still well above its nuclei; a dark background is not.
-    if usual <= np.clip(1.5 * darkest, 1 / 6, 1 / 4):
+    if usual <= np.clip(_MIN_LIGHT_RATIO * darkest, *_NEEDED_LIGHT_RANGE):
         return False
     densities -= _background(densities)
     for share in _DARKEST_SHARES:
         red, green, blue = densities[:, darkness >= quantiles(darkness, 1 - share)[0]]
         # These are optical densities, so a blue pixel is one that absorbs less blue than red or
         # green.
-        is_blue = (blue < 0.88 * red) & (blue < 0.92 * green)
-        is_green = green < 0.8 * np.minimum(red, blue)
+        is_blue = (blue < _MAX_BLUE_PER_RED * red) & (blue < _MAX_BLUE_PER_GREEN * green)
+        is_green = green < _MAX_GREEN_PER_OTHER * np.minimum(red, blue)
         if is_blue.mean() >= _MIN_BLUE and is_green.mean() <= _MAX_GREEN:
             return True
     return False
@@ -73,7 +90,7 @@ def _densities(prepared: PreparedImage, colours: Array) -> Array:
 
 def _background(densities: Array) -> Array:
     """Return the (3, 1) densities of the bare glass, whose light is seldom quite white."""
-    return quantiles(densities, 0.05).T
+    return quantiles(densities, _GLASS_QUANTILE).T
 
 
 def _sample_of_densities(prepared: PreparedImage) -> Array:

@@ -2,6 +2,8 @@
 
 The cores of the tiles cover the plane without overlap. Each tile is read with a rim around its
 core, so that it sees whole the objects on the border of the core.
+
+The constants were chosen by hand.
 """
 
 import zipfile

@@ -2,6 +2,8 @@
 
 Neighbouring tiles overlap, but their cores do not. The depth of an object is how far its centre
 lies inside the core of a tile (see `TileObjects`).
+
+The constants were chosen by hand.
 """
 
 from collections.abc import Sequence

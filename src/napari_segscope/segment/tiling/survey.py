@@ -3,6 +3,8 @@
 The survey divides the slide into square cells. It measures the span of each cell, which is its
 highest minus its lowest value, and its texture. Bare glass has little of either. `work` is the
 level of the pyramid on which objects are searched for.
+
+The constants were chosen by hand.
 """
 
 import math

@@ -2,6 +2,9 @@
 
 The field is the output of the network (see `field`). It gives each pixel a flow, which points to
 the centre of its nucleus, and the log odds that it lies in a nucleus.
+
+The thresholds were tuned on every second image of the benchmark's nuclei (see
+`docs/figures/objects.md`).
 """
 
 from collections.abc import Sequence

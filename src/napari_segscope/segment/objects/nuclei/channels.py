@@ -3,6 +3,8 @@
 The merit of a channel is `SizeEstimate.merit`, which is high if the network is sure of many nuclei
 there. An overlay is a colour image made of fluorescence channels. Glare is a few specks that are
 far brighter than the nuclei.
+
+Unless a comment says otherwise, the constants were chosen by hand.
 """
 
 import numpy as np
@@ -33,6 +35,8 @@ _DARK = 0.25
 _MIN_RELATIVE_CONTRAST = 0.2
 # Two colours with a higher correlation than this show the same structures.
 _MAX_CORRELATION = 0.8
+# These quantiles of each pixel's brightest colour stand for the background and for the range.
+_OVERLAY_QUANTILES = [0.25, 0.999]
 
 
 def clearest_channel(network: Network, block: Block) -> int | None:
@@ -87,7 +91,7 @@ def has_distinct_stains(block: Block) -> bool:
 def _is_overlay(block: Block) -> bool:
     """Return whether a block has colours on a dark background, like overlaid fluorescence."""
     sample = sample_inside(block.values, block.inside)
-    dark, bright = np.quantile(sample.max(axis=0), [0.25, 0.999])
+    dark, bright = np.quantile(sample.max(axis=0), _OVERLAY_QUANTILES)
     return bool(dark < _DARK * bright and np.ptp(sample, axis=0).any())
 
 

@@ -2,6 +2,8 @@
 
 A flow is a vector towards the centre of a nucleus. There are three grids: the image's, the zoomed
 one that the network sees, and the field's. In 2D the last two are the same.
+
+Unless a comment says otherwise, the constants were chosen by hand.
 """
 
 from dataclasses import dataclass
@@ -36,6 +38,11 @@ _BYTES_PER_PIXEL = 64
 _CLICK_CHANNEL = 3
 # Pixels outside the mask get these log odds, so that no nucleus lies there.
 _OUTSIDE_LOG_ODDS = -20.0
+# A click is a Gaussian dot, and a nucleus is this many of its sigmas wide. `tools/nuclei` trains
+# the network with such dots.
+_CLICK_SIGMAS_PER_WIDTH = 12
+# The dot's sigma is at least this many pixels, as in that training.
+_MIN_CLICK_SIGMA = 1.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,7 +118,7 @@ class _Dots:
 
     def draw(self, plane: Array, axis: int, position: float) -> None:
         """Draw the clicks that lie near a plane, which is at `position` along an axis."""
-        sigma = max(1.2, self.width / 12)
+        sigma = max(_MIN_CLICK_SIGMA, self.width / _CLICK_SIGMAS_PER_WIDTH)
         is_near = np.abs(self.places[:, axis] - position) <= max(self.width / 3, 1)
         for place in np.delete(self.places[is_near], axis, axis=1):
             top, left = (place - 4 * sigma).astype(int).clip(0)

@@ -3,6 +3,8 @@
 A frame is one 2D image or one 3D volume. A series has several frames. A `Block` holds the prepared
 pixels of one frame. A finest pixel is a unit of length: the smallest spacing of the image. `fit`
 holds the settings of a trained model, and is None for the shipped network.
+
+Unless a comment says otherwise, the constants were chosen by hand.
 """
 
 from dataclasses import replace

@@ -3,6 +3,8 @@
 The idea of grouping pixels by the sink that they flow to is from Stringer et al. 2021.
 
 A sink is a place where flows end, and its basin is the set of pixels that flow to it.
+
+Unless a comment says otherwise, the constants were chosen by hand.
 """
 
 from functools import partial

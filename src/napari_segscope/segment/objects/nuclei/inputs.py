@@ -2,6 +2,8 @@
 
 Glare is a few specks that are far brighter than the nuclei. A finest pixel is a unit of length: the
 smallest spacing of the image.
+
+Unless a comment says otherwise, the constants were chosen by hand.
 """
 
 from dataclasses import dataclass, replace

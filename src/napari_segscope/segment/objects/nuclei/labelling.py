@@ -2,6 +2,8 @@
 
 A finest pixel is a unit of length: the smallest spacing of the image. `finder.fit` holds the
 settings of a trained model, and is None for the shipped network.
+
+Unless a comment says otherwise, the constants were chosen by hand.
 """
 
 from collections.abc import Mapping

@@ -4,6 +4,8 @@ The shipped weights are those that come with the package, which were trained on 
 starts from them or from an earlier model. The network predicts flows, which are vectors towards the
 centre of each object. A candidate is a possible object, and its confidence is the mean length of
 its flows.
+
+Unless a comment says otherwise, the constants were chosen by hand.
 """
 
 from collections.abc import Mapping, Sequence

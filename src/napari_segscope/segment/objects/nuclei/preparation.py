@@ -12,6 +12,7 @@ from napari_segscope.core.prepared_image import PreparedImage
 from napari_segscope.segment.objects.frames import prepare_image
 from napari_segscope.segment.objects.nuclei.model import Channel
 
+# About this much memory is needed for each pixel of a frame.
 BYTES_PER_PIXEL = 32
 
 

@@ -2,6 +2,8 @@
 
 A candidate is a possible nucleus. Its confidence, from 0 to about 1, says how sure the network is
 of it (see `Candidates`).
+
+Unless a comment says otherwise, the constants were chosen by hand.
 """
 
 from collections.abc import Iterator, Sequence
@@ -19,13 +21,15 @@ from napari_segscope.segment.objects.nuclei.field import predict_field
 from napari_segscope.segment.objects.nuclei.inputs import NetworkInput
 from napari_segscope.segment.objects.nuclei.network import Network
 
-# The network does best on nuclei of this width, in pixels. It is assumed if none are found.
+# The network does best on nuclei of this width, in pixels. It is assumed if none are found. The
+# value was measured on the first trained network.
 USUAL_WIDTH = 24.0
 # An image shows nuclei if the mean confidence of all its candidates reaches this. The mean is over
 # 0.5 in crowded tissue, and 0.3 in phase contrast.
 MIN_MEAN_CONFIDENCE = 0.45
 
 # Each zoom suits nuclei that it makes 8 to 48 pixels wide, so these overlap and reach 750 pixels.
+# That range was also measured on the first trained network.
 _ZOOMS = 1.0, 0.4, 0.16, 0.064
 # A zoom is skipped if it would shrink the image to fewer pixels per side than this.
 _MIN_SIDE = 16

@@ -4,6 +4,8 @@ There are three sizes of pixel: those of the full-size image, those of the worki
 pyramid (`slide.work`), and the network's own after the zoom. A tile is a core with a rim around it
 (see `Tiling`). The survey is a quick first pass, which divides the slide into square cells and
 tells tissue from bare glass.
+
+Unless a comment says otherwise, the constants were chosen by hand.
 """
 
 import hashlib

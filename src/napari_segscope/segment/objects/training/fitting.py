@@ -3,6 +3,8 @@
 The earlier model is the one that training starts from, which by default has the shipped weights. A
 `fit` holds the settings that the weights are run with. A volume's sides are its planes across the
 two axes other than the slice axis.
+
+The learning rate was tuned on cells in phase contrast. The other constants were chosen by hand.
 """
 
 import math

@@ -1,4 +1,7 @@
-"""Gradient descent on all the network's weights, with its batch normalisation frozen."""
+"""Gradient descent on all the network's weights, with its batch normalisation frozen.
+
+The constants were chosen by hand.
+"""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -23,6 +26,10 @@ _CHUNK = 2
 _WARM_UP_FRACTION = 0.08
 # Gradients are clipped to this norm.
 _MAX_GRADIENT_NORM = 2.0
+# The first step has this fraction of the highest learning rate.
+_FIRST_RATE = 0.05
+# In each step, Adam's running means of the gradient and of its square decay by these factors.
+_BETAS = 0.9, 0.99
 
 
 class Optimiser:
@@ -33,7 +40,7 @@ class Optimiser:
         self._network = UNet.of(weights).eval()
         self._network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._parameters = list(self._network.parameters())
-        self._adam = torch.optim.Adam(self._parameters, betas=(0.9, 0.99), fused=True)
+        self._adam = torch.optim.Adam(self._parameters, betas=_BETAS, fused=True)
         self._n_steps = n_steps
         self._highest_rate = highest_rate
         self._n_taken = 0
@@ -48,8 +55,9 @@ class Optimiser:
             while self._n_taken < round(until * self._n_steps):
                 done = self._n_taken / self._n_steps
                 progress.report("Training", done)
-                share = min(done / _WARM_UP_FRACTION + 0.05, (1 - done) / (1 - _WARM_UP_FRACTION))
-                self._step(patches, share * self._highest_rate)
+                rising = done / _WARM_UP_FRACTION + _FIRST_RATE
+                falling = (1 - done) / (1 - _WARM_UP_FRACTION)
+                self._step(patches, min(rising, falling) * self._highest_rate)
                 self._n_taken += 1
         return self._network.weights()
 

@@ -2,6 +2,8 @@
 
 A patch is a small square that is cut from a `Plane`. The left-out parts are those that are kept for
 validation.
+
+The constants were chosen by hand.
 """
 
 import math
@@ -44,6 +46,10 @@ _NOISE = 0.04
 _CLICKED = 0.15
 # A click is a Gaussian dot of this sigma, in pixels.
 _CLICK_SIGMA = 2.0
+# The masks are interpolated. A pixel lies wholly inside one above the first of these values, and
+# wholly outside below the second.
+_WHOLLY_INSIDE = 0.99
+_WHOLLY_OUTSIDE = 0.01
 
 
 class Batch(NamedTuple):
@@ -82,9 +88,9 @@ class Patches:
         plane = random.choice(len(self._layers), p=self._shares[kind] / self._shares[kind].sum())
         centres = self._centres[plane][kind]
         layers, is_on_plane = self._cut(plane, centres[random.integers(len(centres))], random)
-        is_known = is_on_plane & (layers[ANNOTATED] > 0.99)
+        is_known = is_on_plane & (layers[ANNOTATED] > _WHOLLY_INSIDE)
         if not self._with_left_out:
-            is_known &= layers[LEFT_OUT] < 0.01
+            is_known &= layers[LEFT_OUT] < _WHOLLY_OUTSIDE
         clicks = _click_on(layers[INSIDE][0] * is_known[0], self._offsets, random)
         inputs = torch.cat([self._augment_intensity(layers[COLOURS], random), clicks])
         return inputs, layers[FLOWS], layers[INSIDE], is_known.float()
@@ -127,7 +133,7 @@ def _click_on(inside: Tensor, offsets: Tensor, random: np.random.Generator) -> T
     clicks = torch.zeros(1, SIDE, SIDE)
     if random.random() > _CLICKED:
         return clicks
-    places = offsets[:, inside > 0.99]
+    places = offsets[:, inside > _WHOLLY_INSIDE]
     if not places.shape[1]:
         return clicks
     place = places[:, int(random.integers(places.shape[1])), None, None]

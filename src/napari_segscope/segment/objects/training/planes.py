@@ -1,4 +1,7 @@
-"""The examples as 2D planes at the network's zoom, with the targets that the network learns."""
+"""The examples as 2D planes at the network's zoom, with the targets that the network learns.
+
+The constants were chosen by hand.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -1,4 +1,7 @@
-"""The flows that the network is to learn for some labels, after Stringer et al. 2021."""
+"""The flows that the network is to learn for some labels, after Stringer et al. 2021.
+
+The constants were chosen by hand.
+"""
 
 import numpy as np
 from scipy import ndimage

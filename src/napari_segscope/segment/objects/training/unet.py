@@ -15,8 +15,11 @@ from torch import Tensor, nn
 from napari_segscope.core.parameters import Array
 from napari_segscope.segment.objects.nuclei.network import FLOW_LENGTH
 
+# Each level of the network has this many channels, from the finest to the coarsest.
 WIDTHS = (32, 64, 96, 128)
+# The inputs are red, green, blue and the plane of clicks.
 N_INPUTS = 4
+# The outputs are the two flows, and the log odds of lying in an object.
 N_OUTPUTS = 3
 
 

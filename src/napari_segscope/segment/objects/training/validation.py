@@ -2,6 +2,8 @@
 
 A candidate is a possible object that the network proposes. Its margin is its score minus the score
 that an object needs. A leniency is added to every margin, so a higher one accepts more candidates.
+
+The constants were chosen by hand.
 """
 
 from collections.abc import Sequence

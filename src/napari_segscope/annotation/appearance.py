@@ -1,6 +1,9 @@
 """A histogram model of a structure and its background, learnt from examples of both.
 
 A cell is a small block of pixels, as `Window` pools them.
+
+The constants were chosen by hand. Outline as a whole was tuned on every second case in
+`docs/figures/volumes.md`.
 """
 
 from collections.abc import Sequence
@@ -25,7 +28,8 @@ _HEADROOM = 1.6
 _FINE_BLUR = 0.35
 # The value of a cell's neighbourhood is blurred by a Gaussian of this sigma, in cells.
 _COARSE_BLUR = 0.9
-# These matrices smooth a histogram along one axis, by a narrow and by a wide Gaussian.
+# These matrices smooth a histogram along one axis, by a narrow and by a wide Gaussian. The sigmas
+# are in bins.
 _NARROW_KERNEL = gaussian_filter1d(np.eye(_BINS), 1.1)
 _WIDE_KERNEL = gaussian_filter1d(np.eye(_BINS), _BINS / 6)
 # The wide kernel has this weight, against the narrow kernel's 1. It gives a value that no example
@@ -33,6 +37,9 @@ _WIDE_KERNEL = gaussian_filter1d(np.eye(_BINS), _BINS / 6)
 _WIDE_KERNEL_WEIGHT = 0.03
 # This fraction of the background is assumed to look like no example.
 _UNSEEN_BACKGROUND = 0.13
+# The range of the examples lies between these percentiles, so that outliers do not stretch it.
+_LOW_PERCENTILE = 1
+_HIGH_PERCENTILE = 99
 
 
 class Appearance:
@@ -46,12 +53,12 @@ class Appearance:
         is_known = np.isfinite(cells).all(axis=0)
         sample = cells[:, examples & is_known].T.astype(np.float64)
         sample = sample if len(sample) else np.zeros((1, len(cells)))
-        low, centre, high = np.percentile(sample, (1, 50, 99), axis=0)
+        low, centre, high = np.percentile(sample, (_LOW_PERCENTILE, 50, _HIGH_PERCENTILE), axis=0)
         spans = np.where(high > low, high - low, np.ptp(sample, axis=0))
         scale = 1 / np.where(spans > 0, spans, np.inf)
         sample = (np.clip(sample, low - spans, high + spans) - centre) * scale
         axes = np.linalg.eigh(sample.T @ sample)[1].T[::-1][:_MAX_FEATURES]
-        low, high = np.percentile(sample @ axes.T, (1, 99), axis=0)
+        low, high = np.percentile(sample @ axes.T, (_LOW_PERCENTILE, _HIGH_PERCENTILE), axis=0)
         span = _HEADROOM * (float((high - low).max()) or 1)
         self._centre = centre.astype(np.float32)[:, None]
         self._axes = (axes * scale / span).astype(np.float32)

@@ -2,6 +2,8 @@
 
 A rough outline is guessed around the click. A stroke inside the guess and a ring around it are then
 given to `Outliner`, as if a person had drawn them.
+
+The constants were chosen by hand.
 """
 
 import numpy as np

@@ -1,4 +1,7 @@
-"""The uncertainty of each pixel's class, and a tour of the most uncertain places."""
+"""The uncertainty of each pixel's class, and a tour of the most uncertain places.
+
+The constants were chosen by hand.
+"""
 
 from __future__ import annotations
 
@@ -15,6 +18,8 @@ _MIN_DOUBT = 0.05
 _MIN_VIEW_RADIUS = 16
 # Pixels with this fraction of the highest doubt in a place form its peak, whose middle is visited.
 _PEAK_FRACTION = 0.99
+# In a large image, a visit shows the longest side divided by this on each side of the pixel.
+_VIEW_RADII_PER_SIDE = 8
 
 
 def doubt(memberships: Array) -> Array:
@@ -52,7 +57,7 @@ class Tour:
         self._pixels = np.flatnonzero(doubtful)
         self._levels = level[doubtful]
         self._places = ndimage.label(doubtful, np.ones((3,) * doubts.ndim))[0][doubtful]
-        self._view_radius = max(_MIN_VIEW_RADIUS, max(doubts.shape) // 8)
+        self._view_radius = max(_MIN_VIEW_RADIUS, max(doubts.shape) // _VIEW_RADII_PER_SIDE)
 
     def next_place(self) -> tuple[int, ...] | None:
         """Return the most doubtful pixel of the largest unseen place, or None at the end."""

@@ -14,6 +14,9 @@ A section is the part of the structure on one slice. Evidence says how much a ce
 structure, from -1 to 1 (see `appearance`). The guide says where tracking found the structure, from
 -1 (beside it) to 1 (inside it), and is 0 where nothing is known. Seeds are the cells that are known
 to be inside. `steps` is the size of a pixel along each axis, in units of the smallest spacing.
+
+Unless a comment says otherwise, the constants were chosen by hand. Outline as a whole was tuned on
+every second case in `docs/figures/volumes.md`.
 """
 
 from collections.abc import Iterator
@@ -64,7 +67,8 @@ _OUTSIDE_STROKE_LOSS = 1.1
 # That gain or loss falls by a factor of e over this many radii from the stroke.
 _STROKE_REACH = 0.27
 
-# The constants below come from a search on the tuning halves of `benchmarks/bench_outline.py`.
+# The next four constants, and the weights at the end, come from a search on the tuning halves of
+# `benchmarks/bench_outline.py`.
 # A cell gains this much score where the structure was followed through it with full trust.
 _GUIDE_PULL = 0.9
 # A cell beside the followed structure loses this much.

@@ -1,4 +1,7 @@
-"""Adding a lesion to a FLAIR scan by a click, and listing the lesions that need a second look."""
+"""Adding a lesion to a FLAIR scan by a click, and listing the lesions that need a second look.
+
+The constants were chosen by hand.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -18,6 +21,7 @@ from napari_segscope.segment.brain.lesions.method import Lesions
 _SURE_PROBABILITY = 0.9
 # An unlabelled spot is doubted where its voxels have this probability.
 _FAINT_PROBABILITY = 0.25
+# Voxels touch by a face, an edge or a corner.
 _ALL_NEIGHBOURS = np.ones((3, 3, 3))
 
 

@@ -1,6 +1,8 @@
 """An image's superpixels at every size, made once and shared by the tools.
 
 A frame is one 2D image or one 3D volume. A series has several frames.
+
+The constants were chosen by hand.
 """
 
 from __future__ import annotations
@@ -26,6 +28,7 @@ from napari_segscope.ndimage.region_sums import region_sums
 
 # The superpixels come in this many sizes, numbered from 0 for the finest.
 N_SIZES = 9
+# The brush starts at this size.
 DEFAULT_SIZE = 2
 
 # The finest superpixels have about this many pixels each.

@@ -2,6 +2,8 @@
 
 A frame is one 2D image or one 3D volume. A series has several frames. A `Block` holds the prepared
 pixels of one frame. A finest pixel is a unit of length: the smallest spacing of the image.
+
+The constants were chosen by hand.
 """
 
 from collections.abc import Sequence

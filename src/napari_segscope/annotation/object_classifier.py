@@ -3,6 +3,8 @@
 The classifier is kernel ridge regression. Each measurement is weighted by Fisher's ratio, which
 says how well it separates the classes. Three examples of each class are then enough to find the one
 or two measurements that matter.
+
+The constants were chosen by hand.
 """
 
 from __future__ import annotations

@@ -19,7 +19,8 @@ from napari_segscope.core.parameters import Array
 
 Edit = tuple[Indices, Array | int]
 
-# A piece of about this many pixels or fewer is a fragment, and never becomes an object.
+# A piece of about this many pixels or fewer is a fragment, and never becomes an object. Chosen by
+# hand.
 _FRAGMENT_PIXELS = 9
 
 

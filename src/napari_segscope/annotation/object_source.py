@@ -1,6 +1,8 @@
 """Finding the object under a click with the method and the channel that found the other objects.
 
 A finest pixel is a unit of length: the smallest spacing of the image.
+
+The constants were chosen by hand.
 """
 
 from collections.abc import Sequence

@@ -2,6 +2,9 @@
 
 `steps` is the size of a pixel along each axis, in units of the smallest spacing. That unit is
 called a finest pixel.
+
+The constants were chosen by hand. Outline as a whole was tuned on every second case in
+`docs/figures/volumes.md`.
 """
 
 from collections.abc import Iterator
@@ -22,6 +25,7 @@ _MIN_CLOSURE = 0.7
 # The box of a ring that lies in every sector is widened by this fraction of the ring's radius. Any
 # other ring's box is widened by a whole radius.
 _FULL_RING_MARGIN = 0.2
+# Pixels touch by a face, an edge or a corner.
 _ALL_NEIGHBOURS = np.ones((3, 3, 3))
 
 

@@ -2,6 +2,8 @@
 
 Colour differences are measured in units of the median difference between neighbouring superpixels,
 so that they scale with the noise.
+
+The constants were chosen by hand.
 """
 
 from __future__ import annotations

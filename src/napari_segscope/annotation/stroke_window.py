@@ -2,6 +2,9 @@
 
 A cell is a block of pixels, as `Window` pools them. Its evidence says how much it looks like the
 structure, from -1 to 1. The seeds are the cells that are known to be inside.
+
+The constants were chosen by hand. Outline as a whole was tuned on every second case in
+`docs/figures/volumes.md`.
 """
 
 from typing import Any
@@ -34,6 +37,10 @@ _PASSES = 16
 _MIN_SCORE = 0.05
 # Along the outline, a pixel's own evidence has this weight, against the cells' score.
 _PIXEL_WEIGHT = 0.5
+# The cells' mask is interpolated to the pixels. A pixel is surely inside from the first of these
+# values, and surely outside up to the second.
+_SURELY_INSIDE = 0.9
+_SURELY_OUTSIDE = 0.1
 
 
 class StrokeWindow:
@@ -90,8 +97,8 @@ class StrokeWindow:
             # anew.
             share = window.enlarged((fine > 0).astype(np.float32))
             fine = window.enlarged(fine)
-            core = share >= 0.9
-            beyond = share <= 0.1
+            core = share >= _SURELY_INSIDE
+            beyond = share <= _SURELY_OUTSIDE
             rim = ~(core | beyond)
             values = window.pixels[:, rim].astype(np.float32)
             fine[rim] += _PIXEL_WEIGHT * self.appearance.evidence_of(values)

@@ -14,6 +14,9 @@ from napari_segscope.core.grid import Box, box_shape, cut, overlap, relative
 from napari_segscope.core.parameters import Array
 from napari_segscope.ndimage.separable import Steps
 
+# Sides of a cell that differ by less than this factor count as equal, and grow together.
+_SAME_WIDTH = 1.01
+
 
 class Window:
     """The `box` of a (channels, Z, Y, X) image, divided into at most `max_cells` cells.
@@ -30,7 +33,7 @@ class Window:
         # The cells grow along their physically shortest sides, so that they stay near to cubes.
         while math.prod(-(-sides // self.cell)) > max_cells:
             widths = np.where(self.cell < sides, (self.cell + 0.5) * steps, np.inf)
-            self.cell += widths < 1.01 * widths.min()
+            self.cell += widths < _SAME_WIDTH * widths.min()
         self.shape = tuple((-(-sides // self.cell)).tolist())
         self.steps = tuple((self.cell * steps).tolist())
         """The size of a cell along each axis, in finest pixels."""

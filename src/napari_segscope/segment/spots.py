@@ -50,6 +50,7 @@ _OUTLINE_SHARE = 0.4
 _DARK_QUANTILE = 0.01
 # The glow around a spot is read on a ring of this many sigmas, where the spot has fallen to 6%.
 _RING_RADIUS = 3
+# The ring is read at this many points.
 _RING_POINTS = 16
 # The glow is this quantile of the ring. The rim of a cell has half of its ring in the cell, and
 # so is no spot, while a neighbouring spot takes less than a quarter.

@@ -7,6 +7,9 @@ Iglesias and Van Leemput (2016).
 `align` is the entry point. It searches for the head's pose (`_best_pose`), refines the affine map,
 and runs each of `_STAGES` (`_fit_elastic_stage`). "Points" are world coordinates in millimetres,
 and "places" are atlas coordinates. A "free" histogram is one with no assumed shape.
+
+The constants were chosen by hand. The fit of a head as a whole was tuned on five IXI scans (see
+`docs/figures/brain.md`).
 """
 
 import operator
@@ -55,8 +58,22 @@ _POSE_RADIUS_MM = 125
 _POSE_DEPTH_MM = 70
 # The cranium reaches this far below the crown.
 _CRANIUM_DEPTH_MM = 90
+# The crown is found in a sample of this many voxels.
+_CROWN_SAMPLE = 50_000
+# The crown lies at this quantile of the heights of the sample's bright voxels.
+_CROWN_QUANTILE = 0.997
+# This many voxels are sampled for the pose, before those outside the ball are dropped.
+_POSE_SAMPLE = 40_000
+# The starts are compared and refined on this many of those voxels.
+_START_POINTS = 4000
+# The best start is refined again on this many of those voxels.
+_WINNER_POINTS = 12_000
+# Each refinement of a pose estimates the histograms this many times.
+_POSE_ROUNDS = 4
 # The affine map is refined in this many rounds, each of which refits the intensities.
 _AFFINE_ROUNDS = 6
+# Each round, for the pose or for the affine map, takes this many steps.
+_AFFINE_STEPS = 4
 # No head is fitted to fewer voxels than this.
 _MIN_VOXELS = 300
 # The warp is fitted up to this far beyond the inside of the skull. The face and the neck would
@@ -211,12 +228,12 @@ def _best_pose(downsampled: DownsampledScan, atlas: Atlas) -> Warp | None:
     tasks: list[Callable[[], Any]] = [partial(_top_of_head, downsampled), atlas.compute_maps]
     top, _ = run_each(operator.call, tasks)
     maps = atlas.blurred
-    voxels = _as_levels(downsampled.sample(40_000))
+    voxels = _as_levels(downsampled.sample(_POSE_SAMPLE))
     distances = np.linalg.norm(voxels.points - top + [0, 0, _POSE_DEPTH_MM], axis=1)
     voxels = voxels[distances < _POSE_RADIUS_MM]
     if len(voxels) < _MIN_VOXELS:
         return None
-    sample = voxels.subsample(4000)
+    sample = voxels.subsample(_START_POINTS)
 
     def log_likelihood(warp: Warp) -> float:
         densities = free_densities(_histograms(warp, sample, maps))
@@ -231,7 +248,7 @@ def _best_pose(downsampled: DownsampledScan, atlas: Atlas) -> Warp | None:
     ]
     refined = run_each(partial(_refine_pose, sample, maps), best(starts, _N_REFINED_STARTS))
     [winner] = best(refined, 1)
-    return _refine_pose(voxels.subsample(12_000), maps, winner)
+    return _refine_pose(voxels.subsample(_WINNER_POINTS), maps, winner)
 
 
 def _pitch_matrix(degrees: float) -> Array:
@@ -247,10 +264,10 @@ def _as_levels(voxels: Voxels) -> Voxels:
 
 def _top_of_head(downsampled: DownsampledScan) -> Array:
     """Return the world point at the height of the crown, above the middle of the cranium."""
-    voxels = downsampled.sample(50_000)
+    voxels = downsampled.sample(_CROWN_SAMPLE)
     values = np.minimum(voxels.values, 1)
     world = voxels.points[values >= threshold_otsu(values) / 2]
-    height = np.quantile(world[:, 2], 0.997)
+    height = np.quantile(world[:, 2], _CROWN_QUANTILE)
     cranium = world[world[:, 2] > height - _CRANIUM_DEPTH_MM]
     x, y = np.median(cranium[:, :2], axis=0)
     return np.array([x, y, height])
@@ -258,16 +275,16 @@ def _top_of_head(downsampled: DownsampledScan) -> Array:
 
 def _refine_pose(voxels: Voxels, maps: ProbabilityMaps, warp: Warp) -> Warp:
     """Alternate between estimating free histograms and improving the affine map."""
-    for _ in range(4):
+    for _ in range(_POSE_ROUNDS):
         densities = free_densities(_histograms(warp, voxels, maps))
         warp = _affine_steps(warp, WarpObjective(voxels, maps, densities))
     return warp
 
 
 def _affine_steps(warp: Warp, objective: WarpObjective) -> Warp:
-    """Take four steps with momentum on the affine part of the warp."""
+    """Take a few steps with momentum on the affine part of the warp."""
     previous = warp
-    for _ in range(4):
+    for _ in range(_AFFINE_STEPS):
         extrapolated = warp.with_momentum(previous, _MOMENTUM)
         previous = warp
         warp = objective.affine_step(extrapolated, _BLURRED_STEP_SIZE)

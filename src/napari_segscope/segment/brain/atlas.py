@@ -3,6 +3,8 @@
 The atlas's axes run to the right, anterior and superior. Throughout this package, `places` are
 atlas coordinates: fractional indices into the atlas's grid of 2 mm voxels. `points` are world
 coordinates: millimetres in the patient.
+
+The blur and the floor of the priors were chosen by hand.
 """
 
 from dataclasses import dataclass
@@ -17,7 +19,9 @@ from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.segment.brain.anatomy import CLASS_OF_MAP, INSIDE, PARENCHYMA, AtlasClass
 
+# The atlas's voxels are cubes with sides of this many millimetres.
 STEP_MM = 2.0
+# The atlas has this many voxels along each axis.
 SHAPE = (96, 124, 112)
 # This is the middle of the brain. The atlas is its own mirror image about this x.
 CENTRE = np.array([47.5, 58.0, 62.0])

@@ -1,4 +1,8 @@
-"""The bias field: a smooth gain on each channel, as a polynomial of the position."""
+"""The bias field: a smooth gain on each channel, as a polynomial of the position.
+
+The constants were chosen by hand. `tissue` as a whole was tuned on BrainWeb, among other images
+(see `docs/figures/brain.md`).
+"""
 
 from dataclasses import dataclass
 from typing import Self
@@ -16,6 +20,13 @@ _POINTS_PER_TERM = 150
 _MIN_GAIN = 0.2
 # BLAS does a matrix product with up to this many multiplications on one thread.
 _MAX_PRODUCTS = 200_000
+# Every term has this ridge penalty, as a share of the data's total weight.
+_MIN_STIFFNESS = 1e-4
+# Each degree above the first adds this to the penalty of a term in a volume.
+_STIFFNESS_IN_VOLUMES = 0.001
+# A single slice needs more. With less, the field took the cerebellum of a low axial slice for
+# shaded white matter.
+_STIFFNESS_IN_SLICES = 0.015
 
 
 @dataclass(frozen=True)
@@ -68,7 +79,8 @@ class BiasField:
         Curved terms get more. Every term gets a little, since a thin mask leaves some undetermined.
         """
         bends = np.maximum(self.terms.sum(axis=0) - 1, 0)
-        return np.asarray(1e-4 + bends * (0.001 if self.is_3d else 0.015))
+        per_bend = _STIFFNESS_IN_VOLUMES if self.is_3d else _STIFFNESS_IN_SLICES
+        return np.asarray(_MIN_STIFFNESS + bends * per_bend)
 
     def basis(self, positions: Array) -> Array:
         """Return the (T, N) float32 values of the terms at (4, N) positions."""

@@ -1,6 +1,8 @@
 """A copy of a scan at about 2 mm, to which the atlas is fitted.
 
 The copy is the same however the scan's file orders its axes.
+
+The constants were chosen by hand.
 """
 
 import hashlib
@@ -37,6 +39,16 @@ _HEADROOM = 1.15
 # Scaled values are clipped to this, which is far above fat and vessels. A hot pixel beyond it would
 # outweigh the whole head.
 _MAX_VALUE = 8.0
+# These quantiles stand for the darkest and the highest values, so that stray voxels do not count.
+_DARKEST_QUANTILE = 0.005
+_HIGHEST_QUANTILE = 0.999
+# A mask holds no air, so its zero is taken to be at most 0. The exception is a scan with a large
+# offset, whose darkest values reach this share of its median.
+_MIN_OFFSET_SHARE = 0.9
+# This quantile of the tissue's values stands for the brightest large tissue.
+_BRIGHT_QUANTILE = 0.97
+# That tissue is taken to be at least this many times as far above zero as the median tissue.
+_MIN_BRIGHT_RATIO = 1.3
 
 
 @dataclass(frozen=True, eq=False)
@@ -239,10 +251,10 @@ def _range(means: Array, *, is_masked: bool) -> tuple[float, float]:
     values = values[np.isfinite(values)]
     if not values.size:
         return 0, 0
-    darkest, middle, highest = np.quantile(values, [0.005, 0.5, 0.999])
-    zero = min(darkest, 0) if is_masked and darkest < 0.9 * middle else darkest
+    darkest, middle, highest = np.quantile(values, [_DARKEST_QUANTILE, 0.5, _HIGHEST_QUANTILE])
+    zero = min(darkest, 0) if is_masked and darkest < _MIN_OFFSET_SHARE * middle else darkest
     # The values are clipped, so that no hot pixel lifts their mean above all tissue.
     mean = values.clip(max=highest).mean()
     tissue = values[values >= min(mean, middle if is_masked else np.inf)]
-    usual, bright = np.quantile(tissue, [0.5, 0.97])
-    return float(zero), float(max(bright, zero + 1.3 * (usual - zero)))
+    usual, bright = np.quantile(tissue, [0.5, _BRIGHT_QUANTILE])
+    return float(zero), float(max(bright, zero + _MIN_BRIGHT_RATIO * (usual - zero)))

@@ -7,6 +7,8 @@ the MR contrast, and tell anatomical MR from CT and from echo-planar scans.
 A "level" is a median brightness, so the brain's level is the median over the brain's voxels. A
 "stripped" scan is one from which the skull and the scalp have been removed. `AtlasFitQuality.of`
 takes all measurements, and keeps those that identify the MR sequence in `SequenceSigns`.
+
+The limits were chosen by hand. Where values were measured on scans, the comments give them.
 """
 
 from dataclasses import dataclass
@@ -115,6 +117,10 @@ _MIN_EMPTY_SKULL = 0.05
 _MAX_UNSEEN = 0.01
 # This is the interquartile range of a normal distribution, in standard deviations.
 _IQR_PER_SD = 1.35
+# This quantile of the scalp's values stands for its bright fat.
+_SCALP_QUANTILE = 0.9
+# This is added to each prior in `_information`, so that no voxel is impossible.
+_PRIOR_FLOOR = 1e-3
 
 
 def contrast_of(csf: float, grey: float, white: float) -> str:
@@ -269,7 +275,9 @@ class AtlasFitQuality:
         csf = float(alignment.intensities.means[AtlasClass.CSF])
         spread = np.hypot(grey_iqr, white_iqr) / np.sqrt(2) / _IQR_PER_SD
         brain_value = float(np.median(regions["brain values"])) + 1e-6
-        bright_scalp = np.quantile(regions["scalp values"], 0.9) if len(regions["scalp"]) else 0
+        bright_scalp = (
+            np.quantile(regions["scalp values"], _SCALP_QUANTILE) if len(regions["scalp"]) else 0
+        )
         signs = SequenceSigns(
             contrast=contrast_of(csf, _median_grey_level(regions), white),
             grey_white=abs(white - grey) / level,
@@ -401,7 +409,7 @@ def _median_grey_level(regions: dict[str, Array]) -> float:
 
 def _information(priors: Array, densities: Array) -> float:
     """Return the mean log-ratio of the likelihood under the priors to that under their mean."""
-    priors = priors / priors.sum(axis=1, keepdims=True) + 1e-3
+    priors = priors / priors.sum(axis=1, keepdims=True) + _PRIOR_FLOOR
     likelihood = np.einsum("nk,nk->n", priors, densities)
     return float(np.log(likelihood / np.einsum("k,nk->n", priors.mean(axis=0), densities)).mean())
 

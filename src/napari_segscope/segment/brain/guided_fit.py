@@ -7,6 +7,9 @@ also called a "component" of its tissue. Where grey and white matter look alike,
 
 `fit_guided` alternates between refitting the bias field, refitting the mean of each atlas class,
 and assigning the sampled voxels to atlas classes. `mixture` defines the shared terms.
+
+The constants were chosen by hand. The fit of a head as a whole was tuned on five IXI scans (see
+`docs/figures/brain.md`).
 """
 
 from dataclasses import dataclass, replace
@@ -81,6 +84,11 @@ _PRIOR_VOXELS = 3.0
 _UNCERTAIN_SCATTER_SHARE = 0.6
 # If a further channel is 0 in over this share of the brain, its zeros lie beyond that scan.
 _MIN_UNCOVERED_SHARE = 0.002
+# Values of such a channel count as zeros up to this share of its range.
+_MAX_UNCOVERED_VALUE = 1e-3
+# A value says nothing about its tissue if it lies above the sample's limits by this share of the
+# distance between them.
+_BRIGHT_MARGIN = 0.1
 
 f32 = np.float32
 
@@ -270,7 +278,8 @@ def _limits(sample: Sample, survey: NoiseSurvey) -> Array:
     has_uncovered_part = (sample.raw == 0).mean(axis=1) > _MIN_UNCOVERED_SHARE
     has_uncovered_part[0] = False
     low, high = survey.limits[..., 0]
-    return np.array([np.where(has_uncovered_part, 1e-3, -np.inf), high + 0.1 * (high - low)])
+    lowest = np.where(has_uncovered_part, _MAX_UNCOVERED_VALUE, -np.inf)
+    return np.array([lowest, high + _BRIGHT_MARGIN * (high - low)])
 
 
 def _means(values: Array, weights: Array, atlas_classes: Array) -> Array:

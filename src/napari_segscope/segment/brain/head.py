@@ -3,6 +3,9 @@
 `fit_head` returns a `Head`, or None if the scan shows none. A voxel's "surprise" is its negative
 log-likelihood under the fitted atlas, which is high in lesions and tumours. A "standardised" scan
 has had its mean subtracted, so its negative values are real signal.
+
+The constants were chosen by hand. The fit of a head as a whole was tuned on five IXI scans (see
+`docs/figures/brain.md`).
 """
 
 from dataclasses import dataclass

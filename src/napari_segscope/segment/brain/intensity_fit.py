@@ -13,6 +13,9 @@
 A "unit" is the likely error of a denoised value. A "gap" is the distance from a class's centre to
 the nearest other centre, and a "spread" is like a class's standard deviation. In shapes, K counts
 the classes.
+
+The constants were chosen by hand. `tissue` as a whole was tuned on BrainWeb, among other images
+(see `docs/figures/brain.md`).
 """
 
 from dataclasses import dataclass, replace
@@ -60,6 +63,15 @@ _MIN_LEADING_GAP = 2.5
 _MAX_SCATTER_RATIO = 3
 # The standard deviation of a normal distribution is this multiple of its median absolute deviation.
 _SD_PER_MAD = 1.48
+# A value that lies one unit from a border is on the correct side about 85% of the time, which gives
+# these log odds.
+_LOG_ODDS_PER_UNIT = 1.7
+# The first channel needs only a rough fit. It stops when the centres move less than this share of
+# the range, or after this many passes.
+_ROUGH_TOLERANCE = 1e-3
+_ROUGH_PASSES = 20
+# A scan that needs more than one sweep of the prior gets this many.
+_SWEEPS_IF_UNCLEAR = 3
 
 
 @dataclass(frozen=True)
@@ -158,7 +170,7 @@ def _by_first_channel(
     )
     field = replace(field, pedestal=field.pedestal[:1], coefficients=field.coefficients[:1])
     points = Points(first.values, first.weights, first.painted.T)
-    classes, _ = fit_classes(first, points, n_classes, field, tolerance=1e-3, max_iterations=20)
+    classes, _ = fit_classes(first, points, n_classes, field, _ROUGH_TOLERANCE, _ROUGH_PASSES)
     values = classes.field.remove(first.values, classes.field.excess_at(first.basis))
     nearest, _ = nearest_centre(values, np.sort(classes.centres, axis=0))
     is_clear = gaps(classes.centres, first.units).min() > _MIN_LEADING_GAP
@@ -189,9 +201,7 @@ def scatter(errors: Array, among: Array) -> Array:
 def spreads_of(centres: Array, units: Array) -> Array:
     """Return the (K, channels) standard deviations that give memberships the right odds."""
     gap = float(np.median(gaps(centres, units)))
-    # A value that lies one unit of uncertainty from a border is on the correct side 85% of the
-    # time, which is odds of e^1.7.
-    return np.tile(units.T * np.sqrt(gap / 1.7), (len(centres), 1))
+    return np.tile(units.T * np.sqrt(gap / _LOG_ODDS_PER_UNIT), (len(centres), 1))
 
 
 def widen_further_channels(spreads: Array, centres: Array, values: Array, by_first: Array) -> Array:
@@ -226,7 +236,11 @@ def potts_prior(prepared: PreparedImage, survey: NoiseSurvey, smoothness: float)
 def sweeps(survey: NoiseSurvey, gap: float = np.inf) -> int:
     """Return the number of mean-field sweeps, for classes that lie `gap` apart."""
     _, correlated_share = survey.noisiness
-    return 1 if gap > _MIN_CLEAR_GAP and correlated_share < _MAX_CORRELATED_SHARE else 3
+    return (
+        1
+        if gap > _MIN_CLEAR_GAP and correlated_share < _MAX_CORRELATED_SHARE
+        else _SWEEPS_IF_UNCLEAR
+    )
 
 
 def estimates(

@@ -4,6 +4,9 @@ The distributions are fitted to the scan itself, so no MR contrast is assumed.
 
 A density is the probability of each grey level in one class. A "free" density is a smoothed
 histogram, with no assumed shape. A spread is the scale of a Student t distribution.
+
+The constants were chosen by hand. The fit of a head as a whole was tuned on five IXI scans (see
+`docs/figures/brain.md`).
 """
 
 from dataclasses import dataclass
@@ -56,6 +59,10 @@ _MEAN_BOUNDS = {
     AtlasClass.PALLIDUM: (0.5, 1.8),
     AtlasClass.BRAINSTEM: (0.5, 1.2),
 }
+# The ranges that `_narrowest_half` compares start at these quantiles.
+_HALF_STARTS = np.linspace(0.01, 0.49, 25)
+# Each range is weighted by its width to this power, so the narrowest ones decide.
+_HALF_WIDTH_POWER = -8
 
 
 def grey_levels(values: Array) -> Array:
@@ -186,11 +193,10 @@ def _quantiles(counts: Array, shares: tuple[float, ...]) -> Array:
 
 def _narrowest_half(histogram: Array) -> tuple[float, float]:
     """Return the ends of the shortest range of levels that holds half of a histogram."""
-    starts = np.linspace(0.01, 0.49, 25)
-    lows = _quantiles(histogram[:, None], tuple(starts))[:, 0]
-    highs = _quantiles(histogram[:, None], tuple(starts + 0.5))[:, 0]
+    lows = _quantiles(histogram[:, None], tuple(_HALF_STARTS))[:, 0]
+    highs = _quantiles(histogram[:, None], tuple(_HALF_STARTS + 0.5))[:, 0]
     # Every range counts by its density, so that no small change makes the answer jump.
-    weights = np.maximum(highs - lows, 1) ** -8
+    weights = np.maximum(highs - lows, 1) ** _HALF_WIDTH_POWER
     return float(np.average(lows, weights=weights)), float(np.average(highs, weights=weights))
 
 

@@ -1,4 +1,7 @@
-"""Lesions that the user gives, which count as white matter whatever they look like."""
+"""Lesions that the user gives, which count as white matter whatever they look like.
+
+The constants were chosen by hand.
+"""
 
 from dataclasses import dataclass
 from typing import Annotated, Any, Self

@@ -5,6 +5,8 @@ fitted atlas's skull. The empty background of a stripped scan is called its surr
 
 The image's "sides" are its first and last planes along each axis, where a surround shows best.
 "Ripple" is the faint variation that interpolation or compression leaves in a surround.
+
+The constants were chosen by hand.
 """
 
 import math
@@ -60,6 +62,10 @@ _MIN_RIPPLE_SHARE = 0.02
 # These convert from the millimetres of the spacing.
 _MM3_PER_LITRE = 1e6
 _MM2_PER_CM2 = 100
+# A cross-section counts towards a shape's length if it has this share of the widest one's area.
+_MIN_SECTION_SHARE = 0.05
+# A limb is at least this many times as long as the square root of its widest section's area.
+_MIN_LIMB_LENGTH = 0.8
 
 
 @dataclass(frozen=True)
@@ -155,9 +161,10 @@ def _may_be_stripped_brain(filled: ArrayLike | None, spacing: tuple[float, ...])
         return False
     # A limb is long for its width, and is cut off at both ends. A brain tapers.
     for profile, step in zip(profiles, spacing, strict=True):
-        used = profile[profile > 0.05 * profile.max()]
+        used = profile[profile > _MIN_SECTION_SHARE * profile.max()]
         width = np.sqrt(profile.max() * math.prod(spacing) / step)
-        if len(used) * step > 0.8 * width and min(used[0], used[-1]) > _MIN_CUT_END * profile.max():
+        is_long = len(used) * step > _MIN_LIMB_LENGTH * width
+        if is_long and min(used[0], used[-1]) > _MIN_CUT_END * profile.max():
             return False
     return True
 

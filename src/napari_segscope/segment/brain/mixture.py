@@ -19,6 +19,9 @@ These terms recur:
 - The field's "excess" is its gain minus 1.
 - In shapes, N counts the sampled voxels, K the classes, S the painted classes, and T the terms of
   the field's polynomial.
+
+The constants were chosen by hand. `tissue` as a whole was tuned on BrainWeb, among other images
+(see `docs/figures/brain.md`).
 """
 
 from dataclasses import dataclass, replace
@@ -62,6 +65,16 @@ _FIELD_PENALTY_IN_A_SLICE = 2.3
 _MIN_FIELD_GAPS = 0.035
 # A field is also dropped if it moves values by less than this multiple of what noise would give.
 _MIN_FIELD_STANDARD_ERRORS = 2.5
+# The only trial left has settled once a pass moves it by less than this share of a gap.
+_SETTLED_TRIAL_GAPS = _SAME_TRIAL_GAPS / 10
+# The k-means of a start stops when its centres move less than this many units, or after this many
+# passes.
+_START_TOLERANCE = 0.05
+_START_PASSES = 5
+# A single slice's fit is scored at each of these shares of its spread.
+_SLICE_SPREAD_SHARES = 1, 0.7, 0.5
+# The field's terms under a class's scribbles are averaged over at most this many voxels of a block.
+_PAINTED_POINTS = 4096
 
 # This names the part of the model that a fit leaves unchanged.
 _Fixed = Literal["centres", "field"] | None
@@ -133,7 +146,7 @@ def observe(
             painted_indices = np.flatnonzero(block.seeds == index + 1)
             if painted_indices.size:
                 sampled_positions = positions(
-                    block, painted_indices[:: painted_indices.size // 4096 + 1]
+                    block, painted_indices[:: painted_indices.size // _PAINTED_POINTS + 1]
                 )
                 sums[:, index] = field.basis(sampled_positions).mean(axis=1) * painted_indices.size
         return sums
@@ -204,7 +217,7 @@ def _best_trial(trials: list[Mixture], subset: Observations, fixed: _Fixed) -> M
         ]
         earlier = trials[0]
         trials = [_em_pass(each, subset, fixed) for each in trials]
-        if len(trials) == 1 and are_alike(earlier, trials[0], _SAME_TRIAL_GAPS / 10):
+        if len(trials) == 1 and are_alike(earlier, trials[0], _SETTLED_TRIAL_GAPS):
             break
     if len(trials) == 1:
         return trials[0]
@@ -266,7 +279,8 @@ def _starts(points: Points, n_classes: int, units: Array) -> list[Array]:
     if len(points.painted):
         return [starting_centres(each, n_classes) * units.T for each in (unweighted, by_purity)]
     starts = [
-        fit_centres(each, n_classes, 0.05, 5)[0] * units.T for each in (unweighted, by_purity)
+        fit_centres(each, n_classes, _START_TOLERANCE, _START_PASSES)[0] * units.T
+        for each in (unweighted, by_purity)
     ]
     ranks = (np.arange(n_classes) + 0.5) / n_classes * len(points.weights)
     return [*starts, points.values.T[np.argsort(points.values[0])[ranks.astype(int)]]]
@@ -295,7 +309,7 @@ def _slice_score(classes: Mixture, observations: Observations) -> float:
 
     Removing a true field may leave less scatter than the lowest spread that the fit allows.
     """
-    narrower = (replace(classes, spread=share * classes.spread) for share in (1, 0.7, 0.5))
+    narrower = (replace(classes, spread=share * classes.spread) for share in _SLICE_SPREAD_SHARES)
     return max(
         _penalised_likelihood(each, observations, _FIELD_PENALTY_IN_A_SLICE) for each in narrower
     )

@@ -6,6 +6,9 @@ the neighbours that look alike in a "guide", which is a lightly blurred copy of 
 
 Flipping or transposing a scan leaves the sample the same. For that, each index along an axis has a
 random number, its "ticket". A voxel is chosen if the sum of its tickets, modulo 2**32, is small.
+
+The constants were chosen by hand. `tissue` as a whole was tuned on BrainWeb, among other images
+(see `docs/figures/brain.md`).
 """
 
 from dataclasses import dataclass
@@ -44,6 +47,27 @@ _TEXTURE = 0.01
 _TAIL_SHARE = 0.02
 # A value that lies beyond the usual range by this share of that range is no healthy tissue.
 _FENCE = 0.4
+# The sample holds about this many values at most, over all channels, and then a few more voxels.
+_MAX_SAMPLE_VALUES = 4 * SAMPLE_SIZE
+_EXTRA_VOXELS = 500
+# Noisiness is the noise over the values' standard deviation. As it goes through the first range,
+# the sigma of the guide's blur goes through the second, in voxels.
+_NOISINESS_RANGE = 0.12, 0.36
+_GUIDE_SIGMAS = 0.56, 0.9
+# The denoising filter weights its neighbours by a Gaussian of this sigma, in voxels.
+_FILTER_SIGMA = 1.7
+# In a scan of one channel, a neighbour stops counting where the guide differs by this many standard
+# deviations of the noise.
+_FILTER_TOLERANCE = 1.7
+# The filter assumes noise of at least this share of the range.
+_MIN_NOISE = 1e-4
+# Roughness is the guide's variance around a voxel, over the squared uncertainty. This quantile of
+# it stands for a flat region.
+_FLAT_QUANTILE = 0.3
+# A flat region is taken to have at least this roughness.
+_MIN_FLAT_ROUGHNESS = 0.1
+# This is added to every purity, so that a class of border voxels still has some weight.
+_MIN_PURITY = 1e-4
 
 
 @dataclass(frozen=True)
@@ -89,7 +113,7 @@ class NoiseSurvey:
         progress.report("Estimating the noise")
         reach = window(prepared, N_NEAR, 1).reach + window(prepared, _N_WIDE, 1).reach
         # An image with many channels gets a smaller sample, to bound the memory.
-        count = min(SAMPLE_SIZE, 4 * SAMPLE_SIZE // prepared.n_channels + 500)
+        count = min(SAMPLE_SIZE, _MAX_SAMPLE_VALUES // prepared.n_channels + _EXTRA_VOXELS)
         tickets = [_tickets(length) for length in prepared.grid.folded_shape]
         patches = Patches.of(prepared, count, reach, reach, partial(_draw, tickets))
         raw = patches.values[:, *reach]
@@ -127,7 +151,8 @@ class NoiseSurvey:
         values, purity = _denoised(self.patches, self.denoiser, self._uncertainty)
         pairs = zip(self.tickets, at, strict=True)
         drawn = reduce(np.add, (each[indices] for each, indices in pairs))
-        # A voxel and its mirror image have the same ticket, so their values break the tie.
+        # A voxel and its mirror image have the same ticket, so their values break the tie. The
+        # weights are arbitrary.
         order = np.argsort(drawn + (0.2 * raw[0] + 0.7 * values[0] + 0.09 * purity))
         order = order[self.kept[order]]
         raw, values, purity, at = (each.take(order, axis=-1) for each in (raw, values, purity, at))
@@ -187,12 +212,14 @@ def _denoiser(prepared: PreparedImage, noise: Array, variation: Array, strength:
     `noise` and `variation` are each channel's standard deviation of the noise and of the values.
     """
     noisiness = np.where(variation > 0, noise / np.maximum(variation, 1e-9), 1).min()
-    blur = window(prepared, N_NEAR, float(np.interp(noisiness, (0.12, 0.36), (0.56, 0.9))))
-    wide = window(prepared, _N_WIDE, 1.7)
+    guide_sigma = float(np.interp(noisiness, _NOISINESS_RANGE, _GUIDE_SIGMAS))
+    blur = window(prepared, N_NEAR, guide_sigma)
+    wide = window(prepared, _N_WIDE, _FILTER_SIGMA)
     if not strength:
         # Only the centre keeps its weight, so the filter changes nothing.
         wide = Window(wide.steps, wide.weights * ~wide.steps.any(axis=1))
-    return Denoiser(blur, wide, 1.7 * np.sqrt(len(noise)) * np.maximum(strength * noise, 1e-4))
+    removed = np.maximum(strength * noise, _MIN_NOISE)
+    return Denoiser(blur, wide, _FILTER_TOLERANCE * np.sqrt(len(noise)) * removed)
 
 
 def _denoised(patches: Patches, denoiser: Denoiser, uncertainty: Array) -> tuple[Array, Array]:
@@ -222,5 +249,5 @@ def _denoised(patches: Patches, denoiser: Denoiser, uncertainty: Array) -> tuple
         roughness[start:stop] = (variances * gains).sum(axis=0)
 
     run_chunks(work, count, _PATCHES_AT_ONCE)
-    flat_roughness = max(quantiles(roughness, 0.3)[0], 0.1)
-    return values, (flat_roughness / np.maximum(roughness, flat_roughness)) ** 2 + 1e-4
+    flat_roughness = max(quantiles(roughness, _FLAT_QUANTILE)[0], _MIN_FLAT_ROUGHNESS)
+    return values, (flat_roughness / np.maximum(roughness, flat_roughness)) ** 2 + _MIN_PURITY

@@ -1,6 +1,9 @@
 """Finds the brain's outline and labels its structures in a raw head scan.
 
 Each voxel gets the structure that is likeliest for its place in the atlas and its intensity.
+
+The constants were chosen by hand. The fit of a head as a whole was tuned on five IXI scans (see
+`docs/figures/brain.md`).
 """
 
 from collections.abc import Mapping

@@ -7,6 +7,9 @@ between two pure tissues.
 A sweep updates every voxel's memberships once, from its own `Evidence` and from the votes of its
 neighbours. Memberships are the probabilities of the classes. "Fractions" are the partial volumes.
 In shapes, K counts the classes and N the voxels of a flattened, padded tile.
+
+The constants were chosen by hand. `tissue` as a whole was tuned on BrainWeb, among other images
+(see `docs/figures/brain.md`).
 """
 
 from collections.abc import Callable

@@ -1,6 +1,8 @@
 """Finds what a healthy brain does not explain, such as a tumour or many lesions.
 
 A voxel's "surprise" is its negative log-likelihood under the fitted atlas, in nats.
+
+The limits were chosen by hand. Where values were measured on scans, the comments give them.
 """
 
 from dataclasses import dataclass

@@ -5,6 +5,9 @@ outer products of those gradients stand in for the curvature, so no line search 
 
 "Points" are world coordinates in millimetres, and "places" are atlas coordinates. The "lattice" is
 the regular grid of control points, or nodes, whose shifts make up the elastic part of the map.
+
+The constants were chosen by hand. The fit of a head as a whole was tuned on five IXI scans (see
+`docs/figures/brain.md`).
 """
 
 from dataclasses import dataclass, field, replace
@@ -48,6 +51,8 @@ _MIN_SLAB_PLANES = 4
 _UNIT_CHANGES = np.eye(12).reshape(12, 3, 4)[..., :3]
 # Each row is the strain that a change in one entry of the affine matrix causes.
 _STRAINS = ((_UNIT_CHANGES + _UNIT_CHANGES.transpose(0, 2, 1)) / 2).reshape(12, 9)
+# This is added to the diagonal of the affine map's curvature, so that a step is always defined.
+_DAMPING = 1e-4
 
 
 def _lattice(control_spacing: float) -> tuple[int, ...]:
@@ -171,7 +176,7 @@ class WarpObjective:
         linear = warp.matrix[:, :3] * STEP_MM
         gradient = gradient - _RIGIDITY * _STRAINS @ (linear @ linear.T - np.eye(3)).ravel()
         curvature = (
-            curvature / step_size + 2 * _RIGIDITY * _STRAINS @ _STRAINS.T + 1e-4 * np.eye(12)
+            curvature / step_size + 2 * _RIGIDITY * _STRAINS @ _STRAINS.T + _DAMPING * np.eye(12)
         )
 
         change = np.linalg.solve(curvature, gradient).reshape(3, 4)

@@ -2,6 +2,9 @@
 
 Contrasts are in the scan's units. One unit is the difference between white matter and the brightest
 cortex (`NormalisedFlair.unit`).
+
+The constants were tuned on clicks on the lesions that the model missed (see
+`docs/figures/brain.md`).
 """
 
 import numpy as np
@@ -28,7 +31,10 @@ _MIN_HEIGHT = 0.15
 _RIM_MM = 2.0
 # An outline's score is its mean minus its rim's upper quartile, times its size to this power.
 _SIZE_POWER = 0.2
+# Voxels touch by a face, an edge or a corner.
 _ALL_NEIGHBOURS = np.ones((3, 3, 3))
+# This quantile of a rim's values stands for the rim.
+_RIM_QUANTILE = 0.75
 
 
 def outline_at(flair: NormalisedFlair, voxel: Array, labels: Array) -> Array:
@@ -63,7 +69,7 @@ def outline_at(flair: NormalisedFlair, voxel: Array, labels: Array) -> Array:
     def rim_level(is_lesion: Array) -> float:
         to_lesion = ndimage.distance_transform_edt(~is_lesion, steps)
         rim = values[is_tissue & ~is_lesion & (to_lesion <= max(_RIM_MM, min(steps)))]
-        return float(np.quantile(rim, 0.75)) if rim.size else 1
+        return float(np.quantile(rim, _RIM_QUANTILE)) if rim.size else 1
 
     def score(is_lesion: Array) -> float:
         contrast = values[is_lesion].mean() - rim_level(is_lesion)

@@ -5,6 +5,9 @@ leads uphill to. Contrasts are in the scan's own `unit`, so that they mean the s
 
 One unit is the difference between white matter and the brightest cortex. The "lining" is the thin
 bright layer along healthy ventricles. A "shell" is a set of voxels at one distance from a peak.
+
+The constants were chosen by hand. The model's weights depend on them, so run `tools/fit_lesions.py`
+after changing one.
 """
 
 from functools import cached_property
@@ -41,6 +44,16 @@ _SULCUS_MM = 2.0
 _MIDLINE_MM = 4.0
 # This holds one of each pair of opposite directions to a voxel's 26 neighbours.
 _DIRECTIONS = np.array([each for each in product((-1, 0, 1), repeat=3) if each > (0, 0, 0)])
+# A peak's isolation is its contrast with this quantile of the outer shell.
+_ISOLATION_QUANTILE = 0.8
+# This quantile of the inner shell stands for a peak's darkest neighbours.
+_DARK_QUANTILE = 0.15
+# Levels are clipped to lie between these numbers of units above white matter.
+_LEVEL_RANGE = -1.2, 2.5
+# A local mean gives this weight to the brightness of white matter, so that it is defined
+# everywhere.
+_FALLBACK_WEIGHT = np.float32(1e-3)
+_MM_PER_CM = 10
 
 
 class Candidates:
@@ -76,13 +89,15 @@ class Candidates:
         outer = self._shell(_OUTER_SHELL_MM)
         white = flair.atlas["white"]
         local_white = self._local_mean(self._is_normal * white**2, _WHITE_BACKGROUND_MM)
+        bright_outer = np.quantile(np.concatenate(outer), _ISOLATION_QUANTILE, axis=0)
+        dark_inner = np.quantile(np.concatenate(inner), _DARK_QUANTILE, axis=0)
         return {
             "contrast": self._log_contrast(height, self.background.take(peaks)),
             # Cortex is a sheet, so some of the shell around it is as bright as it is.
-            "isolation": self._contrast(height, np.quantile(np.concatenate(outer), 0.8, axis=0)),
+            "isolation": self._contrast(height, bright_outer),
             # Noise and thin linings end within the inner shell, on both sides of some line.
             "thickness": self._level(inner.max(axis=0).min(axis=0)),
-            "darkest neighbours": self._level(np.quantile(np.concatenate(inner), 0.15, axis=0)),
+            "darkest neighbours": self._level(dark_inner),
             "white surroundings": (np.abs(self._level(outer)) < _LIKE_WHITE).mean(axis=(0, 1)),
             "local white matter": self._level(local_white.take(peaks)),
             "near a sulcus": np.exp(-flair.to_sulcus.take(peaks) / _SULCUS_MM),
@@ -107,7 +122,7 @@ class Candidates:
 
     def _level(self, values: Array) -> Array:
         """Return the units above white matter, clipped so that extremes do not dominate."""
-        return np.asarray(np.clip((values - 1) / self.flair.unit, -1.2, 2.5))
+        return np.asarray(np.clip((values - 1) / self.flair.unit, *_LEVEL_RANGE))
 
     def _log_contrast(self, values: Array, against: Array) -> Array:
         """Return a contrast without a ceiling, so that a very bright spot counts anywhere."""
@@ -126,7 +141,7 @@ class Candidates:
         """Return a weighted Gaussian mean of the brightness, which is 1 where all weights are 0."""
         atlas = self.flair.atlas
         total, weight = (
-            gaussian_blur(resize(each, atlas.shape).copy(), atlas.steps, blur_mm) + np.float32(1e-3)
+            gaussian_blur(resize(each, atlas.shape).copy(), atlas.steps, blur_mm) + _FALLBACK_WEIGHT
             for each in (self.brightness * weights, weights)
         )
         return atlas.enlarged(total / weight)
@@ -154,7 +169,8 @@ def _beyond_a_horn(atlas: AtlasMaps) -> Array:
     """
     nearness = np.sqrt(atlas.coarse["near lateral ventricle"])
     sideways, lengthwise = (
-        np.abs(ndimage.correlate1d(nearness, [-1, 0, 1], axis)) / (2 * atlas.steps[axis] / 10)
+        np.abs(ndimage.correlate1d(nearness, [-1, 0, 1], axis))
+        / (2 * atlas.steps[axis] / _MM_PER_CM)
         for axis in (0, 1)
     )
     return atlas.enlarged(np.maximum(lengthwise - sideways, 0))

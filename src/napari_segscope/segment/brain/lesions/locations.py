@@ -1,4 +1,7 @@
-"""Names where a lesion lies, by the McDonald criteria, from the FLAIR and any T1 beside it."""
+"""Names where a lesion lies, by the McDonald criteria, from the FLAIR and any T1 beside it.
+
+The limits were chosen by hand. Where values were measured on scans, the comments give them.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -43,6 +46,8 @@ _CSF_IDS = [
     if each.atlas_class < AtlasClass.CORTEX
     for label in (each.left, each.right)
 ]
+# The size of a voxel is multiplied by this, so that rounding does not put a neighbour out of reach.
+_ROUNDING = 1.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +101,7 @@ class LocationZones:
 def _touches(flair: NormalisedFlair, distances: Array, reach_mm: float = _TOUCH_MM) -> Array:
     """Return which distances are within reach. Neighbours in a slice always are."""
     in_plane_mm = sorted(flair.box.steps)[1]
-    return np.asarray(distances <= max(reach_mm, 1.01 * in_plane_mm))
+    return np.asarray(distances <= max(reach_mm, _ROUNDING * in_plane_mm))
 
 
 @dataclass(frozen=True, eq=False)

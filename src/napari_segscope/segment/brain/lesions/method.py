@@ -40,7 +40,7 @@ from napari_segscope.segment.brain.lesions.model import DEFAULT_SENSITIVITY
 from napari_segscope.segment.brain.locating import require_head
 from napari_segscope.segment.brain.tissue import with_known_millilitres
 
-# Even severe disease seldom takes more than this share of the brain.
+# Even severe disease seldom takes more than this share of the brain. Chosen by hand.
 _MAX_SHARE_OF_BRAIN = 0.12
 _HEAVY_LOAD_NOTE = (
     "That is more than white-matter lesions usually take; check for a tumour, oedema or an "

@@ -2,6 +2,8 @@
 
 A "candidate" is a voxel that is bright enough to be lesion, and a "peak" is a local maximum among
 the candidates. A peak's "core" is its brightest voxels, which take the peak's own probability.
+
+Only the weights are fitted. The constants below were chosen by hand.
 """
 
 import json
@@ -21,6 +23,7 @@ WEIGHTS_FILE = "weights.json"
 INTERCEPT = "intercept"
 
 
+# The sensitivity runs from 0 to 1, and this is its middle.
 DEFAULT_SENSITIVITY = 0.5
 # At the default sensitivity, a peak or a voxel counts from this chance on.
 _THRESHOLD = 0.35

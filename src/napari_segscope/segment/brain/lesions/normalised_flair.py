@@ -3,6 +3,9 @@
 The scan is cropped to the brain and turned to standard axes. The atlas's maps are read on that
 grid. Then the bias field is removed, and the intensities are scaled by the scan's own white matter
 and cortex.
+
+The constants were chosen by hand. The model's weights depend on them, so run `tools/fit_lesions.py`
+after changing one.
 """
 
 from dataclasses import dataclass
@@ -75,6 +78,11 @@ _VENTRICLE_MARGIN = 0.002
 # Where a ventricle nearby has at least this probability, any voxel that holds some CSF belongs to
 # it.
 _LIKELY_VENTRICLE = 0.2
+# The mode of white matter is sought within this range, in a histogram of this many bins.
+_MODE_RANGE = 0.5, 1.5
+_MODE_BINS = 500
+# That histogram is smoothed by a Gaussian of this many bins, which is 2.5% of the brightness.
+_MODE_SIGMA = 12.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -272,9 +280,8 @@ def _sample(values: Array, where: Array) -> Array:
 
 def _mode(white: Array) -> np.float32:
     """Return the commonest of values near 1. Many lesions raise the median, but not the mode."""
-    counts, edges = np.histogram(white, 500, (0.5, 1.5))
-    # The histogram is smoothed by 2.5% of the white matter's brightness.
-    return np.float32(edges[ndimage.gaussian_filter1d(counts.astype(float), 12.5).argmax()])
+    counts, edges = np.histogram(white, _MODE_BINS, _MODE_RANGE)
+    return np.float32(edges[ndimage.gaussian_filter1d(counts.astype(float), _MODE_SIGMA).argmax()])
 
 
 def _repair(values: Array, is_spoilt: Array) -> None:

@@ -81,6 +81,15 @@ _TIP_REACH = 12
 _MAX_RINGING = 0.2
 # At most this fraction of the pixels may lie in the gap between the fill value and the image.
 _MAX_IN_GAP = 0.02
+# The detail of a phantom is split into fine and coarse by Gaussians of these sigmas, in pixels.
+_FINE_SIGMA = 1.5
+_COARSE_SIGMA = 3
+# A phantom's regions are counted at this many evenly spaced thresholds.
+_N_THRESHOLDS = 3
+# The direction of a border is measured under a Gaussian of this sigma, in pixels.
+_DIRECTION_SIGMA = 1.2
+# An image's range lies between these quantiles, so that outliers do not stretch it.
+_RANGE_QUANTILES = [0.002, 0.998]
 
 
 @dataclass(frozen=True, eq=False)
@@ -227,17 +236,17 @@ class _FlatAreas:
         """Return whether the rest is a few uniform regions, as in a synthetic test image."""
         from scipy import ndimage
 
-        smooth = self._blurred(1.5)
+        smooth = self._blurred(_FINE_SIGMA)
         fine, coarse = (
             np.quantile(np.abs(detail[self._is_scanned]), 0.25)
-            for detail in (self._distances - smooth, smooth - self._blurred(3))
+            for detail in (self._distances - smooth, smooth - self._blurred(_COARSE_SIGMA))
         )
         if coarse > _MAX_TEXTURE * fine:
             return False
         counts = []
         shares = []
-        low, high = np.quantile(smooth[self._is_scanned], [0.002, 0.998])
-        for level in np.linspace(low, high, 5)[1:-1]:
+        low, high = np.quantile(smooth[self._is_scanned], _RANGE_QUANTILES)
+        for level in np.linspace(low, high, _N_THRESHOLDS + 2)[1:-1]:
             # A region counts only if it gets well away from the threshold, which noise does not.
             is_clear = np.abs(smooth - level) > _MIN_REGION_CONTRAST * (high - low)
             sides = (smooth > level) & self._is_scanned, (smooth <= level) & self._is_scanned
@@ -309,7 +318,9 @@ class _FlatAreas:
         from scipy.ndimage import gaussian_filter
 
         flat = self._is_flat.astype(np.float32)
-        along_y, along_x = (gaussian_filter(flat, 1.2, order) for order in ((1, 0), (0, 1)))
+        along_y, along_x = (
+            gaussian_filter(flat, _DIRECTION_SIGMA, order) for order in ((1, 0), (0, 1))
+        )
         lengths = np.hypot(along_y, along_x) ** 2
         return complex(np.average(np.exp(4j * np.arctan2(along_y, along_x)), weights=lengths))
 
@@ -346,7 +357,7 @@ def _sides_of(plane: Array) -> Array:
 
 
 def _robust_range(values: Array) -> float:
-    return float(np.ptp(np.quantile(values, [0.002, 0.998])))
+    return float(np.ptp(np.quantile(values, _RANGE_QUANTILES)))
 
 
 def _distances(pixels: Array, value: Array) -> Array:

@@ -18,6 +18,7 @@ from napari_segscope.geometry.resampling import resample_scan
 from napari_segscope.geometry.scan import LPS_TO_RAS, Scan
 
 # Two grids count as equal if corresponding voxels are less than this fraction of a step apart.
+# Chosen by hand.
 GRID_TOLERANCE = 0.02
 
 

@@ -19,6 +19,13 @@ PRIOR_COUNT = 0.05
 # One optimiser step moves at most this many pixels of the pyramid level. The gradient says little
 # about what lies further away. Chosen by hand.
 MAX_STEP = 1.5
+# A step size starts at the first of these values. It is multiplied by the second after a success,
+# and by the third after a failure. Chosen by hand.
+FIRST_STEP_SIZE = 2.0
+STEP_GROWTH = 1.6
+STEP_SHRINKAGE = 0.3
+# This fraction of the Fisher matrix's trace is added to its diagonal. Chosen by hand.
+DAMPING = 1e-4
 
 
 class MutualInformation:
@@ -41,7 +48,7 @@ class MutualInformation:
         transforms = transforms.copy()
         information, steps = self._evaluate(transforms)
         # Each proposed step is multiplied by its step size, which adapts below.
-        step_sizes = np.full(len(transforms), 2.0)
+        step_sizes = np.full(len(transforms), FIRST_STEP_SIZE)
         for _ in range(n_steps):
             lengths = np.linalg.norm(steps, axis=1) / self._pixel_size
             step_sizes = np.minimum(step_sizes, MAX_STEP / np.maximum(lengths, 1e-9))
@@ -56,8 +63,7 @@ class MutualInformation:
             transforms[improved] = trials[is_better]
             information[improved] = trial_information[is_better]
             steps[improved] = trial_steps[is_better]
-            # The step size grows after a success, and shrinks after a failure.
-            step_sizes[active] *= np.where(is_better, 1.6, 0.3)
+            step_sizes[active] *= np.where(is_better, STEP_GROWTH, STEP_SHRINKAGE)
         return transforms
 
     def _as_transforms(self, steps: Array) -> Array:
@@ -89,7 +95,7 @@ class MutualInformation:
             _sum_derivatives(derivatives, slopes[n], fisher[n])
         # Damping freezes the parameters that the images do not determine, such as the tilt of 2D
         # images.
-        damping = 1e-4 * np.trace(fisher, axis1=1, axis2=2) + 1e-30
+        damping = DAMPING * np.trace(fisher, axis1=1, axis2=2) + 1e-30
         steps = np.linalg.solve(fisher + damping[:, None, None] * np.eye(6), slopes)
         return (joint * log_ratios).sum(axis=(1, 2)), steps[..., 0]
 

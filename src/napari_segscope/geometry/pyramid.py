@@ -23,6 +23,8 @@ BLUR_SIGMA = 0.7
 EDGE_FACTOR = 4
 # The edge threshold is kept between these multiples of the root mean square gradient.
 EDGE_LIMITS = np.array([0.6, 2.0])
+# The gradient at which an edge begins is judged from this many random points.
+EDGE_POINTS = 4096
 
 
 class Level:
@@ -60,7 +62,7 @@ class Level:
     @cached_property
     def edge_slope(self) -> float:
         """The gradient magnitude above which a pixel is more likely an edge than noise."""
-        _, gradients = self.read(self.random_points(4096), np.eye(4))
+        _, gradients = self.read(self.random_points(EDGE_POINTS), np.eye(4))
         slopes = np.linalg.norm(gradients, axis=0)
         rms = math.sqrt(np.square(slopes).mean()) or 1.0
         # The median measures the noise only if most of the image is background, so it is clipped.

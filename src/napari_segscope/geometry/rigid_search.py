@@ -23,6 +23,18 @@ from napari_segscope.geometry.edge_correlation import best_shifts, edge_scores
 from napari_segscope.geometry.mutual_information import MutualInformation
 from napari_segscope.geometry.pyramid import Level, Pyramid
 
+# The pixel size falls by at most this factor from one level to the next.
+MAX_LEVEL_RATIO = 2.2
+# A candidate is refined for at most this many steps, or until a step is shorter than this many
+# pixels of its level.
+CANDIDATE_STEPS = 14
+CANDIDATE_TOLERANCE = 0.05
+# The winner is refined within these limits instead.
+WINNER_STEPS = 30
+WINNER_TOLERANCE = 0.003
+# Two transforms are compared by where they move this many random points.
+SEPARATION_POINTS = 16
+
 
 class SearchSettings(NamedTuple):
     """The resolution of one search."""
@@ -127,7 +139,7 @@ def best_fit(fixed: Pyramid, moving: Pyramid, header_transform: Array) -> Fit | 
 
 def _pixel_sizes(coarsest: float, finest: float) -> list[float]:
     """Return pixel sizes from `coarsest` to `finest`, which roughly halve at each step."""
-    count = math.ceil(math.log(coarsest / finest, 2.2)) + 1
+    count = math.ceil(math.log(coarsest / finest, MAX_LEVEL_RATIO)) + 1
     return [float(size) for size in np.geomspace(coarsest, finest, count)]
 
 
@@ -168,7 +180,7 @@ def _refine(fixed: Level, moving: Level, starts: Array, n_points: int) -> tuple[
     A refinement is kept only if it also raises the edge score.
     """
     refined = MutualInformation(fixed, moving, n_points).maximise(
-        starts, n_steps=14, tolerance=0.05
+        starts, n_steps=CANDIDATE_STEPS, tolerance=CANDIDATE_TOLERANCE
     )
     both = np.concatenate([starts, refined])
     before, after = edge_scores(fixed, moving, both, 3 * n_points).reshape(2, -1)
@@ -231,7 +243,7 @@ def _best_distinct(fixed: Level, transforms: Array, scores: Array, count: int) -
 
 def _are_apart(fixed: Level, transforms: Array, other: Array) -> Array:
     """Return whether each transform moves the image to a different place than `other` does."""
-    points = fixed.random_points(16)
+    points = fixed.random_points(SEPARATION_POINTS)
     offsets = (transforms - other) @ np.c_[points, np.ones(len(points))].T
     separation = max(MIN_SEPARATION * np.ptp(points, axis=0).max(), fixed.pixel_size)
     return np.asarray(np.linalg.norm(offsets, axis=1).mean(axis=1) > separation)
@@ -250,7 +262,9 @@ def _refine_winner(fit: Fit, levels: list[tuple[Level, Level]]) -> Fit:
         # one.
         for fixed, moving in levels[1:] or levels:
             information = MutualInformation(fixed, moving, FINEST_POINTS)
-            transforms = information.maximise(transforms, n_steps=30, tolerance=0.003)
+            transforms = information.maximise(
+                transforms, n_steps=WINNER_STEPS, tolerance=WINNER_TOLERANCE
+            )
     return fit._replace(transform=transforms[0])
 
 

@@ -17,6 +17,7 @@ from napari_segscope.core.errors import SegscopeError
 
 # A draft is written in a hidden folder, whose name is this prefix and a random token.
 _HIDDEN_PREFIX = ".segscope-"
+# The name of a draft holds this many random bytes, so that two writers never share one.
 _TOKEN_BYTES = 5
 # A folder that is being replaced waits under this suffix until the new one is in place.
 _BACKUP_SUFFIX = ".earlier"

@@ -17,6 +17,7 @@ from napari_segscope.io.npz import opened_npz, write_npz
 if TYPE_CHECKING:
     from napari_segscope.annotation.object_classes import ObjectClasses
 
+# This is the version of the format in which corrections are written.
 VERSION = 1
 
 

@@ -14,6 +14,7 @@ from napari_segscope.io.axes import Axes
 from napari_segscope.io.errors import BEST_DEFLATE_RATIO, require_plausible_size
 from napari_segscope.io.formats import detached_data, suffix_of
 
+# The header is looked for within this many bytes at the start of the file.
 _HEADER_BYTES = 2**16
 # Values may be stored as text, in which one digit stands for at most this many bytes.
 _BEST_TEXT_RATIO = 8

@@ -57,7 +57,7 @@ _WAVELENGTHS = {"405", "488", "555", "561", "568", "594", "633", "640", "647"}
 _OVERLAYS = re.compile("merged?|overlay|composite|rgb|thumb", re.IGNORECASE)
 # These pairs of letters stand for sides, sexes or orientations, and not for channels.
 _OPPOSITES = ({"l", "r"}, {"f", "m"}, {"a", "p"}, {"h", "v"}, {"b", "t"})
-# A site has at most this many channels. Longer sets are more likely wells or days.
+# A site has at most this many channels. Longer sets are more likely wells or days. Chosen by hand.
 _MAX_CHANNELS = 8
 
 # In each pattern the group `word` names the channel, and the whole match is left out of the site's

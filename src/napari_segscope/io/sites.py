@@ -4,6 +4,8 @@ A site is one field of view of a microscope, which is often saved as one file fo
 
 `site_names` finds the sets of files whose names allow a site. This module decides which of them to
 join.
+
+Unless a comment says otherwise, the constants were chosen by hand.
 """
 
 from collections import defaultdict

@@ -11,7 +11,9 @@ from napari_segscope.geometry.surfaces import Mesh
 
 # 3D Slicer takes the coordinate system from "SPACE=". A header must not begin with "solid".
 _HEADER = b"napari-segscope surface in millimetres. SPACE=LPS".ljust(80)
+# A binary STL file stores each triangle in this layout.
 _TRIANGLE = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("colour", "<u2")])
+# This bit says that the other 15 bits hold red, green and blue.
 _HAS_COLOUR = 1 << 15
 
 

@@ -22,7 +22,8 @@ STAIN_COLUMNS = ("haematoxylin", "dab", "positive")
 
 # White is 1 in an image of fractions, or else the maximum of 8, 10, 12, 14 or 16 bits.
 _WHITES = (1, 2**8 - 1, 2**10 - 1, 2**12 - 1, 2**14 - 1, 2**16 - 1)
-# Resampling and shading correction leave values up to about this factor above white.
+# Resampling and shading correction leave values up to about this factor above white. Chosen by
+# hand.
 _OVERSHOOT = 1.25
 # This percentile stands for the brightest colour, so that hot pixels do not count.
 _BRIGHTEST_PERCENTILE = 99.5

@@ -2,6 +2,8 @@
 
 The labels are of one kind: a mask, classes whose ids have a meaning, numbered objects on a
 background, or partitions, whose regions fill the image under arbitrary ids.
+
+The constants were chosen by hand.
 """
 
 from collections.abc import Mapping, Sequence

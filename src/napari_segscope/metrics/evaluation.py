@@ -36,7 +36,8 @@ from napari_segscope.metrics.object_matching import OBJECT_SCORES, object_scores
 from napari_segscope.metrics.scoring import Scoring
 from napari_segscope.ndimage.label_kinds import judge_kind
 
-# Labels count as objects from this number on. Fewer may be classes that happen to lie apart.
+# Labels count as objects from this number on. Fewer may be classes that happen to lie apart. Chosen
+# by hand.
 MANY_OBJECTS = 8
 # The finest atlases in common use have about 1,000 structures, so more labels are objects.
 _MOST_ATLAS_STRUCTURES = 1200

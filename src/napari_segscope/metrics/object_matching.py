@@ -24,6 +24,7 @@ from napari_segscope.ndimage.contingency import Contingency, renumber
 OBJECT_MISTAKES = {1: "missed", 2: "extra", 3: "merged", 4: "split"}
 """The values of an error map by object."""
 
+# By default, objects are matched at each of these IoU thresholds.
 THRESHOLDS = (0.5, 0.6, 0.7, 0.8, 0.9)
 # The assignment works on whole numbers, so an IoU is scaled to this many steps.
 _IOU_STEPS = 2**24

@@ -9,6 +9,7 @@ from napari_segscope.core.parameters import Array
 
 # The intervals and the limits of agreement are two-sided, at 95%.
 _QUANTILE = 0.975
+# The limits of agreement lie this many standard deviations from the mean difference.
 _LIMITS_IN_SDS = 1.96
 
 

@@ -26,7 +26,9 @@ LEFT_OUT = -1
 # With more classes than this, background included, STAPLE considers for each pixel only the classes
 # that some annotator gave to that pixel.
 _STAPLE_MAX_CLASSES_TO_TRY = 8
+# STAPLE stops when no probability in an annotator's confusion matrix changes by this much.
 _STAPLE_TOLERANCE = 1e-7
+# STAPLE also stops after this many iterations.
 _STAPLE_MAX_ITERATIONS = 2000
 # This keeps the logarithm of a mistake that nobody made finite.
 _EPSILON = 1e-100

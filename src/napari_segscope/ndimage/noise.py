@@ -32,6 +32,7 @@ _CORRELATED_NOISE_GAIN = 1.5
 _MIN_PATCHES = 200
 # Those patches must have at least this many pixels each.
 _MIN_PATCH_PIXELS = 25
+# A thread works on this many patches at a time.
 _PATCHES_PER_TASK = 2**11
 
 

@@ -24,6 +24,7 @@ from napari_segscope.ndimage.polygons import Polygon, polygons_of, to_shapely
 # A plane is traced in square tiles with sides of this many pixels. A tile takes about 60 MB. Few
 # objects then cross a seam between tiles, where their parts have to be joined.
 TILE_SIDE = 2048
+# This many tiles are traced at the same time, which bounds the memory.
 _TILES_AT_ONCE = 2
 
 

@@ -28,7 +28,7 @@ from napari_segscope.refine.labels_copy import LabelsCopy, NewLabels, OneLabel, 
 _TOLERANCE = 1 + 1e-5
 # A label is blurred within this many sigmas of its bounding box.
 _BLUR_REACH = 3.0
-# By default, labels are smoothed with a sigma of this many pixels.
+# By default, labels are smoothed with a sigma of this many pixels. Chosen by hand.
 _DEFAULT_SIGMA = 1.5
 
 

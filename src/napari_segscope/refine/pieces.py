@@ -12,7 +12,7 @@ from napari_segscope.core.parameters import SIZE, Basic, Labels, Spacing
 from napari_segscope.refine.labels_copy import LabelsCopy, NewLabels, OneLabel, SliceBySlice
 
 # By default, a piece is removed if it is smaller than a square or cube of this many pixels per
-# side.
+# side. Chosen by hand.
 _SPECK_SIDE = 4
 # The limit is multiplied by this, so that a piece of exactly the given size is kept.
 _ROUNDING = 1 - 1e-6

@@ -1,4 +1,7 @@
-"""A skull-stripped T1 brain, drawn from distances in millimetres."""
+"""A skull-stripped T1 brain, drawn from distances in millimetres.
+
+The sizes and positions of the shapes are in millimetres, and were chosen by hand.
+"""
 
 import numpy as np
 from scipy import fft, ndimage

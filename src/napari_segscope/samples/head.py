@@ -1,4 +1,7 @@
-"""A whole head, drawn from the atlas."""
+"""A whole head, drawn from the atlas.
+
+The numbers that shape the head were chosen by hand.
+"""
 
 from dataclasses import dataclass, field
 from typing import Literal

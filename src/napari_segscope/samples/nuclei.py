@@ -6,7 +6,9 @@ from skimage.draw import ellipse
 
 from napari_segscope.samples.sample import Sample
 
+# The image has this many rows and columns.
 _SHAPE = (384, 384)
+# This many nuclei are placed in the image.
 _NUCLEI = 60
 # At most this share of a nucleus is hidden by those that were placed before it.
 _MAX_HIDDEN = 0.04

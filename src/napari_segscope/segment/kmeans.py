@@ -1,6 +1,8 @@
 """k-means, which also starts the mixtures and the spatial methods.
 
 A painted class is one that the user has marked with scribbles.
+
+The constants were chosen by hand.
 """
 
 from functools import partial
@@ -34,6 +36,12 @@ from napari_segscope.segment.result import Segmentation
 _SPLITS_TRIED = 4
 # Below this many classes, a few passes of Lloyd's algorithm follow each split.
 _MAX_REFINED_CLASSES = 16
+# Lloyd's algorithm then makes at most this many passes. It stops early if no centre moves by more
+# than the tolerance, in the points' units.
+_REFINING_PASSES = 10
+_REFINING_TOLERANCE = 1e-3
+# The candidates for a new centre are the points at these fractions of the cumulative error.
+_CANDIDATE_FRACTIONS = np.linspace(0.01, 0.99, 32)
 
 
 @declared
@@ -106,7 +114,7 @@ def starting_centres(points: Points, n_classes: int) -> Array:
         centres = np.vstack([np.delete(centres, best, axis=0), new_centres])
         if len(centres) < min(n_classes, _MAX_REFINED_CLASSES):
             with progress.muted():
-                centres, _ = _lloyd(points, centres, tolerance=1e-3, max_iterations=10)
+                centres, _ = _lloyd(points, centres, _REFINING_TOLERANCE, _REFINING_PASSES)
     return centres
 
 
@@ -137,7 +145,7 @@ def _best_new_centre(points: Points, centres: Array) -> Array:
     """
     distances = nearest_centre(points.values, centres)[1]
     error = np.cumsum(points.weights * distances)
-    candidates = points.values.T[error.searchsorted(np.linspace(0.01, 0.99, 32) * error[-1])]
+    candidates = points.values.T[error.searchsorted(_CANDIDATE_FRACTIONS * error[-1])]
     remaining = [
         (points.weights * np.minimum(distances, nearest_centre(points.values, each[None])[1])).sum()
         for each in candidates

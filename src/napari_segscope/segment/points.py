@@ -25,8 +25,11 @@ from napari_segscope.ndimage.region_sums import region_sums
 
 # An image with several channels is fitted on about this many pixels.
 SAMPLE_SIZE = 2**15
-# A histogram with no more than this many levels in use may be too coarse for its image.
+# A histogram with no more than this many levels in use may be too coarse for its image. Chosen by
+# hand.
 _FEW_LEVELS = 64
+# A sample with too few distinct values is drawn again, this many times as large.
+_SAMPLE_GROWTH = 16
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,7 @@ class Points:
             values, counts = _sample(prepared, size / prepared.count)
             if len(counts) >= n_classes or size >= prepared.count:
                 break
-            size *= 16
+            size *= _SAMPLE_GROWTH
         require_distinct(len(counts), n_classes)
         return cls(values, counts.astype(np.float64), painted)
 

@@ -63,6 +63,8 @@ _PEAK_RADIUS = 3
 # A ghost is shifted by at least this fraction of the field of view. At smaller shifts the anatomy
 # resembles itself. Chosen by hand.
 _MIN_GHOST_SHIFT = 0.1
+# A ghost is also shifted by at least this many pixels. Chosen by hand.
+_MIN_GHOST_PIXELS = 6
 # Divisors are at least this large.
 _TINY = np.finfo(np.float32).tiny ** 0.5
 # To see whether a dip covers a whole slice, the slice is cut into this many parts along each side.
@@ -216,7 +218,7 @@ def _ghosting(detail: Array) -> float:
         power = np.abs(spectrum) ** 2
         total_power = np.moveaxis(power, axis, 0).reshape(power.shape[axis], -1).sum(axis=1)
         autocorrelation = scipy.fft.irfft(total_power, length)
-        lags = np.arange(max(round(_MIN_GHOST_SHIFT * length), 6), length // 2 + 1)
+        lags = np.arange(max(round(_MIN_GHOST_SHIFT * length), _MIN_GHOST_PIXELS), length // 2 + 1)
         if lags.size:
             around = (
                 autocorrelation[lags - _PEAK_RADIUS],

@@ -19,7 +19,9 @@ TEXTURE_UNIT = 30_000
 # Cui (2024), and lie closest where most colours are.
 _UNEVEN_EDGES = (10, 18, 25, 31, 36, 41, 46, 50, 54, 59, 64, 69, 75, 82, 90), (-20, 0, 20)
 _EVEN_EDGES = np.arange(1, 16) * 100 / 16, (-64, 0, 64)
-# The number of superpixels is the image's side times its entropy in bits, divided by this.
+# The number of superpixels is the image's side times its entropy in bits, divided by this. The
+# value gives 180 to 367 superpixels on the Berkeley images, where the paper's examples have about
+# 170 and 290.
 _ENTROPY_DIVISOR = 6
 # The co-occurrence measures use this many grey levels.
 _TEXTURE_LEVELS = 8

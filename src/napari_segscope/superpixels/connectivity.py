@@ -29,6 +29,7 @@ u32 = np.uint32
 # A choice packs a cost into the high 32 bits and a neighbour into the low 32 bits, so that the
 # smallest number is the best choice. This value stands for no neighbour.
 _NO_CHOICE = np.uint64(2**64 - 1)
+# A thread works on this many runs at a time.
 _RUNS_PER_CHUNK = 2**15
 
 

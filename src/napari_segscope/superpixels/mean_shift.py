@@ -30,7 +30,7 @@ SpatialBandwidth = Annotated[float, Ge(0.5), Le(100)]
 RangeBandwidth = Annotated[float, Ge(0.01), Le(1000)]
 MinSize = Annotated[int, Ge(1)]
 
-# The default spatial bandwidth in a plane is this many pixels.
+# The default spatial bandwidth in a plane is this many pixels. Chosen by hand.
 _DEFAULT_RADIUS = 7.0
 # One kernel call reads this many borders, after which the run can be cancelled.
 _BORDERS_PER_CALL = 2**22

@@ -42,7 +42,8 @@ _UNITS = {
     "MM2/S": "mm²/s",
 }
 # A frame may be early or late by this fraction of the time step. The clocks of scanners jitter by
-# milliseconds, while the steps of an uneven protocol differ by a factor of two or more.
+# milliseconds, while the steps of an uneven protocol differ by a factor of two or more. Chosen by
+# hand.
 _TIME_TOLERANCE = 0.1
 _SECONDS_A_DAY = 86_400
 

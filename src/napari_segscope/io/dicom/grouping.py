@@ -25,6 +25,7 @@ from napari_segscope.io.dicom.siblings import likely_siblings
 from napari_segscope.io.source import files_under
 
 _BIDS_SUBJECT = re.compile(r"sub-[A-Za-z0-9]+(?=_|$)")
+# This many characters of a digest are kept.
 _DIGEST_LENGTH = 8
 
 

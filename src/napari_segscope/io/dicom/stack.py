@@ -1,4 +1,7 @@
-"""Sorts the slices of a DICOM series into volumes, and refuses slices that form no even stack."""
+"""Sorts the slices of a DICOM series into volumes, and refuses slices that form no even stack.
+
+The constants were chosen by hand.
+"""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +17,10 @@ from napari_segscope.io.formats import natural_order
 SAME_PLACE_MM = 0.01
 # A slice may be this fraction of a step away from its position in an evenly spaced stack.
 STEP_SLACK = 0.05
+# Slices are parallel if their direction cosines differ by at most this much.
+_PARALLEL_TOLERANCE = 1e-2
+# A gap is nearer to two steps than to one from this many steps on, so a slice is missing there.
+_LONG_GAP_STEPS = 1.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +49,7 @@ def stack(slices: list[Slice], name: str) -> tuple[list[list[Slice]], Array]:
     """Sort slices into volumes by their positions. Return the volumes and their common affine."""
     directions = np.array([each.directions for each in slices])
     first = slices[0]
-    if np.ptp(directions, axis=0).max() > 1e-2:
+    if np.ptp(directions, axis=0).max() > _PARALLEL_TOLERANCE:
         raise SegscopeError(
             f"The slices of {name} are not parallel, as in a localizer; choose another series."
         )
@@ -92,12 +99,13 @@ def _even_step(places: Array, name: str) -> Array:
         return np.asarray(step)
     gaps = np.linalg.norm(np.diff(places, axis=0), axis=1)
     # The usual step is the median of the short gaps. Missing slices leave whole multiples of it.
-    multiples = gaps / np.median(gaps[gaps < 1.5 * gaps.min()])
+    multiples = gaps / np.median(gaps[gaps < _LONG_GAP_STEPS * gaps.min()])
     missing = int((multiples.round() - 1).sum())
     if missing and np.abs(multiples - multiples.round()).max() < 2 * STEP_SLACK:
+        first = np.argmax(multiples > _LONG_GAP_STEPS) + 1
         raise SegscopeError(
             f"{missing} {'slice is' if missing == 1 else 'slices are'} missing from {name}, "
-            f"the first after slice {np.argmax(multiples > 1.5) + 1} of {len(places) + missing}; "
+            f"the first after slice {first} of {len(places) + missing}; "
             "copy the whole series again."
         )
     raise SegscopeError(

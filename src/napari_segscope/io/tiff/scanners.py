@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 
 import tifffile
 
+# This TIFF tag holds XMP metadata.
 _XMP_TAG = 700
 _NUMBER = r"\d+(?:[.,]\d+)?"
 

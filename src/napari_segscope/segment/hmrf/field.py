@@ -35,7 +35,7 @@ from napari_segscope.segment.hmrf.layout import Layout, SuperpixelContext
 f32 = np.float32
 
 # During the first pass every class has this much prior everywhere, so that the data can overrule
-# the start.
+# the start. Chosen by hand.
 FIRST_SUPPORT = 1e-3
 
 # A thread's chunk has about this many vector operations.

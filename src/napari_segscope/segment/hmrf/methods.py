@@ -53,6 +53,7 @@ PRESETS: dict[str, dict[str, float]] = {
     },
 }
 # A colour image whose noise is at least this share of its range gets the preset for noisy images.
+# Chosen by hand.
 NOISY = 0.05
 
 Preset = Annotated[

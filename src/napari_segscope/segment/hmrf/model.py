@@ -3,6 +3,8 @@
 Each frame of the image has a `Field`, which holds its memberships. A pass refits the `Gaussians` to
 the sums from all fields, and then updates each field. The "terms" in those sums are 1, the channels
 and their products, in the order of `layout.expand`.
+
+The constants were chosen by hand.
 """
 
 from collections.abc import Callable

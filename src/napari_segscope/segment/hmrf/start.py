@@ -1,6 +1,8 @@
 """Chooses where the HMRF iteration starts: k-means on a copy blurred according to its noise.
 
 That blurred copy is called the guide.
+
+The constants were chosen by hand.
 """
 
 import numpy as np
@@ -21,6 +23,15 @@ _TARGET_NOISE = 0.015
 _MAX_BLUR = 3
 # A blur of fewer pixels than this is skipped.
 _MIN_BLUR = 0.4
+# A sample with too few distinct values is drawn again, this many times as large.
+_SAMPLE_GROWTH = 16
+# k-means stops after this many passes, or when no centre moves by more than this, on the scale
+# where black and white are 100 apart.
+_KMEANS_PASSES = 20
+_KMEANS_TOLERANCE = 0.1
+# The quick count of distinct values reads about this many pixels, rounded to this many levels.
+_COUNTED_PIXELS = 4096
+_COUNTED_LEVELS = 1024
 
 
 def require_classes(prepared: PreparedImage, n_classes: int) -> None:
@@ -31,8 +42,8 @@ def require_classes(prepared: PreparedImage, n_classes: int) -> None:
     # `painted_means` and `Points.of` are called only for the errors that they raise.
     painted_means(prepared, n_classes)
     values = prepared.blocks[len(prepared.blocks) // 2].values[0].reshape(-1)
-    sample = values[:: len(values) // 4096 + 1]
-    if len(np.unique((sample * 1024).astype(int))) <= n_classes + 1:
+    sample = values[:: len(values) // _COUNTED_PIXELS + 1]
+    if len(np.unique((sample * _COUNTED_LEVELS).astype(int))) <= n_classes + 1:
         Points.of(prepared, n_classes)
 
 
@@ -72,7 +83,7 @@ def first_centres(
         values = np.hstack(drawn).astype(np.float64)
         if len(np.unique(values.sum(axis=0).round(2))) >= 2 * n_classes or size >= n_pixels:
             break
-        size *= 16
+        size *= _SAMPLE_GROWTH
     counts: Array = np.ones(values.shape[1])
     # Such a sample is large but has few distinct values, so each value is kept once with its count.
     if size > _SAMPLE_SIZE:
@@ -81,4 +92,4 @@ def first_centres(
     points = Points(values, counts.astype(np.float64), painted)
     if len(paint):
         return starting_centres(points, n_classes)
-    return fit_centres(points, n_classes, 0.1, 20)[0]
+    return fit_centres(points, n_classes, _KMEANS_TOLERANCE, _KMEANS_PASSES)[0]

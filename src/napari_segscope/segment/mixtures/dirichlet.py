@@ -2,6 +2,8 @@
 
 A class's prior at a pixel is proportional to exp(beta * m), where m is the class's mean membership
 in the window around the pixel. Beta is called `smoothing` here. A "sweep" updates every pixel once.
+
+The constants were chosen by hand.
 """
 
 import math
@@ -31,6 +33,13 @@ MAX_SMOOTHING = 30.0
 
 # A class with fewer pixels than this in the sample keeps its fit from k-means.
 _MIN_SAMPLED_PIXELS = 20
+# If every pixel is used, only a class with less weight than this, in pixels, keeps that fit.
+_MIN_WEIGHT = 1e-3
+# A sampled patch reaches this many pixels from its centre, in a volume and in a plane.
+_PATCH_REACH_3D = 5
+_PATCH_REACH_2D = 10
+# One Newton step changes beta by at most this much.
+_MAX_BETA_STEP = 2
 
 
 class DirichletModel(BlockModel):
@@ -67,7 +76,7 @@ class DirichletModel(BlockModel):
             return np.asarray(neighbour_means - np.log(np.exp(neighbour_means).sum(axis=0)))
 
         start = start_from_kmeans(points, n_classes)
-        min_weight = _MIN_SAMPLED_PIXELS if used.size < prepared.count else 1e-3
+        min_weight = _MIN_SAMPLED_PIXELS if used.size < prepared.count else _MIN_WEIGHT
         fit = run_em(start, sample, prior, tolerance, max_iterations, min_weight)
         self.components = fit.components
         self.report = fit.report
@@ -124,7 +133,7 @@ def _mosaic(prepared: PreparedImage, gap: int) -> tuple[Array, Array]:
         inside = np.stack([block.inside for block in blocks], axis=-2)
     else:
         n_axes = sum(length > 1 for length in extent)
-        half = 5 if n_axes == 3 else 10
+        half = _PATCH_REACH_3D if n_axes == 3 else _PATCH_REACH_2D
         count = SAMPLE_SIZE // (2 * half + 1) ** n_axes
         patches = Patches.of(prepared, count, half, half)
         values = patches.values.swapaxes(-1, -2)
@@ -145,7 +154,8 @@ def _updated_smoothing(beta: float, memberships: Array, neighbour_means: Array) 
     expected = (prior * neighbour_means).sum(axis=0)
     slope = ((memberships * neighbour_means).sum(axis=0) - expected).sum(dtype=np.float64)
     curvature = (prior * (neighbour_means - expected) ** 2).sum(dtype=np.float64)
-    return float(np.clip(beta + np.clip(slope / (curvature + 1e-9), -2, 2), 0, MAX_SMOOTHING))
+    step = np.clip(slope / (curvature + 1e-9), -_MAX_BETA_STEP, _MAX_BETA_STEP)
+    return float(np.clip(beta + step, 0, MAX_SMOOTHING))
 
 
 def _neighbourhoods(memberships: Array, inside: Array, reach: Array, gain: float = 1.0) -> Array:

@@ -9,7 +9,9 @@ from scipy import stats
 from napari_segscope.core import progress
 from napari_segscope.core.parameters import Array
 
+# The intervals have this confidence level.
 CONFIDENCE = 0.95
+# The bootstrap draws this many resamples, which is SciPy's default.
 N_RESAMPLES = 9999
 # Resamples are drawn this many at a time, which bounds the memory for a study of many cases.
 _BATCH = 500

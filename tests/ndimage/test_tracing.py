@@ -66,3 +66,13 @@ def test_crossing_rings_fill_by_the_even_odd_rule(seed):
     polygons = even_odd_polygons(rings)
     filled = LabelledPolygons(polygons, np.ones(len(polygons), bool)).fill(whole_box((120, 130)))
     np.testing.assert_array_equal(filled, inside(rings, (120, 130)))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "ids"),
+    [(np.int8, [-1, 1]), (np.uint32, [1, 2**32 - 1]), (np.int64, [2**32, 2**33]), (float, [-3, 5])],
+)
+def test_touching_labels_of_any_type_stay_apart(dtype, ids):
+    traced = dict(tracing.trace(np.array([[0, *ids]], dtype)))
+    left_edges = {label: shell[:, 0].min() for label, ((shell,),) in traced.items()}
+    assert left_edges == {ids[0]: 1, ids[1]: 2}

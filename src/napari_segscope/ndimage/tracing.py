@@ -18,7 +18,7 @@ from napari_segscope.core import lazy, pool, progress
 from napari_segscope.core.grid import Box, whole_box
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
-from napari_segscope.ndimage.connectivity import connected_pieces
+from napari_segscope.ndimage.connectivity import connected_pieces, number_pieces
 from napari_segscope.ndimage.polygons import Polygon, polygons_of, to_shapely
 
 # A plane is traced in square tiles with sides of this many pixels. A tile takes about 60 MB. Few
@@ -83,11 +83,9 @@ def _traced_tiles(plane: Any, tiles: list[Box]) -> Iterator[dict[int, list[Polyg
 
 def _trace_tile(plane: Any, tile: Box) -> dict[int, list[Polygon]]:
     labels = lazy.read_box(plane, tile)
-    inside = labels != 0
-    if not inside.any():
+    if not labels.any():
         return {}
-    pieces, _ = connected_pieces(labels[None], inside[None])
-    pieces = np.pad(pieces[0], 1)
+    pieces = _padded_pieces(labels)
     # Each corner ends a horizontal edge, and each change of label down a column gives at most two
     # such edges.
     n_changes = np.count_nonzero(pieces[1:] != pieces[:-1])
@@ -111,6 +109,19 @@ def _trace_tile(plane: Any, tile: Box) -> dict[int, list[Polygon]]:
             by_label[int(label)].append(by_piece[piece])
         by_piece[piece].append(ring)
     return {label: by_label[label] for label in sorted(by_label)}
+
+
+def _padded_pieces(labels: Array) -> Array:
+    """Number the connected pieces of a plane's labels, with a margin of one background pixel."""
+    labels = labels[None]
+    # Other types of label must first be renumbered, to remain distinct in 32 bits.
+    if labels.dtype.kind == "f" or labels.itemsize > 4:
+        labels, _ = connected_pieces(labels, labels != 0)
+    _, height, width = labels.shape
+    padded = np.zeros((1, height + 2, width + 2), np.uint32)
+    padded[:, 1:-1, 1:-1] = labels
+    pieces, _ = number_pieces(padded)
+    return np.asarray(pieces[0])
 
 
 @kernel

@@ -85,7 +85,11 @@ def _parsed(member: dict[str, Any]) -> Any:
     if "root" in types or member.get("geometry") is None:
         return children
     label = _stated_label(properties.get("measurements"))
-    outline = _bare_outline(member["geometry"])._replace(
+    time, z = _time_and_z(member["geometry"])
+    outline = Outline(
+        _polygons(member["geometry"]),
+        time=time,
+        z=z,
         label=label,
         label_class=_class_of(properties.get("classification"), label),
         name=str(properties.get("name") or ""),
@@ -103,17 +107,18 @@ def _collect(parsed: Any, outline_file: OutlineFile) -> None:
         for each in parsed:
             _collect(each, outline_file)
     elif parsed["type"] in _GEOMETRIES:
-        outline_file.add(_bare_outline(parsed))
+        time, z = _time_and_z(parsed)
+        outline_file.add(Outline(_polygons(parsed), time=time, z=z))
     else:
         _collect(parsed["features"], outline_file)
         if _METADATA_KEY in parsed:
             outline_file.metadata = ExportMetadata.from_json(parsed[_METADATA_KEY])
 
 
-def _bare_outline(geometry: dict[str, Any]) -> Outline:
-    """Return an outline with only the polygons and the plane of a GeoJSON geometry."""
+def _time_and_z(geometry: dict[str, Any]) -> tuple[int, int]:
+    """Return the frame and the slice that a GeoJSON geometry lies in."""
     plane = geometry.get("plane") or {}
-    return Outline(_polygons(geometry), time=int(plane.get("t", 0)), z=int(plane.get("z", 0)))
+    return int(plane.get("t", 0)), int(plane.get("z", 0))
 
 
 def _polygons(geometry: dict[str, Any]) -> list[Polygon]:

@@ -320,6 +320,9 @@ def _fill(
     box: Box,
 ) -> Array:
     """Rasterise a box of the pyramid level that holds every `step`-th pixel."""
+    # An image of one plane needs no second array.
+    if () in by_plane:
+        return by_plane[()].fill(box, step)
     filled = np.zeros(box_shape(box), dtype)
     for within in np.ndindex(filled.shape[:-2]):
         index = tuple(side.start + place for side, place in zip(box, within, strict=False))

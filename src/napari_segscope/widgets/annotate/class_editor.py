@@ -24,7 +24,7 @@ from napari_segscope.widgets.adapters.class_style import (
 from napari_segscope.widgets.adapters.edits import require_fit, take_new_label
 from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.annotate.workspace import Workspace
-from napari_segscope.widgets.base.parts import button, column, row
+from napari_segscope.widgets.base.parts import allow_shrinking, button, column, row
 from napari_segscope.widgets.base.paths import ask_to_open
 from napari_segscope.widgets.compat.qt import TICK_BOX_STYLE
 from napari_segscope.widgets.model import palette
@@ -81,6 +81,7 @@ class ClassEditor:
             self.kind.addItem(f"Labels are {kind}", kind.value)
         self.kind.setToolTip("A class may lie in many places. Each object has a label of its own.")
         self.kind.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        allow_shrinking(self.kind)
         self.kind.activated.connect(workspace.attempt(self._on_kind))
         self.native = column(self.table, row(self.kind, self.add_button, self.import_button))
 

@@ -17,7 +17,10 @@ _SCORE_TITLES = {
     entry.name: entry.title for entry in catalog.ENTRIES if isinstance(entry, catalog.Metric)
 }
 # With their full names, these two columns would not fit beside a label's name and volume.
-_SHORT_TITLES = {"longest_axial_diameter": "longest axial", "perpendicular_diameter": "perp. axial"}
+_SHORT_TITLES = {
+    "longest_axial_diameter": "longest axial",
+    "perpendicular_diameter": "perp. axial",
+}
 _CLASS_VOLUME_SUFFIX = " volume_ml"
 _ID_COLUMNS = "label", "frame", "rank"
 # If the median volume is below this many millilitres, cubic units are easier to read.
@@ -133,6 +136,8 @@ def heading(frame: pd.DataFrame, name: str) -> str:
     """Return a column's name in words, with its unit where the table gives it away."""
     if name in ("area", "volume") and "count" in frame and (frame[name] == frame["count"]).all():
         return f"{name} ({'pixels' if name == 'area' else 'voxels'})"
+    if name == "count":
+        return "pixel count"
     unit = _shared_unit(frame)
     power = _length_power(name)
     if unit and power:

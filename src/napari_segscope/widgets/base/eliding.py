@@ -1,4 +1,4 @@
-"""Shorten a drop-down list's text in the middle, since names often differ only at their ends.
+"""Shorten a drop-down list's text with an ellipsis, and show it whole on request.
 
 Qt cuts off the end of a text that does not fit, and shows no sign of having done so.
 """
@@ -13,22 +13,9 @@ from qtpy.QtWidgets import QComboBox, QStyle, QStyleOptionComboBox, QStylePainte
 _LIST_MARGIN = 40
 
 
-def elide_in_middle(combo: QComboBox) -> None:
+def elide(combo: QComboBox, mode: Qt.TextElideMode) -> None:
     """Shorten the chosen text to fit. The tooltip and the open list show whole texts."""
-    _Elider(combo)
-
-
-def shown_text(combo: QComboBox) -> str:
-    """Return the chosen text, shortened in the middle if it does not fit."""
-    style: Any = combo.style()
-    field = style.subControlRect(
-        QStyle.ComplexControl.CC_ComboBox,
-        _style_option(combo),
-        QStyle.SubControl.SC_ComboBoxEditField,
-        combo,
-    )
-    middle = Qt.TextElideMode.ElideMiddle
-    return combo.fontMetrics().elidedText(combo.currentText(), middle, field.width())
+    _Elider(combo, mode)
 
 
 def plain_tooltip(text: str) -> str:
@@ -37,26 +24,37 @@ def plain_tooltip(text: str) -> str:
 
 
 class _Elider(QObject):
-    def __init__(self, combo: QComboBox) -> None:
+    def __init__(self, combo: QComboBox, mode: Qt.TextElideMode) -> None:
         super().__init__(combo)
+        self._mode = mode
         combo.installEventFilter(self)
 
     def eventFilter(self, combo: Any, event: Any) -> bool:
         kind = event.type()
         if kind in (QEvent.Type.MouseButtonPress, QEvent.Type.KeyPress):
             _widen_list(combo)
-        elif kind == QEvent.Type.Paint and _is_shortened(combo):
-            _paint(combo)
-            return True
-        elif kind == QEvent.Type.ToolTip and _is_shortened(combo):
+        if kind not in (QEvent.Type.Paint, QEvent.Type.ToolTip) or combo.isEditable():
+            return False
+        shown = _shortened_text(combo, self._mode)
+        if shown == combo.currentText():
+            return False
+        if kind == QEvent.Type.Paint:
+            _paint(combo, shown)
+        else:
             tooltip = plain_tooltip(combo.currentText()) + html.escape(combo.toolTip())
             QToolTip.showText(event.globalPos(), tooltip, combo)
-            return True
-        return False
+        return True
 
 
-def _is_shortened(combo: QComboBox) -> bool:
-    return not combo.isEditable() and shown_text(combo) != combo.currentText()
+def _shortened_text(combo: QComboBox, mode: Qt.TextElideMode) -> str:
+    style: Any = combo.style()
+    field = style.subControlRect(
+        QStyle.ComplexControl.CC_ComboBox,
+        _style_option(combo),
+        QStyle.SubControl.SC_ComboBoxEditField,
+        combo,
+    )
+    return combo.fontMetrics().elidedText(combo.currentText(), mode, field.width())
 
 
 def _style_option(combo: QComboBox) -> QStyleOptionComboBox:
@@ -65,9 +63,9 @@ def _style_option(combo: QComboBox) -> QStyleOptionComboBox:
     return option
 
 
-def _paint(combo: QComboBox) -> None:
+def _paint(combo: QComboBox, text: str) -> None:
     option = _style_option(combo)
-    option.currentText = shown_text(combo)
+    option.currentText = text
     painter = QStylePainter(combo)
     painter.drawComplexControl(QStyle.ComplexControl.CC_ComboBox, option)
     painter.drawControl(QStyle.ControlElement.CE_ComboBoxLabel, option)

@@ -20,7 +20,7 @@ from qtpy.QtWidgets import (
 )
 
 from napari_segscope.core.text import error_message
-from napari_segscope.widgets.base.eliding import elide_in_middle
+from napari_segscope.widgets.base.eliding import elide
 from napari_segscope.widgets.base.lifetime import single_shot
 
 # Qt is given this many milliseconds to lay a widget out before the dock scrolls to it.
@@ -159,10 +159,15 @@ def button(text: str, action: Callable[[], object], tooltip: str = "") -> QPushB
     return push_button
 
 
-def allow_shrinking(widget: Any) -> None:
-    """Keep a field's content, such as a long layer name, from widening the dock."""
+def allow_shrinking(widget: Any, *, lists_names: bool = False) -> None:
+    """Keep a field's content, such as a long layer name, from widening the dock.
+
+    A drop-down list that `lists_names` shortens them in the middle, because the names of layers
+    often differ only at their ends.
+    """
     field = native(widget)
     field.setMinimumWidth(60)
     field.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
     if isinstance(field, QComboBox):
-        elide_in_middle(field)
+        mode = Qt.TextElideMode.ElideMiddle if lists_names else Qt.TextElideMode.ElideRight
+        elide(field, mode)

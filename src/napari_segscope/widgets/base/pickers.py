@@ -73,7 +73,7 @@ class LayerPicker(ComboBox):
             self._fixed.insert(0, (nothing, None))
         super().__init__(choices=self._list_choices, **options)
         self.native.setPlaceholderText(f"Open {'some labels' if kind == 'labels' else 'an image'}")
-        allow_shrinking(self)
+        allow_shrinking(self, lists_names=True)
         with self.changed.blocked():
             self._choose(None)
         signal_none(self)

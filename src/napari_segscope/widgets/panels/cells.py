@@ -85,7 +85,7 @@ class CellsWidget(DockWidget):
 
     def _add_role(self, fields: Fields, role: str, entry: catalog.Operation, title: str) -> None:
         choice = ComboBox(choices=partial(self._choices, role), tooltip=entry.summary)
-        allow_shrinking(choice)
+        allow_shrinking(choice, lists_names=True)
         signal_none(choice)
         choice.changed.connect(self._show_settings)
         fields.add(title, choice)

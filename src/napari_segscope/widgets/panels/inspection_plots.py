@@ -77,7 +77,7 @@ def draw_dice(
     for scored, dice in profile.dice.items():
         axes.plot(dice, color=legend.colour(labels_of.get(scored, scored)), linewidth=1)
     axes.plot(profile.mean_dice, color=rcParams["text.color"], label="Mean")
-    axes.legend(loc="lower left")
+    axes.legend(loc="lower center")
     # The end slices have few pixels and erratic scores, so the axis limit leaves them out.
     lowest = np.nanmin([1, *profile.mean_dice[profile.worst_first()]])
     axes.set(ylabel="Dice", ylim=(lowest - 0.05, 1.01))

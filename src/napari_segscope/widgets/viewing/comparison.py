@@ -73,7 +73,7 @@ class ScanComparison(QWidget):
         line.setContentsMargins(0, 0, 0, 0)
         line.setSpacing(3)
         for part in (self.modes, self.others, self.blend):
-            allow_shrinking(part)
+            allow_shrinking(part, lists_names=part is self.others)
             line.addWidget(part, 1)
         self.hide()
         dock.on_close(self._connections.close)

@@ -46,8 +46,8 @@ def train(examples: Array, classes: Array, sample_weights: Array) -> Parameters:
     """
     rng = np.random.default_rng(0)
     n_features = examples.shape[1]
-    parameters = _initial_parameters(n_features, classes.max() + 1, rng)
-    optimiser = _Adam(parameters)
+    optimiser = _Adam(_initial_parameters(n_features, classes.max() + 1, rng))
+    parameters = optimiser.parameters
     noise_values = _NOISE * rng.standard_normal(_NOISE_VALUES + n_features, np.float32)
     noise_rows = sliding_window_view(noise_values, n_features)
 
@@ -56,7 +56,7 @@ def train(examples: Array, classes: Array, sample_weights: Array) -> Parameters:
         batches = draw(sample_weights, batch_size * n_batches, rng).reshape(n_batches, batch_size)
         noise_indices = rng.integers(_NOISE_VALUES, size=batches.shape)
         for indices, noise_index in zip(batches, noise_indices, strict=True):
-            batch = examples[indices] + noise_rows[noise_index]
+            batch = examples.take(indices, axis=0) + noise_rows[noise_index]
             optimiser.step(_gradient(parameters, batch, classes[indices]))
     return parameters
 
@@ -108,22 +108,26 @@ def _gradient(parameters: Parameters, batch: Array, classes: Array) -> Parameter
 
 
 class _Adam:
-    """Updates parameters in place, scaling each step by the running moments of the gradient."""
+    """Updates parameters, scaling each step by the running moments of the gradient."""
 
-    def __init__(self, parameters: Parameters) -> None:
-        self._parameters = parameters
-        self._means = [np.zeros_like(each) for each in parameters]
-        self._mean_squares = [np.zeros_like(each) for each in parameters]
+    def __init__(self, initial: Parameters) -> None:
+        # All the parameters lie in one array, since each NumPy call costs more than its work here.
+        self._values = np.concatenate(initial, axis=None)
+        ends = np.cumsum([each.size for each in initial])
+        parts = zip(np.split(self._values, ends[:-1]), initial, strict=True)
+        self.parameters = Parameters(*(part.reshape(each.shape) for part, each in parts))
+        """The current parameters, which each step changes in place."""
+        self._mean = np.zeros_like(self._values)
+        self._mean_square = np.zeros_like(self._values)
         self._n_steps = 0
 
     def step(self, gradients: Parameters) -> None:
         """Take one step against the gradient."""
         self._n_steps += 1
+        gradient = np.concatenate(gradients, axis=None)
+        self._mean += (1 - _BETA_1) * (gradient - self._mean)
+        self._mean_square += (1 - _BETA_2) * (gradient * gradient - self._mean_square)
         # The moments start at 0, and this factor corrects the bias from that.
         correction = math.sqrt(1 - _BETA_2**self._n_steps) / (1 - _BETA_1**self._n_steps)
-        for values, gradient, mean, mean_square in zip(
-            self._parameters, gradients, self._means, self._mean_squares, strict=True
-        ):
-            mean += (1 - _BETA_1) * (gradient - mean)
-            mean_square += (1 - _BETA_2) * (gradient * gradient - mean_square)
-            values -= _LEARNING_RATE * correction * mean / (np.sqrt(mean_square) + 1e-8)
+        root_mean_square = np.sqrt(self._mean_square) + 1e-8
+        self._values -= _LEARNING_RATE * correction * self._mean / root_mean_square

@@ -2,7 +2,8 @@ import cProfile
 import math
 import pstats
 import time
-from contextlib import contextmanager
+from collections import Counter
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from importlib import import_module
 from operator import truediv
@@ -13,6 +14,7 @@ from unittest.mock import patch
 import numba
 import numpy as np
 from numba.extending import is_jitted
+from scipy import ndimage
 
 from benchmarks import plain_loops
 from benchmarks.harness import seconds, table
@@ -136,66 +138,108 @@ def _with_library_maths(module, name):
     return scope[name]
 
 
-def _time_in(module, name, kernel, work):
-    """The least time that `work` spends in `kernel`, put in as `name`; and the labels."""
-    spent = []
+# For each job, the kernels with vector code: the module that calls one, its name there, and its
+# plain stand-in. A kernel without a stand-in uses `core.fast_math`.
+_ASSIGN_ROWS = ("superpixels.clustering", "assign_rows", plain_loops.assign_rows)
+_USES = {
+    "`slic`, volume": [_ASSIGN_ROWS],
+    "`slic`, photograph": [_ASSIGN_ROWS],
+    "`lsc`, volume": [_ASSIGN_ROWS],
+    "`region_fcm`": [
+        ("superpixels.mean_shift_filter", "_shift_to_modes", plain_loops.climb),
+        ("segment.hmrf.field", "update", plain_loops.update),
+        ("segment.hmrf.field", "share_within_superpixels", plain_loops.share),
+        ("segment.hmrf.layout", "_weigh", None),
+    ],
+    "`fast_fcm`": [("segment.fuzzy.similarity_filter", "_filter", plain_loops.similarity_filter)],
+    "Classifier": [("segment.classifier.network", "_forward", plain_loops.forward)],
+    "`student_t_mixture`": [("segment.mixtures.components", "_expect", None)],
+    "`tissue`": [("segment.brain.tissue_model", "_sweep", None)],
+    "`tissue`, whole head": [("segment.brain.guided_fit", "_score", None)],
+}
 
-    def timed(*arguments):
-        start = time.perf_counter()
+
+def _vector_jobs(large):
+    """Return the work of each job in `_USES`, on the small inputs or on the large ones."""
+    volume, _ = datasets.brainweb(9)
+    photograph, _ = next(datasets.berkeley())
+    pairs = textures.textures("membranes")
+    texture, _ = pairs[textures.TAUGHT]
+    scan = head("studyforrest_T1")
+    if large:
+        volume = ndimage.zoom(volume, 256 / np.array(volume.shape), order=0)
+        photograph = np.tile(photograph, (10, 13, 1))[:3000, :4000].copy()
+        texture = np.pad(texture, [(0, 3000 - len(texture)), (0, 4000 - len(texture.T))], "reflect")
+    else:
+        volume = volume[::2, ::2, ::2].copy()
+    model = segment.train_classifier(*textures.taught(pairs))
+    return {
+        "`slic`, volume": partial(superpixels.slic, volume, 5000),
+        "`slic`, photograph": partial(superpixels.slic, photograph, 300),
+        "`lsc`, volume": partial(superpixels.lsc, volume, 5000),
+        "`region_fcm`": partial(segment.region_fcm, photograph, 5),
+        "`fast_fcm`": partial(segment.fast_fcm, volume, 3, window=3),
+        "Classifier": partial(segment.classify, texture, model),
+        "`student_t_mixture`": partial(segment.student_t_mixture, photograph, 4),
+        "`tissue`": partial(segment.tissue, volume),
+        "`tissue`, whole head": lambda: (forget_fit(), segment.tissue(scan))[1],
+    }
+
+
+def _time_in(kernels, work):
+    """Run `work` once with `kernels` put in at their (module, name) keys.
+
+    Return the processor seconds in each kernel by its name, and the labels.
+    """
+    spent = Counter()
+
+    def timed(name, kernel, *arguments):
+        start = time.thread_time()
         result = kernel(*arguments)
-        spent[-1] += time.perf_counter() - start
+        spent[name] += time.thread_time() - start
         return result
 
-    with patch.object(module, name, timed), _threads(1):
-        while len(spent) < 3 or (sum(spent[1:]) < 0.3 and len(spent) < 8):
-            spent.append(0.0)
-            labels = work().labels
-    return min(spent), labels
-
-
-def _uses():
-    """Each use: its job, the module that calls it, its name there, and any plain loop."""
-    jobs = {name: work for name, (_, work) in _jobs().items()}
-    slice_ = datasets.brainweb(9)[0][:, :, 90]
-    jobs["Classifier"] = _classifier()
-    jobs["`tissue`, whole head"] = partial(segment.tissue, head("studyforrest_T1"))
-    jobs["`student_t_mixture`"] = partial(segment.student_t_mixture, slice_, 4)
-    plain = plain_loops
-    uses = [
-        ("`slic`, volume", "superpixels.clustering", "assign_rows", plain.assign_rows),
-        ("`slic`, photograph", "superpixels.clustering", "assign_rows", plain.assign_rows),
-        ("`region_fcm`", "superpixels.mean_shift_filter", "_shift_to_modes", plain.climb),
-        ("`region_fcm`", "segment.hmrf.field", "update", plain.update),
-        ("`region_fcm`", "segment.hmrf.field", "share_within_superpixels", plain.share),
-        ("`region_fcm`", "segment.hmrf.layout", "_weigh", None),
-        ("`fast_fcm`", "segment.fuzzy.similarity_filter", "_filter", plain.similarity_filter),
-        ("Classifier", "segment.classifier.network", "_forward", plain.forward),
-        ("`student_t_mixture`", "segment.mixtures.components", "_expect", None),
-        ("`tissue`", "segment.brain.tissue_model", "_sweep", None),
-        ("`tissue`, whole head", "segment.brain.guided_fit", "_score", None),
-    ]
-    for job, module, name, stand_in in uses:
-        yield job, jobs[job], import_module(f"napari_segscope.{module}"), name, stand_in
+    with _threads(1), ExitStack() as patches:
+        for (module, name), kernel in kernels.items():
+            patches.enter_context(patch.object(module, name, partial(timed, name, kernel)))
+        return spent, work().labels
 
 
 @table(timed=True)
 def vectors():
     """What the hand-written vector code gains.
 
-    The time that a job spends in one kernel, on one core. Where that uses `core.simd`, the plain
-    one is its stand-in from `benchmarks/plain_loops.py`; where it uses `core.fast_math`, it is the
-    same kernel with the C library's exp and log. Rounding differs, and with it a few labels; the
-    last column gives the share of pixels that agree on being at a border or not.
+    The milliseconds that a job spends in one kernel, on one core. Where that uses `core.simd`, the
+    plain one is its stand-in from `benchmarks/plain_loops.py`; where it uses `core.fast_math`, it
+    is the same kernel with the C library's exp and log. The small inputs have 0.15 to 0.9 million
+    pixels. The large ones are a volume of 256 cubed and 2D images of 12 million pixels. The head is
+    the same in both. Rounding differs, and with it a few labels; the last column gives the share of
+    the large input's pixels that agree on being at a border or not.
     """
-    for job, work, module, name, stand_in in _uses():
-        ours, labels = _time_in(module, name, getattr(module, name), work)
-        plain, others = _time_in(module, name, stand_in or _with_library_maths(module, name), work)
-        yield {
-            "Job": job,
-            "Kernel": f"`{name}`",
-            "Uses": "`simd`" if stand_in else "`fast_math`",
-            "Ours, ms": 1000 * ours,
-            "Plain, ms": 1000 * plain,
-            "Gain": f"{plain / ours:.2f}",
-            "Same borders": f"{np.mean((np.diff(labels) == 0) == (np.diff(others) == 0)):.2%}",
-        }
+    small_jobs = _vector_jobs(large=False)
+    large_jobs = _vector_jobs(large=True)
+    for job, uses in _USES.items():
+        ours = {}
+        plain = {}
+        for path, name, stand_in in uses:
+            module = import_module(f"napari_segscope.{path}")
+            ours[module, name] = getattr(module, name)
+            plain[module, name] = stand_in or _with_library_maths(module, name)
+        # The first run of each compiles the kernels.
+        for _ in range(2):
+            small_ours, _ = _time_in(ours, small_jobs[job])
+            small_plain, _ = _time_in(plain, small_jobs[job])
+        large_ours, labels = _time_in(ours, large_jobs[job])
+        large_plain, others = _time_in(plain, large_jobs[job])
+        agreement = np.mean((np.diff(labels) == 0) == (np.diff(others) == 0))
+        for _, name, stand_in in uses:
+            yield {
+                "Job": job,
+                "Kernel": f"`{name}`",
+                "Uses": "`simd`" if stand_in else "`fast_math`",
+                "Small, ours": 1000 * small_ours[name],
+                "Small, plain": 1000 * small_plain[name],
+                "Large, ours": 1000 * large_ours[name],
+                "Large, plain": 1000 * large_plain[name],
+                "Same borders": f"{agreement:.2%}",
+            }

@@ -14,7 +14,7 @@ from napari_segscope.core.simd import WIDTH
 from napari_segscope.segment.classifier.training import HIDDEN
 from napari_segscope.segment.hmrf.kernels import FREE, NEGLIGIBLE, NEGLIGIBLE_IN_REGION, OWN_WEIGHT
 from napari_segscope.superpixels.mean_shift_filter import MAX_STEPS, _add_to_hash, _span
-from napari_segscope.superpixels.sweeps import FIRST_LABEL, UNREACHED
+from napari_segscope.superpixels.sweeps import CORNER, FIRST_LABEL, STRIDE, UNIT, UNREACHED
 
 f32, u64 = np.float32, np.uint64
 ZERO, ONE = f32(0), f32(1)
@@ -25,36 +25,74 @@ ZERO, ONE = f32(0), f32(1)
 @kernel
 def assign_rows(features, skipped, inside, shape, frame, windows, places, means, scales, start,
                 best, labels):
-    height, width, stop = shape[1], shape[2], start + len(inside) // shape[2]
-    is_colour, lowest, across = len(features) == 3, best[0], np.empty(width, f32)
+    height = shape[1]
+    width = shape[2]
+    stop = start + len(inside) // width
+    lowest = best[0]
+    nearest = best[1]
     for i in range(len(inside)):
-        lowest[i], labels[i] = (np.inf, UNREACHED) if inside[i] else (-np.inf, 0)
+        lowest[i] = f32(np.inf) if inside[i] else f32(-np.inf)
+        nearest[i] = f32(UNREACHED) if inside[i] else f32(0)
+    # Grey and colour, the usual cases, are unrolled; the loop over any further features is slower.
+    n_unrolled = 3 if len(features) >= 3 else 1
+    feature_0 = features[0, skipped:]
+    feature_1 = features[n_unrolled // 2, skipped:]
+    feature_2 = features[n_unrolled - 1, skipped:]
+    x_costs = np.empty(width + WIDTH, f32)
+    # These are the costs of x and of the further features together.
+    other_costs = np.empty_like(x_costs) if len(features) > n_unrolled else x_costs
     for k in range(len(places)):
-        z0, z1, y0, y1 = windows[k, 0, 0], windows[k, 0, 1], windows[k, 1, 0], windows[k, 1, 1]
+        z0 = windows[k, 0, 0]
+        z1 = windows[k, 0, 1]
+        y0 = windows[k, 1, 0]
+        y1 = windows[k, 1, 1]
         if z0 * height + y0 >= stop or (z1 - 1) * height + y1 <= start:
             continue
-        x0, n = windows[k, 2, 0], u64(windows[k, 2, 1] - windows[k, 2, 0])
-        m0, m1, m2 = means[k, 0], means[k, int(is_colour)], means[k, -1]
-        label, scale = f32(k + FIRST_LABEL), scales[k]
-        for x in range(n):
-            dx = (frame[0, 2] + f32(x0 + x) * frame[1, 2] - places[k, 2]) * frame[3, 2]
-            across[x] = dx * dx
-        for z in range(z0, z1):
-            dz = (frame[0, 0] + f32(z) * frame[1, 0] - places[k, 0]) * frame[3, 0]
+        x0 = windows[k, 2, 0]
+        x1 = windows[k, 2, 1]
+        label = f32(k + FIRST_LABEL)
+        scale = scales[k]
+        mean_0 = means[k, 0]
+        mean_1 = means[k, n_unrolled // 2]
+        mean_2 = means[k, n_unrolled - 1]
+        # Rows are padded to whole vectors, since a scalar remainder would take most of the time.
+        length = u64((x1 - x0 + WIDTH - 1) // WIDTH * WIDTH)
+        x_origin = frame[CORNER, 2] - places[k, 2]
+        x_stride = frame[STRIDE, 2]
+        x_unit = frame[UNIT, 2]
+        for i in range(length):
+            x = np.int32(x0 + np.int32(i))
+            dx = (x_origin + f32(x) * x_stride) * x_unit
+            # The points that pad the window can never join this centre.
+            x_costs[i] = dx * dx if x < x1 else f32(np.inf)
+        for z in range(max(z0, start // height), min(z1, (stop - 1) // height + 1)):
+            dz = (frame[CORNER, 0] + f32(z) * frame[STRIDE, 0] - places[k, 0]) * frame[UNIT, 0]
             for y in range(max(y0, start - z * height), min(y1, stop - z * height)):
-                dy = (frame[0, 1] + f32(y) * frame[1, 1] - places[k, 1]) * frame[3, 1]
-                at = u64((z * height + y - start) * width + x0)
-                for x in range(n):
-                    i, j = at + x, at + x + u64(skipped)
-                    distance = (features[0, j] - m0) ** 2
-                    if is_colour:
-                        distance += (features[1, j] - m1) ** 2 + (features[2, j] - m2) ** 2
-                    cost = distance * scale + (dz * dz + dy * dy + across[x])
-                    is_better = cost < lowest[i]
-                    labels[i] = label if is_better else labels[i]
-                    lowest[i] = cost if is_better else lowest[i]
-
-
+                dy = (frame[CORNER, 1] + f32(y) * frame[STRIDE, 1] - places[k, 1]) * frame[UNIT, 1]
+                row_cost = dz * dz + dy * dy
+                first = u64((z * height + y - start) * width + x0)
+                for c in range(n_unrolled, len(features)):
+                    mean = means[k, c]
+                    for i in range(length):
+                        apart = features[c, u64(skipped) + first + i] - mean
+                        so_far = other_costs[i] if c > n_unrolled else x_costs[i]
+                        other_costs[i] = so_far + apart * apart * scale
+                for i in range(length):
+                    at = first + i
+                    apart = feature_0[at] - mean_0
+                    distance = apart * apart
+                    if n_unrolled == 3:
+                        second = feature_1[at] - mean_1
+                        third = feature_2[at] - mean_2
+                        distance += second * second + third * third
+                    cost = distance * scale + (row_cost + other_costs[i])
+                    old_cost = lowest[at]
+                    old_label = nearest[at]
+                    nearest[at] = label if cost < old_cost else old_label
+                    lowest[at] = cost if cost < old_cost else old_cost
+    # `labels` may share its memory with `features`, so it is written last.
+    for i in range(len(inside)):
+        labels[i] = nearest[i]
 
 
 @kernel
@@ -215,10 +253,6 @@ def share(stretches, contributions, labels, shares, added, room, dominance, star
                     added[starts[run] // WIDTH] |= 1 << k
 
 
-
-
-
-
 @kernel
 def similarity_filter(padded, starts, offsets, farness, grey_scale, width, start, stop, filtered):
     line, scale = padded[0], f32(grey_scale)
@@ -251,12 +285,6 @@ def similarity_filter(padded, starts, offsets, farness, grey_scale, width, start
         for x in range(n):
             mean = line[at + x] + pull[x] / weights[x]
             filtered[0, u64(row * width + left) + x] = mean if line[at + x] >= 0 else ZERO
-
-
-
-
-
-
 
 
 @kernel

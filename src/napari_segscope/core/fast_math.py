@@ -1,6 +1,7 @@
 """An exp and a log for float32 that the compiler can vectorise.
 
-A call to the C library's versions would stop a loop from being vectorised.
+A call to the C library's versions would stop a loop from being vectorised. Each kernel that
+uses these says what they save on one core, as measured by `python -m benchmarks kernels.vectors`.
 """
 
 from typing import Any

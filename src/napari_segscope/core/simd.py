@@ -3,6 +3,9 @@
 Inside a kernel, lanes add, subtract, multiply and divide like numbers, and mix with plain ones.
 LLVM maps them onto whatever vector registers the processor has. Arrays are C-contiguous float32
 (planes, length); the caller leaves room for `WIDTH` values at every place that it touches.
+
+Use lanes only where they save 0.1 s on a large input. Each kernel that uses them says what they
+save on one core against a plain loop, as measured by `python -m benchmarks kernels.vectors`.
 """
 
 import operator

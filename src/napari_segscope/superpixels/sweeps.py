@@ -69,6 +69,7 @@ def assign_rows(
     The points begin at row `start` of the lattice, and at index `skipped` of `features`. `best` is
     scratch for each point's lowest cost and its label.
     """
+    # The explicit vectors save `lsc` 0.3 s on a volume of 256 cubed, though `slic` next to nothing.
     height = shape[1]
     width = shape[2]
     stop = start + len(inside) // width

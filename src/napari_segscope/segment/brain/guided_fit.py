@@ -372,6 +372,7 @@ def _score(
     `gains` are the inverse standard deviations. The atlas classes of one tissue must follow one
     another, since `scratch` keeps only the best score of the current tissue.
     """
+    # `fast_exp` and `fast_log` save 0.3 s on a whole head.
     # These index the two rows of `scratch`.
     own = 0
     best = 1

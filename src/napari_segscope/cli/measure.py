@@ -41,7 +41,7 @@ def measure(
         Any labels, or a folder of them, which gives one table with the column `case`.
     image
         What to measure the intensity of. Repeat it for further channels. For a site that is stored
-        as a file a channel, give their folder. For a folder of labels, give folders.
+        as one file per channel, give their folder. For a folder of labels, give folders.
     join_channels
         Whether files that are named like the channels of one site are one image. For
         files that are given one by one, the columns then end as in a batch's tables.

@@ -116,8 +116,8 @@ def partition_rows(votes: Votes, names: Sequence[str]) -> Iterator[Row]:
     for first, second, (name, other) in _pairs(names):
         table = votes.overlaps(first, second)
         scoring: Any = Scoring.of_table(table)
-        rows.append(Row("rand_index", rand_index(scoring, []), name, other))
-        distance = variation_of_information(scoring, [])
+        rows.append(Row("rand_index", scoring.apply(rand_index), name, other))
+        distance = scoring.apply(variation_of_information)
         rows.append(Row("variation_of_information", distance, name, other))
         together.append(_share_of_pairs_together(table))
     # Each pair of pixels is rated as in one region or in two, which needs no ids.

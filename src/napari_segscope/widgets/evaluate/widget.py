@@ -247,15 +247,14 @@ def _evaluate(request: ScoreRequest) -> _Outcome:
     progress.report("Drawing the mistakes", 1)
     first = scoring.comparisons[0]
     names = request.class_names(scoring)
-    # The error maps take the references from `scoring`, so their `truth` is an empty list.
     if as_objects:
         objects = first.by_object.table
         curve = [Matching(objects, iou).scores()["f1"] for iou in _IOU_THRESHOLDS]
-        return outcome(object_error_map(scoring, []), OBJECT_MISTAKES, partial(_plot_f1, curve))
+        return outcome(scoring.apply(object_error_map), OBJECT_MISTAKES, partial(_plot_f1, curve))
     confusion = confusion_matrix(first.confusion, _MAX_CLASSES_PLOTTED).rename(
         index=names, columns=names
     )
-    return outcome(error_map(scoring, []), MISTAKES, partial(_plot_confusion, confusion))
+    return outcome(scoring.apply(error_map), MISTAKES, partial(_plot_confusion, confusion))
 
 
 def _should_score_objects(request: ScoreRequest, scoring: Scoring) -> bool:

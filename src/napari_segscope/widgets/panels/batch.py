@@ -336,7 +336,7 @@ class BatchWidget(DockWidget):
         self.summary = summary
         self.table.show_frame(_overview(summary))
         if len(summary.cells):
-            self.cells.caption.say(f"A row a cell, saved as {summary.cells_path.name}:")
+            self.cells.caption.say(f"One row per cell, saved as {summary.cells_path.name}:")
             self.cells.show_frame(summary.cells)
         self.report_button.setVisible(len(summary.failures) < len(summary.outcomes))
         message = " ".join([summary.sentence, *notes])

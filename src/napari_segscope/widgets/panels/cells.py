@@ -50,7 +50,9 @@ class CellsWidget(DockWidget):
 
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
-        self.add(Note("Say which channel shows what. You get a layer for each, and a row a cell."))
+        self.add(
+            Note("Say which channel shows what. You get a layer for each, and one row per cell.")
+        )
         self.image = LayerPicker(self, "image", name="image", tooltip="Any of its channels.")
         self._stains: Stains | None = None
         # Each result has a field whose value is the index of a channel of the image.

@@ -206,7 +206,10 @@ RESUME = Offer(
     "Go on reviewing", "Correct, then accept, flag or reject.", "review", short_title="Review"
 )
 TABLE = Offer(
-    "See the table", "A row an image, with its verdict.", action=Action.TABLE, short_title="Table"
+    "See the table",
+    "One row per image, with its verdict.",
+    action=Action.TABLE,
+    short_title="Table",
 )
 EXPORT = Offer(
     "Export the set", "Images with their labels.", action=Action.EXPORT, short_title="Export"
@@ -256,7 +259,11 @@ JOBS = (
     ),
     Job("Find nuclei in a folder of images", "Try one, run all, correct and export.", NUCLEI),
     Job(TEACH.title, "Scribble on a few images of a folder, and label the rest.", TEACH),
-    Job(CELL_TABLE.title, "A folder of images with several channels to a row a cell.", CELL_TABLE),
+    Job(
+        CELL_TABLE.title,
+        "A folder of images with several channels to one row per cell.",
+        CELL_TABLE,
+    ),
     Job("Ki-67 index for a folder", "Find nuclei, set the threshold for brown, run all.", NUCLEI),
     Job(
         "Teach the network your own objects",

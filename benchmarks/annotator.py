@@ -54,7 +54,7 @@ def clicks_to_goal(truth, brush, most=MOST_CLICKS):
 
 
 def round_brush(shape, radii):
-    """Of the dabs that cover the point, the best placed: people run a brush along an edge."""
+    """Of the marks that cover the point, the best placed: people run a brush along an edge."""
 
     def best_dab(point, gain, radius):
         box = tuple(slice(max(at - 2 * radius, 0), at + 2 * radius + 1) for at in point)

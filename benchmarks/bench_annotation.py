@@ -139,7 +139,7 @@ def brush_click():
     layer = ViewerModel().add_labels(np.ones(volume.shape, np.uint16))
     record_of(layer).edits.corrections = Corrections(layer.data.copy())
     layer.mode = "paint"
-    dab = layer.mouse_drag_callbacks[-1]
+    brush = layer.mouse_drag_callbacks[-1]
     places = [(127, *each) for each in random.integers(10, 246, (600, 2))]
 
     def click(callback, dimensions, place=places[0]):
@@ -147,8 +147,8 @@ def brush_click():
         return seconds(partial(_click, layer, callback, place), repeats=1, warm=False)
 
     tools = {
-        "napari's brush, in the slice": (dab, 2),
-        "napari's brush, in 3D": (dab, 3),
+        "napari's brush, in the slice": (brush, 2),
+        "napari's brush, in 3D": (brush, 3),
         f"Fill, {volume.size // len(patches):,} voxels": (partial(fill_along, patches=patches), 3),
     }
     # In turns, so that all meet the same state of the machine, but never in the same place.

@@ -142,7 +142,7 @@ def edits():
             widget.begin(review, at=str(count - 1))
             wait(lambda: widget.busy, settle=2)  # noqa: B023
             layer, idle = widget.session.editor.labels, _work_of(lambda: None)
-            dabs = [_work_of(partial(layer.paint, (30 + 20 * n, 30), 999)) for n in range(5)]
+            marks = [_work_of(partial(layer.paint, (30 + 20 * n, 30), 999)) for n in range(5)]
             verdicts = [_work_of(partial(widget.session.editor.judge, "flagged")) for _ in range(5)]
             widget.finish()
             viewer.add_image(image.data)
@@ -157,7 +157,7 @@ def edits():
             peer_idle = _work_of(lambda: None)
         yield {
             "Study": f"{count} images of {side**2:,} objects",
-            "A dab (ms)": 1000 * (np.median(dabs) - idle),
+            "A mark (ms)": 1000 * (np.median(marks) - idle),
             "napari and tifffile (ms)": 1000 * (np.median(peer) - peer_idle),
             "A verdict (ms)": 1000 * (np.median(verdicts) - idle),
         }

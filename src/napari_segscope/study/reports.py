@@ -1,20 +1,17 @@
 """Figures and tables as files for a paper, and as one HTML page that holds them all."""
 
-import base64
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-import jinja2
 import matplotlib
 import pandas as pd
 from matplotlib.figure import Figure
 
 from napari_segscope import io
-from napari_segscope.core.declare import __version__
-from napari_segscope.core.text import heading_text, number_text
+from napari_segscope.study.pages import write_page
 
 # Journals ask for 300 dots per inch.
 _PNG_DPI = 300
@@ -60,15 +57,4 @@ def save_figure(figure: Figure, folder: Path, stem: str) -> Path:
 
 def write_report(path: Path, title: str, sections: Sequence[Section]) -> None:
     """Write one HTML file that needs no other file and no network."""
-    environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
-    environment.filters["number"] = number_text
-    environment.filters["heading"] = heading_text
-    environment.filters["base64"] = _as_base64
-    template = environment.get_template("report.html")
-    page = template.stream(title=title, sections=sections, version=__version__)
-    with io.atomic_path(path) as draft:
-        page.dump(str(draft), encoding="utf-8", errors="replace")
-
-
-def _as_base64(path: Path) -> str:
-    return base64.b64encode(path.read_bytes()).decode("ascii")
+    write_page(path, "report.html", title=title, sections=sections)

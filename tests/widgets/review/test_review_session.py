@@ -43,7 +43,7 @@ class Session:
         self.seen = {}
         """For the bytes of an image, the only labels that may be exported with it as accepted."""
         self.accepted_layers = []
-        self.dabs = {}
+        self.marks = {}
         """Where each label was painted. No other stroke or method gives that label."""
         self.undoable = []
         self.n_images = 5
@@ -84,9 +84,9 @@ class Session:
         if was_seen:
             self.seen[self.image_key] = layer.data.copy()
 
-    def dab(self, layer):
-        label = 100 + len(self.dabs)
-        self.dabs[label] = pixel = 47, label - 100
+    def mark(self, layer):
+        label = 100 + len(self.marks)
+        self.marks[label] = pixel = 47, label - 100
         self.edit(layer, lambda: layer.data_setitem(tuple(np.c_[list(pixel)]), label))
         self.undoable = [(layer, label)]
 
@@ -109,13 +109,13 @@ class Session:
     def paint(self):
         if layer := self.any_of(self.layers):
             self.viewer.layers.selection.active = layer
-            self.dab(layer)
+            self.mark(layer)
 
     def undo(self):
         for layer, label in self.undoable:
             if layer in self.viewer.layers:
                 self.edit(layer, layer.undo)
-                self.dabs[label] = None
+                self.marks[label] = None
         self.undoable = []
 
     def go_somewhere(self):
@@ -126,13 +126,13 @@ class Session:
         self.user.key(self.any_of("rt"))
 
     def paint_a_new_layer(self):
-        self.dab(self.user.add_new_labels())
+        self.mark(self.user.add_new_labels())
 
     def paint_a_duplicate(self):
         if layer := self.any_of(self.layers):
             copy = self.user.duplicate(layer)
             self.settle()
-            self.dab(copy)
+            self.mark(copy)
 
     def delete_a_layer(self):
         if layer := self.any_of(self.layers):
@@ -187,7 +187,7 @@ class Session:
         layer = next((each for each in self.layers if each.name.endswith("_labels")), None)
         if layer is not None:
             with self.full_disk():
-                self.dab(layer)
+                self.mark(layer)
                 self.user.press("y")
                 assert layer in self.viewer.layers
             self.user.export()
@@ -206,7 +206,7 @@ class Session:
         autosave.flush()
         kept = [tifffile.imread(path) for path in self.user.out.rglob("*.tif")]
         kept += [np.load(path)["labels"] for path in autosave.store.folder.glob("*.npz")]
-        for label, pixel in self.dabs.items():
+        for label, pixel in self.marks.items():
             assert pixel is None or any(each[pixel] == label for each in kept), label
 
 

@@ -4,14 +4,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jinja2
 import pandas as pd
 
 from napari_segscope import io
-from napari_segscope.core.declare import __version__
 from napari_segscope.core.label_table import SIZES
-from napari_segscope.core.text import heading_text, number_text
 from napari_segscope.io.recipes import recipe_text
+from napari_segscope.study.pages import write_page
 
 # The table under a thumbnail shows at most this many rows.
 _MAX_ROWS = 12
@@ -44,14 +42,11 @@ def write_report(
     path: Path, summary: object, recipe: io.Recipe | None, cards: Iterable[Card]
 ) -> None:
     """Write the page from the template `report.html`, which reads the `Summary` directly."""
-    environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
-    environment.filters |= {"number": number_text, "heading": heading_text}
-    page = environment.get_template("report.html").stream(
+    write_page(
+        path,
+        "batch/report.html",
         summary=summary,
         recipe=recipe,
         recipe_text=recipe and recipe_text(recipe),
-        version=__version__,
         cards=cards,
     )
-    with io.atomic_path(path) as draft:
-        page.dump(str(draft), encoding="utf-8", errors="replace")

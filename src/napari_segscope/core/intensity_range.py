@@ -246,24 +246,23 @@ def _find_row_extremes(
     infinite = np.int32(0x7F800000)
     flip = np.int32(0x7FFFFFFF)
     count = 0
-    for row in range(start, stop):
+    for row in range(np.uint64(start), np.uint64(stop)):
         for channel in range(len(bits)):
             for x in range(inside.shape[1]):
                 inside[row, x] &= (bits[channel, row, x] & infinite) != infinite
         for channel in range(len(bits)):
             minimum = infinite
             maximum = np.int32(~infinite)
-            n_inside = 0
             for x in range(inside.shape[1]):
                 value = bits[channel, row, x]
                 is_inside = inside[row, x]
                 key = np.int32(value ^ ((value >> 31) & flip))
                 minimum = min(minimum, key if is_inside else infinite)
                 maximum = max(maximum, key if is_inside else np.int32(~infinite))
-                n_inside += is_inside
             low[channel, row] = minimum ^ ((minimum >> 31) & flip)
             high[channel, row] = maximum ^ ((maximum >> 31) & flip)
-        count += n_inside
+        for x in range(inside.shape[1]):
+            count += inside[row, x]
     return count
 
 

@@ -3,8 +3,15 @@ import pytest
 from scipy import ndimage
 
 from napari_segscope import samples
-from napari_segscope.annotation.likely_mistakes import _peaks_above, object_doubts, touching_pairs
+from napari_segscope.annotation.likely_mistakes import (
+    _peaks_above,
+    _unlabelled_heights,
+    object_doubts,
+    touching_pairs,
+)
+from napari_segscope.core.prepared_image import PreparedImage
 from napari_segscope.ndimage.label_runs import LabelRuns
+from napari_segscope.segment.objects.frames import frames_of
 
 Y, X = np.indices((120, 160))
 CENTRES = [(20, 20), (20, 60), (20, 100), (20, 140), (60, 20), (60, 60), (100, 60), (100, 79)]
@@ -52,7 +59,7 @@ def test_places_count_an_unscanned_margin():
 
 
 @pytest.mark.parametrize("shape", [(1, 9, 11), (5, 6, 7), (4, 8, 1)])
-def testtouching_pairs_are_those_of_a_search_through_every_face(shape):
+def test_touching_pairs_are_those_of_a_search_through_every_face(shape):
     random = np.random.default_rng(0)
     labels = random.integers(-5, 40, shape) * (random.random(shape) < 0.6)
     labels = labels.repeat(2, axis=2)
@@ -72,3 +79,22 @@ def test_peaks_are_those_of_scipys_maximum_filter():
     is_peak = (heights == ndimage.maximum_filter(heights, (3, 7, 7))) & (heights > 0.995)
     assert is_peak.any()
     np.testing.assert_array_equal(_peaks_above(heights, 0.995, (3, 1, 1), 6), np.argwhere(is_peak))
+
+
+@pytest.mark.parametrize("depth", [1, 13])
+def test_heights_from_the_coarse_background_are_those_from_every_pixel(depth):
+    image = np.stack([IMAGE + z for z in range(depth)])
+    labels = np.stack([WRONG] * depth)
+    [frame] = frames_of(PreparedImage(image))
+    is_unlabelled = (labels == 0).astype(float)
+    coverage = ndimage.uniform_filter(is_unlabelled, 81)
+    heights = image - ndimage.uniform_filter(image * is_unlabelled, 81) / coverage
+    heights *= is_unlabelled / np.median(heights[labels != 0])
+    expected = ndimage.gaussian_filter(heights.clip(max=1), 4, truncate=3)
+    np.testing.assert_allclose(_unlabelled_heights(frame, labels, 20), expected, atol=0.03)
+
+
+def test_lines_between_the_coarse_pixels_give_no_heights():
+    [frame] = frames_of(PreparedImage(IMAGE))
+    lines = (Y % 10 == 1).astype(int)
+    assert not _unlabelled_heights(frame, lines[None], 16).any()

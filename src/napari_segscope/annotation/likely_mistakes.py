@@ -22,7 +22,7 @@ from napari_segscope.annotation.nuclei import NetworkAssistant
 from napari_segscope.core import progress
 from napari_segscope.core.declare import declared
 from napari_segscope.core.parameters import Array, ChannelAxis, Labels, Pixels, Spacing
-from napari_segscope.core.pool import run_chunks
+from napari_segscope.core.pool import run_rows
 from napari_segscope.core.prepared_image import PreparedImage
 from napari_segscope.ndimage.blur import box_mean, gaussian_blur
 from napari_segscope.ndimage.contingency import Contingency
@@ -276,18 +276,23 @@ def _unlabelled_heights(frame: Frame, labels: Array, width: float) -> Array:
     object_height = np.median((sample - background)[is_object]) if is_object.any() else 0
     # For dark objects the median is negative, so this factor also makes them bright.
     factor = np.float32(1 / (object_height or np.inf))
-    heights = grid.upsample(background)
-    flat_arrays = [each.reshape(-1) for each in (pixels, labels, inside, heights)]
+    heights = np.empty(labels.shape, np.float32)
+    _, n_rows, n_columns = labels.shape
+    row_arrays = [each.reshape(-1, n_columns) for each in (pixels, labels, inside, heights)]
+    z_stride, y_stride, x_stride = grid.strides
+    coarse_columns = np.arange(n_columns) // x_stride
 
     # The arithmetic goes chunk by chunk, which keeps it in the cache and uses every core.
-    def to_heights(start: int, stop: int) -> None:
-        brightness, ids, is_inside, values = (each[start:stop] for each in flat_arrays)
-        np.subtract(brightness, values, out=values)
-        values *= factor
-        values *= is_inside & (ids == 0)
-        values.clip(max=1, out=values)
+    def fill_heights(start: int, stop: int) -> None:
+        brightness, ids, is_inside, out = (each[start:stop] for each in row_arrays)
+        z, y = np.divmod(np.arange(start, stop), n_rows)
+        local_background = background[z // z_stride, y // y_stride].take(coarse_columns, axis=1)
+        np.subtract(brightness, local_background, out=out)
+        out *= factor
+        out *= is_inside & (ids == 0)
+        out.clip(max=1, out=out)
 
-    run_chunks(to_heights, labels.size)
+    run_rows(fill_heights, labels.shape)
     return gaussian_blur(heights, frame.steps, _BLUR_WIDTHS * width)
 
 

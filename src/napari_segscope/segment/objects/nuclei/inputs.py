@@ -13,6 +13,7 @@ import numpy as np
 
 from napari_segscope.core.grid import Box, cut
 from napari_segscope.core.parameters import Array
+from napari_segscope.core.pool import LIGHT_CHUNK_PIXELS, run_chunks
 from napari_segscope.core.prepared_image import Block
 from napari_segscope.ndimage.separable import Steps
 
@@ -75,10 +76,8 @@ class NetworkInput:
             # The area outside the mask is filled with the median, which makes the faintest edge.
             median = np.median(sample, axis=1).reshape(-1, 1, 1, 1)
             values = np.where(block.inside, values, median)
-        scaled = values - np.float32(low)
-        scaled *= np.float32(1 / (high - low))
+        scaled = _scaled(values, low, high)
         steps = tuple(step / min(block.spacing) for step in block.spacing)
-        scaled.clip(_LOWEST, _HIGHEST, out=scaled)
         return cls(scaled, block.inside, steps, (float(low), float(high)))
 
     @property
@@ -117,6 +116,20 @@ class NetworkInput:
             mean = values[:, max(at - 1, 0) : at + 2].mean(axis=1, keepdims=True)
             planes.append(replace(self, values=mean, inside=inside[at, None], steps=steps))
         return planes
+
+
+def _scaled(values: Array, low: float, high: float) -> Array:
+    """Return the values with `low` at 0 and `high` at 1, clipped to the network's range."""
+    given = values.reshape(-1)
+    scaled = np.empty_like(given)
+
+    def scale(start: int, stop: int) -> None:
+        part = np.subtract(given[start:stop], np.float32(low), out=scaled[start:stop])
+        part *= np.float32(1 / (high - low))
+        part.clip(_LOWEST, _HIGHEST, out=part)
+
+    run_chunks(scale, len(given), LIGHT_CHUNK_PIXELS)
+    return scaled.reshape(values.shape)
 
 
 def may_have_glare(block: Block, channel: int | None) -> bool:

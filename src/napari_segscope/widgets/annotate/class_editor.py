@@ -83,7 +83,10 @@ class ClassEditor:
         self.kind.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         allow_shrinking(self.kind)
         self.kind.activated.connect(workspace.attempt(self._on_kind))
-        self.native = column(self.table, row(self.kind, self.add_button, self.import_button))
+        line: Any = row(self.kind, self.add_button, self.import_button)
+        # The list has the longest text, so it gets all the room that the buttons do not need.
+        line.layout().setStretchFactor(self.kind, 1)
+        self.native = column(self.table, line)
 
         self.table.cellClicked.connect(self._on_click)
         self.table.cellDoubleClicked.connect(self._on_double_click)

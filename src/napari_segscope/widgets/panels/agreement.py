@@ -292,7 +292,7 @@ class AgreementWidget(DockWidget):
             # The annotators' layers are hidden, since they may have the same colours as the map.
             bring_forward(self.viewer, disputed, [self.output.layer] if consensus else [])
         swatches = [
-            f'<font color="#{bytes(each.colour or ()).hex()}">■</font> {count}'
+            f'<font color="#{bytes(each.colour or ()).hex()}">■</font>&nbsp;{count}'
             for count, each in counts.items()
         ]
         self.legend.setText(f"How many differ from the consensus: {' '.join(swatches)}")

@@ -6,7 +6,8 @@ from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-os.environ |= {"NAPARI_CONFIG": "", "SEGSCOPE_WARM_UP": "0"}
+# Review shows the login name, which must not be that of whoever takes the pictures.
+os.environ |= {"LOGNAME": "demo", "NAPARI_CONFIG": "", "SEGSCOPE_WARM_UP": "0"}
 with TemporaryDirectory() as scratch:
     for path in sorted(Path(__file__).parent.glob("shots_*.py")):
         for name, shot in vars(import_module(f"docs.scripts.{path.stem}")).items():

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 from qtpy.QtCore import QPoint
 
-from docs.scripts.stage import IMAGES, wait, window
+from docs.scripts.stage import IMAGES, wait, wait_for_layout, window
 from napari_segscope import io, samples
 from napari_segscope.widgets.base.dock import PLUGIN, find_widget, open_widget
 from support.hands import Hands
@@ -70,7 +70,7 @@ def _in_window(widget, point):
 
 
 def shot_animation():
-    with window(size=(1120, 680)) as viewer, tempfile.TemporaryDirectory() as folder:
+    with window(size=(1120, 800)) as viewer, tempfile.TemporaryDirectory() as folder:
         io.write_image(path := Path(folder, "scans", "head.nii"), head_with_a_lesion())
         start = open_widget(viewer, "start")
         (image,) = viewer.open(path, plugin=PLUGIN)
@@ -82,6 +82,7 @@ def shot_animation():
         film.press(start.offer_cards.buttons["Outline a structure"])
         annotate = find_widget(viewer, "annotate")
         wait(lambda: annotate.busy)
+        wait_for_layout()
         film.take(600)
 
         for stroke in STROKES:
@@ -94,5 +95,6 @@ def shot_animation():
 
         film.press(start.follow_ups.buttons["Measure"])
         wait(lambda: find_widget(viewer, "measure").table.busy)
+        wait_for_layout()
         film.take(3500)
         film.save(IMAGES / "outline.gif")

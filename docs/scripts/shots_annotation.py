@@ -9,7 +9,7 @@ from napari_segscope.widgets.sample_data import add_sample
 
 
 def _nuclei(viewer):
-    _, truth = add_sample(viewer, samples.nuclei_phantom(), "nuclei")
+    _, truth = add_sample(viewer, samples.nuclei_phantom(), "well")
     viewer.layers.remove(truth)
     return truth.data
 
@@ -53,7 +53,7 @@ def shot_annotate_fill():
 
 
 def shot_annotate_objects():
-    with window() as viewer:
+    with window(size=(1280, 860)) as viewer:
         _nuclei(viewer)
         press_run(open_widget(viewer, "nuclei"))
         widget = open_widget(viewer, "annotate")

@@ -1,4 +1,4 @@
-from docs.scripts.stage import press_run, shoot, window
+from docs.scripts.stage import press_run_twice, shoot, window
 from napari_segscope import samples
 from napari_segscope.widgets.base.dock import open_widget
 
@@ -9,7 +9,7 @@ def shot_fuzzy():
         viewer.add_image(noisy, name="Phantom")
         widget = open_widget(viewer, "fast_fcm")
         widget.form.set_settings({"n_classes": 4})
-        press_run(widget)
+        press_run_twice(widget)
         widget.view.value = "Condition values"
         widget.passes.set_open(True)
         shoot(viewer, "fuzzy")
@@ -20,5 +20,5 @@ def shot_objects():
         viewer.add_image(samples.cracked_tile().image, name="Tile")
         widget = open_widget(viewer, "objects")
         widget.form.set_settings({"polarity": "dark"})
-        press_run(widget)
+        press_run_twice(widget)
         shoot(viewer, "objects")

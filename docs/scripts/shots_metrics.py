@@ -5,7 +5,7 @@ from napari_segscope.widgets.sample_data import add_sample
 
 
 def shot_evaluate():
-    with window(size=(1280, 1040)) as viewer:
+    with window(size=(1280, 1100)) as viewer:
         add_sample(viewer, samples.brain_phantom(), "brain phantom")
         method = open_widget(viewer, "kmeans")
         method.form["mask"].value = "Non-zero pixels"

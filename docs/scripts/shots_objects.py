@@ -4,7 +4,7 @@ from tempfile import TemporaryDirectory
 
 import tifffile
 
-from docs.scripts.stage import press_run, shoot, wait, window
+from docs.scripts.stage import press_run, press_run_twice, shoot, wait, window
 from napari_segscope import io, samples
 from napari_segscope.study.batch import Batch
 from napari_segscope.widgets.base.dock import open_widget
@@ -13,14 +13,14 @@ from napari_segscope.widgets.sample_data import add_sample
 
 def shot_nuclei():
     with window() as viewer:
-        add_sample(viewer, samples.nuclei_phantom(), "nuclei")
+        add_sample(viewer, samples.nuclei_phantom(), "well")
         viewer.layers.pop()
-        press_run(open_widget(viewer, "nuclei"))
+        press_run_twice(open_widget(viewer, "nuclei"))
         shoot(viewer, "nuclei")
 
 
 def shot_evaluate_objects():
-    with window(size=(1280, 1040)) as viewer:
+    with window(size=(1280, 1100)) as viewer:
         add_sample(viewer, samples.nuclei_phantom(), "nuclei")
         method = open_widget(viewer, "objects")
         method.form.set_settings({"split": False, "smallest": 23.0})

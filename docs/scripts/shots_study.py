@@ -3,7 +3,7 @@ from pathlib import Path
 
 import tifffile
 
-from docs.scripts.stage import press_run, shoot, wait, window
+from docs.scripts.stage import press_run, press_run_twice, shoot, wait, window
 from napari_segscope import io, samples
 from napari_segscope.study.review import Review
 from napari_segscope.widgets.base.dock import open_widget
@@ -22,14 +22,14 @@ def shot_start():
 
 
 def shot_compare():
-    with window("light", (1280, 900)) as viewer:
+    with window("light", (1280, 960)) as viewer:
         sample = samples.four_class_phantom()
         noisy = samples.add_noise(sample.image)
         _, truth = add_sample(viewer, samples.Sample(noisy, sample.truth), "phantom")
         widget = open_widget(viewer, "compare")
         widget.truth.value, widget.n_classes.value = truth, 4
         widget.methods.ticked = ["threshold", "kmeans", "fast_fcm", "hmrf_fcm"]
-        press_run(widget)
+        press_run_twice(widget)
         shoot(viewer, "compare")
 
 

@@ -1,4 +1,4 @@
-from docs.scripts.stage import press_run, shoot, window
+from docs.scripts.stage import press_run_twice, shoot, window
 from napari_segscope import samples
 from napari_segscope.widgets.base.dock import open_widget
 
@@ -8,6 +8,5 @@ def shot_superpixels():
     with window() as viewer:
         viewer.add_image(volume[len(volume) // 2].repeat(3, 0).repeat(3, 1), name="slice")
         widget = open_widget(viewer, "adaptive_slic")
-        for _ in range(2):  # the first run's time includes loading the kernels
-            press_run(widget)
+        press_run_twice(widget)
         shoot(viewer, "superpixels")

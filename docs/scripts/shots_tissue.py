@@ -5,7 +5,7 @@ from napari_segscope.widgets.base.dock import PLUGIN, find_widget, open_widget
 
 
 def shot_tissue():
-    with window(size=(1400, 1000)) as viewer:
+    with window(size=(1400, 1100)) as viewer:
         demo.set_up(viewer, samples.head_phantom())
         wait(lambda: find_widget(viewer, "dice") is None)
         wait(lambda: find_widget(viewer, "dice").table.frame.empty)

@@ -37,10 +37,20 @@ def press_run(widget):
     wait(lambda: widget.run_bar.worker.busy)
 
 
-def shoot(viewer, name, folder=IMAGES):
-    """Save the whole window as NAME.png."""
-    viewer.reset_view()
+def press_run_twice(widget):
+    """Run again before showing a time, since the first run's includes loading the kernels."""
+    press_run(widget)
+    press_run(widget)
+
+
+def wait_for_layout():
     # On a slow machine, one repaint can use up a wait, and nested layouts need several passes.
     for _ in range(5):
         wait()
+
+
+def shoot(viewer, name, folder=IMAGES):
+    """Save the whole window as NAME.png."""
+    viewer.reset_view()
+    wait_for_layout()
     viewer.screenshot(str(Path(folder) / f"{name}.png"), canvas_only=False, flash=False)

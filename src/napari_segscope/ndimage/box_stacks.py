@@ -16,6 +16,7 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import LIGHT_CHUNK_PIXELS, run_rows
 from napari_segscope.ndimage.label_runs import LabelRuns
 
+# Kernels cast indices to this type, so that numba leaves out its check for a negative index.
 u64 = np.uint64
 
 

@@ -6,6 +6,7 @@ from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.ndimage.separable import Steps
 
+# Kernels cast indices to this type, so that numba leaves out its check for a negative index.
 u64 = np.uint64
 # This distance stands for "not reached", and is the cost of the border around the image.
 _FAR = 1e9

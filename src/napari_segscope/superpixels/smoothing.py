@@ -13,6 +13,7 @@ from napari_segscope.core.prepared_image import Block
 from napari_segscope.ndimage.colour import lab, write_lab
 
 f32 = np.float32
+# Kernels cast indices to this type, so that numba leaves out its check for a negative index.
 u64 = np.uint64
 
 # Neighbours whose Lab colours are this far apart do not mix at all. Chosen by hand.

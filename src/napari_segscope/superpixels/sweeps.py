@@ -19,6 +19,7 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.core.simd import WIDTH, if_less, load, ramp, repeat, store
 
 f32 = np.float32
+# Kernels cast indices to this type, so that numba leaves out its check for a negative index.
 u64 = np.uint64
 
 # This is the label of a pixel in no centre's search window. Pixels outside the mask have 0.

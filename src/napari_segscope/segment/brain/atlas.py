@@ -35,6 +35,7 @@ _BLUR = 1.2
 _PRIOR_FLOOR = 0.3
 
 f32 = np.float32
+# Kernels cast indices to this type, so that numba leaves out its check for a negative index.
 u64 = np.uint64
 
 

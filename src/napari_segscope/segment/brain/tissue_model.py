@@ -45,6 +45,7 @@ _TILE_VALUES = 2**20
 PAINT_PULL = 4.0
 
 f32 = np.float32
+# Kernels cast indices to this type, so that numba leaves out its check for a negative index.
 u64 = np.uint64
 
 

@@ -37,6 +37,7 @@ _COARSEST_SPACING = 12.0
 BORDER = 2
 
 f32 = np.float32
+# Kernels cast indices to this type, so that numba leaves out its check for a negative index.
 u64 = np.uint64
 
 

@@ -13,6 +13,7 @@ from napari_segscope.segment.classifier.features import WIDTHS, FeatureBank
 from napari_segscope.segment.classifier.products import Neighbours
 from napari_segscope.segment.classifier.training import HIDDEN, train
 
+# Kernels cast indices to this type, so that numba leaves out its check for a negative index.
 u64 = np.uint64
 # Each kind of feature is divided by this further factor, which weakens it against the noise that
 # training adds.

@@ -14,6 +14,7 @@ from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import LIGHT_CHUNK_PIXELS, run_chunks
 
+# Kernels cast indices to this type, so that numba leaves out its check for a negative index.
 u64 = np.uint64
 # A blur reaches this many standard deviations.
 TRUNCATE = 3
@@ -24,8 +25,12 @@ def downsample_and_blur(
 ) -> Array:
     """Pool the last axes of float32 values by 1 or 2, and blur them.
 
-    `sigmas` are in pixels of the result. Edges are mirrored. The values have a border of `rim`
-    pixels along those axes, which is ignored, and the result gets such a border too.
+    `values` must be C-contiguous. `pools` and `sigmas` have one entry for each of those axes, and
+    `sigmas` are in pixels of the result. Edges are mirrored.
+
+    The values have a border of `rim` pixels along those axes, which is ignored. Without it, each
+    length must be a multiple of its pool. The result gets a mirrored border of the same width, so
+    that the caller can take central differences at the edge.
     """
     for axis, (pool, sigma) in enumerate(zip(pools, sigmas, strict=True), values.ndim - len(pools)):
         before = values.shape[:axis]
@@ -80,6 +85,7 @@ def _across_rows(
 
 
 def _along(lines: Array, sources: Array, weights: Array, out: Array, start: int, stop: int) -> None:
+    """Call `_along_rows` with new scratch space, since chunks run on several threads at once."""
     _along_rows(lines, sources, weights, np.empty(sources.shape[1], np.float32), out, start, stop)
 
 

@@ -26,6 +26,7 @@ from napari_segscope.core.simd import (
 from napari_segscope.ndimage.region_graph import region_graph
 
 f32 = np.float32
+# Kernels cast indices to this type, so that numba leaves out its check for a negative index.
 u64 = np.uint64
 
 # Exponents are held above this, so that no product of a weight is a slow, subnormal number.

@@ -1,4 +1,8 @@
-"""Convert a Labels layer to the copy that an autosave stores, and back again."""
+"""Convert a Labels layer to the copy that an autosave stores, and back again.
+
+The "record" is the `LayerRecord` that Segscope keeps in the layer's metadata. Of labels larger than
+memory, a copy holds only the painted tiles and the path of the "base", the file with the rest.
+"""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -33,15 +37,17 @@ _TILE_SIDE = 512
 def copy_of(layer: Labels, image_mark: str | None = None) -> LayerCopy:
     """Return the copy to store for a layer.
 
-    `image_mark` is the fingerprint of the layer's image, and is used if the record has none. Only
-    our record is taken from the layer's metadata, because the rest may hold a patient's header.
+    `image_mark` is the fingerprint by which a later session recognises the layer's image, and is
+    used if the record has none. Only the record is taken from the layer's metadata, because the
+    rest may hold a patient's header.
     """
     record = record_of(layer)
     arrays = _pixel_arrays(layer)
     if record.edits.corrections:
         arrays |= record.edits.corrections.arrays()
-    if record.original is not None:
-        arrays["original"] = record.original
+    # Labels that are resampled for display also have pixels on the grid of their file.
+    if record.file_pixels is not None:
+        arrays["original"] = record.file_pixels
     colormap = layer.colormap
     if isinstance(colormap, DirectLabelColormap):
         pairs = []
@@ -97,7 +103,11 @@ def layer_of(copy: LayerCopy) -> Labels:
 
 
 def tiles_under(layer: Labels, stroke: Iterable[Any]) -> set[tuple[int, ...]]:
-    """Return the corners of the tiles that a stroke touched, if the layer is saved in tiles."""
+    """Return the corners of the tiles that a stroke touched, if the layer is saved in tiles.
+
+    `stroke` is the value of napari's paint event. Each of its items starts with an index into the
+    labels.
+    """
     if not _is_tiled(layer):
         return set()
     corners: set[tuple[int, ...]] = set()
@@ -192,13 +202,14 @@ def _record_as_json(record: LayerRecord) -> dict[str, Any]:
 def _record_from_copy(copy: LayerCopy) -> LayerRecord:
     plain = copy.description["record"]
     arrays = copy.arrays
+    # `Corrections.arrays` always includes "automatic", the labels without the hand corrections.
     corrections = Corrections.from_arrays(arrays) if "automatic" in arrays else None
     object_classes = plain.get("object_classes")
     return LayerRecord(
         kind=label_kind(plain["kind"]),
         image_mark=plain["image_mark"],
         view=plain["view"] and ScanView.from_plain(plain["view"]),
-        original=arrays.get("original"),
+        file_pixels=arrays.get("original"),
         edits=Edits(
             corrections=corrections,
             object_classes=object_classes and ObjectClasses.from_plain(object_classes),

@@ -63,7 +63,7 @@ def fingerprint(image: Image) -> str:
     record = record_of(image)
     data = layers.pixels(image)
     if record.fingerprint is None or record.fingerprint[0] != id(data):
-        pixels = data if record.original is None else record.original
+        pixels = data if record.file_pixels is None else record.file_pixels
         if isinstance(pixels, np.ndarray):
             box = [slice(None, None, 1 + length // _FINGERPRINT_SAMPLES) for length in pixels.shape]
         else:

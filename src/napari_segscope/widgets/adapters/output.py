@@ -101,7 +101,7 @@ class Output:
         if layer_type is Image:
             record.kind = Kind.IMAGE
         if view is not None:
-            record.original = data if view.is_resampled else None
+            record.file_pixels = data if view.is_resampled else None
             data = view.show(data, blend=layer_type is Image, colour=style.get("rgb", False))
             if isinstance(data, np.ndarray):
                 # Labels are copied, so that painting on the layer cannot change the result.

@@ -115,7 +115,7 @@ class LayerRecord:
     """On a patient's scan, this holds the true geometry and how the scan is displayed."""
     stored_grid: Scan | None = None
     """On an image, this is the file's grid, in which QuPath and ImageJ give coordinates."""
-    original: Array | None = None
+    file_pixels: Array | None = None
     """If the layer is resampled for display, these are the pixels on the file's grid."""
     covered: Array | None = None
     """If the layer holds a resampled scan, this is the mask of the voxels that have data."""

@@ -66,7 +66,7 @@ def as_layer(scan: Scan, to_patient: Array | None, file: Path | None = None) -> 
     if scan.kind == "scan":
         view = ScanView.of(scan, to_patient)
         record.view = view
-        record.original = data if view.is_resampled else None
+        record.file_pixels = data if view.is_resampled else None
         data = np.ascontiguousarray(view.show(data, blend=not scan.is_labels, colour=is_colour))
         options = placement_in(view)
     else:
@@ -144,7 +144,7 @@ def _channel_metadata(record: LayerRecord, scan: Scan) -> list[dict[str, Any]]:
         replace(
             record,
             channel=ChannelOf(file, number, count, names[number], number == dna),
-            original=None if record.original is None else scan.channels([number]).data,
+            file_pixels=None if record.file_pixels is None else scan.channels([number]).data,
         ).metadata()
         for number in range(count)
     ]
@@ -271,5 +271,5 @@ def _to_file_grid(layer: Labels, like: Layer) -> Scan:
     labels = np.asarray(layers.pixels(layer))
     assert view is not None
     if like is layer:
-        return view.scan(view.to_file(labels, record_of(layer).original))
+        return view.scan(view.to_file(labels, record_of(layer).file_pixels))
     return view.scan(view.to_file(reordering(layer, like)(labels)))

@@ -85,14 +85,14 @@ def snapshot(
     if isinstance(layer, Labels):
         fields |= {"is_labels": True, "label_kind": record.kind, "classes": classes_of(layer)}
     grid = layer
-    original = record.original
+    file_pixels = record.file_pixels
     covered = record.covered
     if like is not None and not (is_scan(layer) and is_scan(like)):
         pixels = on_grid(
             _as_placed(layer, pixels, like), _as_placed(like, layers.pixels(like), like)
         )
         grid = like
-        original = None
+        file_pixels = None
         covered = None
     view = view_of(grid)
     if not isinstance(view, ScanView):
@@ -105,7 +105,9 @@ def snapshot(
         return lambda: Scan.placed(
             pixels, view.shown_affine, unit=view.unit, covered=shown, **fields
         )
-    return lambda: view.scan(view.to_file(pixels, original, **options), covered=covered, **fields)
+    return lambda: view.scan(
+        view.to_file(pixels, file_pixels, **options), covered=covered, **fields
+    )
 
 
 def channel_name_of(layer: Layer) -> tuple[str, ...]:

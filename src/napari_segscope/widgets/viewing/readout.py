@@ -82,15 +82,15 @@ def voxel_at(image: Image, world_position: Sequence[float]) -> tuple[Any, tuple[
     index = index_at(image, world_position)
     if index is None:
         return None
-    original = record_of(image).original
+    file_pixels = record_of(image).file_pixels
     view = view_of(image)
-    if original is None or not isinstance(view, ScanView):
+    if file_pixels is None or not isinstance(view, ScanView):
         return layers.pixels(image), index
     # The layer is resampled for display, so its values may differ from the scanner's.
     in_file = np.round(view.index_in_file(image.world_to_data(world_position)[-3:])).astype(int)
     if (in_file < 0).any() or (in_file >= view.shape).any():
         return None
-    return original, (*index[:-3], *in_file.tolist())
+    return file_pixels, (*index[:-3], *in_file.tolist())
 
 
 def _value_text(image: Image, world_position: Sequence[float]) -> str:

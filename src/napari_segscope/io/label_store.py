@@ -1,8 +1,9 @@
 """Writes labels to the disk with their sidecar files, and keeps earlier versions.
 
-A labels file has up to two sidecars: `NAME.label` with its classes, and `NAME.corrections`. All the
-files are written in full before any is moved into place, so a full disk leaves the earlier files
-intact.
+A labels file such as `a.tif` has up to two sidecars. `a.tif.label` holds its classes, as an
+ITK-SNAP label description, and `a.tif.corrections` says which pixels were corrected by hand. All
+the files are written in full before any is moved into place, so a full disk leaves the earlier
+files intact.
 """
 
 import gzip
@@ -84,7 +85,7 @@ def staged_save(
     stale = []
     with ExitStack() as drafts:
         classes_draft = classes_path(path)
-        # An existing description with the same content is left as its author wrote it.
+        # An existing `.label` file with the same classes is left as its author wrote it.
         if classes and not is_described(path, classes):
             classes_draft = drafts.enter_context(atomic_path(classes_path(path)))
             classes_draft.write_text(classes_text(classes), "utf-8")
@@ -93,8 +94,9 @@ def staged_save(
             write_corrections(corrections_draft, corrections)
         draft = drafts.enter_context(atomic_path(path))
         writer.write_labels(draft, pixels, replace(labels, classes=named))
-        # Verdicts and records hold digests of the file's bytes. Those must outlast a save of the
-        # same labels, which another release may have compressed differently.
+        # A review's verdicts and a batch's records hold digests of the file's bytes. The digests
+        # must still match after a save of the same labels, although another release may have
+        # compressed them differently.
         if suffix == ".nii.gz" and _differ_only_in_compression(draft, path):
             shutil.copyfile(path, draft)
         if not classes:
@@ -149,21 +151,27 @@ def delete(path: Path) -> None:
 
 
 def keep(path: Path, folder: Path, name: str) -> Path:
-    """Copy an input's labels to `kept/` before they are replaced, and return the copy."""
+    """Copy labels to `folder/kept/` before they are replaced, and return the copy's path.
+
+    `folder` is a study's output folder. The copy's name starts with `name`, which names the image.
+    """
     kept = _kept_path(folder, name, digest_of_files([path]), formats.suffix_of(path))
     copy(path, kept)
     return kept
 
 
 def save_as_kept(folder: Path, name: str, labels: Scan) -> Path:
-    """Write labels that have no other place to `kept/`, and return the new file."""
+    """Write labels to a new file in `folder/kept/`, and return its path.
+
+    This is for a reviewer's extra layer, or for edits of a file that has changed in the meantime.
+    """
     path = _kept_path(folder, name, uuid.uuid4().hex, labels.labels_suffix)
     save(path, labels)
     return path
 
 
 def keep_original(path: Path) -> None:
-    """Copy another program's file to `NAME.original` beside it, and tell the user."""
+    """Copy another program's file, such as `a.tif`, to `a.tif.original`, and tell the user."""
     original = path.with_name(f"{path.name}{formats.ORIGINAL}")
     number = 1
     while original.exists():
@@ -219,4 +227,5 @@ def _fits_zarr(like: Scan) -> bool:
     """Return whether OME-Zarr, which stores no rotation, can hold this geometry."""
     n_axes = len(like.spacing)
     directions = like.affine[:n_axes, :n_axes] / like.spacing
+    # A "picture" is an image without a patient's coordinates, such as a micrograph.
     return like.kind == "picture" and np.allclose(directions, np.eye(n_axes), atol=1e-5)

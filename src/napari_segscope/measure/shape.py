@@ -1,4 +1,8 @@
-"""Computes the shape measurements of each label from its run-length encoding."""
+"""Computes the shape measurements of each label from its run-length encoding.
+
+A run is a stretch of one label along x. `runs.corners` holds the (z, y, x) of each run's first
+pixel, and label number k has the runs `runs.bounds[k]:runs.bounds[k + 1]`, in raster order.
+"""
 
 import math
 from itertools import product
@@ -15,7 +19,10 @@ _LABELS_AT_ONCE = 2048
 
 
 def shape_columns(runs: LabelRuns, steps: tuple[float, ...]) -> dict[str, Array]:
-    """Return the shape columns. `steps` is the spacing of the last two or three axes."""
+    """Return the shape columns of (Z, Y, X) labels, with one value for each of `runs.ids`.
+
+    `steps` is the spacing of the last two or three axes, and gives the columns their unit.
+    """
     n_axes = len(steps)
     scale = np.array(steps)
     size = runs.counts * scale.prod()
@@ -27,6 +34,7 @@ def shape_columns(runs: LabelRuns, steps: tuple[float, ...]) -> dict[str, Array]
     columns = {
         # This is the diameter of the disc or ball of the same size.
         "diameter": (2 * n_axes * size / math.pi) ** (1 / n_axes),
+        # This is the extent along the major axis, and not the Feret diameter.
         "length": runs.long_extents(index_to_space),
         "major_axis": axes[:, -1],
         "minor_axis": axes[:, 0],
@@ -73,7 +81,10 @@ def _outline_size(runs: LabelRuns, scale: Array) -> Array:
     run_chunks(count, len(runs.ids), _LABELS_AT_ONCE)
     # A line enters the label once for each pixel that has no neighbour in its direction.
     entries = runs.counts[:, None] - n_neighbours
-    return np.asarray((math.pi if n_axes == 2 else 4) * (entries * weights).sum(axis=1))
+    # A perimeter is pi times the mean projected width, and a surface is 4 times the mean projected
+    # area. A line counts in the projection each time that it enters.
+    crofton_factor = math.pi if n_axes == 2 else 4
+    return np.asarray(crofton_factor * (entries * weights).sum(axis=1))
 
 
 def _direction_weights(units: Array) -> Array:
@@ -81,6 +92,7 @@ def _direction_weights(units: Array) -> Array:
     # scipy.spatial is slow to import, and only shapes need it.
     from scipy.spatial import SphericalVoronoi
 
+    # SciPy refuses directions closer than `threshold`, and very unequal spacing brings them close.
     cells = SphericalVoronoi(np.vstack([units, -units]), threshold=1e-12).calculate_areas()
     return np.asarray(2 * cells[: len(units)] / cells.sum())
 
@@ -156,7 +168,7 @@ def _add_hull_side(ys: Array, ends: Array, bounds: Array, hull: Array, out: Arra
         for edge in range(n - 1):
             y0 = hull_y[edge]
             x0 = hull_x[edge]
-            rise = hull_y[edge + 1] - y0
+            y_change = hull_y[edge + 1] - y0
             x_change = hull_x[edge + 1] - x0
-            for y in range(y0 + y0 % 2, y0 + rise, 2):
-                out[label] += (x0 * rise + x_change * (y - y0)) // (2 * rise)
+            for y in range(y0 + y0 % 2, y0 + y_change, 2):
+                out[label] += (x0 * y_change + x_change * (y - y0)) // (2 * y_change)

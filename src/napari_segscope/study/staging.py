@@ -1,4 +1,8 @@
-"""Assembling an export in a draft folder, so that a crash leaves no hidden copy to be shared."""
+"""Assembling an export in a draft folder inside the study, and then moving it to its target.
+
+The target often lies in a shared folder. A hidden draft beside it would survive a crash, and its
+images would then be shared without anybody noticing.
+"""
 
 import shutil
 from collections.abc import Iterator
@@ -17,8 +21,9 @@ from napari_segscope.study.batch.records import FOLDER
 def staged(target: Path, study: Path) -> Iterator[Path]:
     """Yield an empty folder. If the block succeeds, its content ends up at `target`.
 
-    The slow work is done in the study's own folder. The only thing that ever lies beside the target
-    is the visible folder `NAME.incomplete`, while the files are copied.
+    `target` must be absent or empty. `study` is the folder of the study's labels, where the slow
+    work is done. The files are then copied to the visible folder `<target>.incomplete`, which is
+    renamed to `target`. If `study` is read-only, the block writes straight into that folder.
     """
     incomplete = target.with_name(f"{target.name}.incomplete")
     try:

@@ -1,4 +1,8 @@
-"""Classes as ranges of brightness, with thresholds found by a rule or given by hand."""
+"""Classes as ranges of brightness, with thresholds found by a rule or given by hand.
+
+`Points` is the histogram of the brightness, scaled to [0, 1]. A "painted" class is one that the
+user marked with scribbles, and `points.painted` holds the mean brightness of each such class.
+"""
 
 from copy import copy
 from typing import Annotated, Literal, Self
@@ -36,15 +40,16 @@ class ThresholdModel(BlockModel):
         self.prepared: PreparedImage | None = prepared
         self.thresholds = thresholds
         scaled = (np.array(thresholds) - prepared.low[0]) / prepared.span[0]
-        painted = scaled.searchsorted(points.painted[:, 0])
-        if len(set(painted)) < len(painted):
+        painted_ranges = scaled.searchsorted(points.painted[:, 0])
+        if len(set(painted_ranges)) < len(painted_ranges):
             raise SegscopeError(
                 "No threshold lies between the brightnesses of two painted classes; "
                 "move the thresholds, erase one class, or use a method that sees colour."
             )
         # Painted classes come first, so the class indices are a reordering of the ranges.
-        ranges = np.r_[painted, np.setdiff1d(np.arange(len(scaled) + 1), painted)]
-        self._is_painted = bool(len(painted))
+        other_ranges = np.setdiff1d(np.arange(len(scaled) + 1), painted_ranges)
+        ranges = np.r_[painted_ranges, other_ranges]
+        self._is_painted = bool(len(painted_ranges))
         self._class_of_range = np.argsort(ranges).astype(np.uint8)
         # This holds one value in each range, which serves as the centre of a range that is empty.
         within = np.r_[scaled, np.nextafter(scaled[-1], np.inf)]
@@ -147,7 +152,8 @@ def threshold(
     [[1, 2, 3], [2, 2, 3]]
     """
     layout = spacing, channel_axis, stack_axis
-    # Given thresholds apply to every pixel, so unscanned padding need not be masked out.
+    # Unscanned areas, such as a missing tile or a blank margin, would mislead a rule, so they are
+    # left out. Given thresholds apply to every pixel.
     prepared = PreparedImage(
         image,
         mask,
@@ -166,7 +172,9 @@ def threshold(
         points = Points.of(prepared, n_classes, grey=True)
         scaled = _by_rule(rule, points, n_classes)
         # The thresholds are rounded to float32's precision, so that 4.5 is not shown as 4.4999999.
-        digits = (8 if points.levels is None else 6) - int(np.floor(np.log10(prepared.span[0])))
+        has_exact_values = points.levels is None
+        magnitude = int(np.floor(np.log10(prepared.span[0])))
+        digits = (8 if has_exact_values else 6) - magnitude
         found = [round(float(each), digits) for each in scaled * prepared.span[0] + prepared.low[0]]
     report = {
         "parameters": {"n_classes": n_classes},

@@ -1,4 +1,4 @@
-"""The tables of a scored study."""
+"""The tables of a scored study. A "case" is one image, with its reference if it has one."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -30,9 +30,16 @@ class Results:
     """The scores of a study, with their summaries and a description of the scoring."""
 
     scores: pd.DataFrame
-    """A row for each metric, class, method and case."""
+    """A row for each metric, class, method and case.
+
+    The column `rule` is "" for an ordinary score. It is "missing" or "empty" for absent or empty
+    labels, which usually get the worst score. It is "both_empty" if the reference is empty too,
+    which usually gives the best score.
+    """
     summary: pd.DataFrame
+    """A row for each method, metric and class, with the mean, its interval and the median."""
     differences: pd.DataFrame
+    """A row for each pair of methods, metric and class, with the mean difference and its test."""
     cases: Sequence[CaseScores]
     sentences: list[str]
     """What was done, including every rule that replaced a score."""
@@ -84,8 +91,8 @@ class Results:
         names = (case.classes.get(label) for case in self.cases)
         return f"{title}, {next(filter(None, names), f'label {label}')}"
 
-    def describe_point(self, key: Key, method: str, case: str) -> str:
-        """Give one case's score in a sentence, or nothing if it has no such score."""
+    def describe_score(self, key: Key, method: str, case: str) -> str:
+        """Give one case's score in a sentence, or an empty string if it has no such score."""
         rows = rows_of(self.scores, [key])
         own = rows[(rows["method"] == method) & (rows["case"] == case)]
         if own.empty:
@@ -107,8 +114,8 @@ class Results:
             for case in self.cases:
                 scores = case.methods[method]
                 rows.append((method, case.name, scores.status, " ".join(case.notes), scores.note))
-        table = pd.DataFrame(rows, columns=["method", "case", "status", "shared", "own"])
-        notes = (table.pop("shared") + " " + table.pop("own")).str.strip()
+        table = pd.DataFrame(rows, columns=["method", "case", "status", "case_note", "method_note"])
+        notes = (table.pop("case_note") + " " + table.pop("method_note")).str.strip()
         groups = self.scores.groupby(["metric", "label"], sort=False, dropna=False)
         columns = {}
         for key, (_, group) in zip(_keys_of(self.scores), groups, strict=True):

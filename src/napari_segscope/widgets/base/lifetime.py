@@ -1,6 +1,6 @@
 """Delete a dock widget's Qt objects on the GUI thread.
 
-Python collects garbage on whichever thread happens to allocate, such as one that compiles, and a
+Python collects garbage on whichever thread happens to allocate, such as a worker thread, and a
 Qt object that is destroyed there crashes the whole process. So no widget is ever left to the
 collector: it is held here until Qt has destroyed it, and all its Qt objects are its children.
 """
@@ -24,6 +24,7 @@ class Lifetime(QObject):
     """The object calls `closed` when the widget's dock is removed or its window is destroyed.
 
     napari does not tell a widget that its dock was closed; it only removes the widget's parent.
+    `closed` is called again when the widget is destroyed, so a second call must do no harm.
     """
 
     def __init__(self, widget: QWidget, closed: Callable[[], None]) -> None:
@@ -40,8 +41,10 @@ class Lifetime(QObject):
             self._deletion_timer.stop()
             if watched.parent() is None:
                 self._deletion_timer.start()
+                # magicgui's event filters have no parent, and would be left to the collector.
                 adopt_event_filters(watched)
-                # Closing Start also closes all the steps inside it.
+                # This finds the widget's own lifetime, and those of any widgets nested in it, as
+                # they are in the dock named Start.
                 for lifetime in watched.findChildren(Lifetime):
                     lifetime._closed()
         return False

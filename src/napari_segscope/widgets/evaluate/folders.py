@@ -210,13 +210,13 @@ class StudyScores(CollapsibleSection):
         """Read one method's labels of a case in the background, and show them."""
         if self.study is not None:
             results = self.study.results
-            point = results.describe_point(results.keys[self.score.value], method, case)
+            score_text = results.describe_score(results.keys[self.score.value], method, case)
             read = partial(self.study.read, method, case)
-            self.run_bar.start(read, partial(self._show_case, point))
+            self.run_bar.start(read, partial(self._show_case, score_text))
 
-    def _show_case(self, point: str, scored: "ScoredLabels") -> None:
+    def _show_case(self, score_text: str, scored: "ScoredLabels") -> None:
         with reporting(self.case_note):
-            self.case_note.say(f"{point} {self._open_case(scored)}".lstrip())
+            self.case_note.say(f"{score_text} {self._open_case(scored)}".lstrip())
 
     def _choose_folder_and_save(self) -> None:
         start = str(self.methods[0].parent)

@@ -1,4 +1,8 @@
-"""The widget of the fuzzy c-means methods, which also plots the iterations of the fit."""
+"""The widget of the fuzzy c-means methods, which also plots the iterations of the fit.
+
+A "pass" is one iteration. The methods with the setting `least_condition` weight each pixel by a
+"condition value", which is lower in a large class. The plot shows its mean over each class.
+"""
 
 from typing import Any
 
@@ -28,7 +32,10 @@ _BACKGROUND_COLOUR = "grey"
 
 
 class FuzzyWidget(MethodWidget):
-    """A method widget with a plot of the iterations, with one line for each class."""
+    """A method widget with a plot of the iterations, with one line for each class.
+
+    The centres of an image with several channels have one line for each class and channel.
+    """
 
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
@@ -43,6 +50,7 @@ class FuzzyWidget(MethodWidget):
         self.plot = Plot(self)
         self.passes = self.add(CollapsibleSection("Passes", self.view, self.plot))
         self.passes.hide()
+        # Each quantity has one row for each pass and one column for each class.
         self._history: dict[str, Any] = {}
         self._colours: list[Any] = []
         self.view.changed.connect(self._draw)

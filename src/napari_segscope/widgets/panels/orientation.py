@@ -255,7 +255,7 @@ class OrientationWidget(DockWidget):
             self._centre_at_last_point = self.viewer.scene.camera.center
 
     def _is_point_chosen(self) -> bool:
-        """Return whether the user chose the viewer's point, and has not panned away from it.
+        """Return whether the user chose `viewer.dims.point`, and has not panned away from it.
 
         Otherwise a change of plane turns about the middle of the view.
         """

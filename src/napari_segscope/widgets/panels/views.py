@@ -30,7 +30,7 @@ _CORNERS = {
 
 
 class ViewsWidget(DockWidget):
-    """Two side views through the viewer's point, linked to the canvas by a crosshair."""
+    """Two side views through `viewer.dims.point`, linked to the canvas by a crosshair."""
 
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)

@@ -57,7 +57,7 @@ class Crosshair(QWidget):
         return False
 
     def crosshair_position(self) -> QPointF:
-        """Return the position of the viewer's point on the canvas, in screen pixels."""
+        """Return the position of `viewer.dims.point` on the canvas, in screen pixels."""
         dims = self._viewer.dims
         viewport = canvas_viewport(self._viewer, (self.height(), self.width()))
         return viewport.to_screen(np.take(dims.point, dims.displayed))

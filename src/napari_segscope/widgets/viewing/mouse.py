@@ -1,4 +1,7 @@
-"""The mouse controls of every view of a scan: slices, zoom, window and crosshair."""
+"""The mouse controls of every view of a scan: slices, zoom, window and crosshair.
+
+The "window" is an image's contrast limits. The viewer's point is `viewer.dims.point`.
+"""
 
 import math
 from collections.abc import Iterator

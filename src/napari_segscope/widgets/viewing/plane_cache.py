@@ -51,7 +51,7 @@ class PlaneCache:
         self._sliced_at.clear()
 
     def move_to(self, axes: tuple[int, ...]) -> bool:
-        """Move to the plane through the viewer's point, and return whether it is a new one."""
+        """Move to the plane through `viewer.dims.point`, and return whether it is a new one."""
         point = self._viewer.dims.point
         plane_key = axes, [value for axis, value in enumerate(point) if axis not in axes]
         if plane_key == self._plane_key:

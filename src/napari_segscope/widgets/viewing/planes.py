@@ -44,7 +44,7 @@ def level_to_draw(layer: Layer) -> Any:
 
 
 def cut_plane(layer: Layer, dims: Any, axes: tuple[int, ...]) -> Plane | None:
-    """Return a layer's slice along two world axes, through the viewer's point.
+    """Return a layer's slice along two world axes, through `viewer.dims.point`.
 
     Return None if the plane misses the layer.
     """

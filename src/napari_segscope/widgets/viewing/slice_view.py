@@ -1,4 +1,8 @@
-"""A lightweight view of one plane through the viewer's point, drawn with Qt."""
+"""A lightweight view of one plane through the viewer's point, drawn with Qt.
+
+The viewer's point is `viewer.dims.point`, where the crosshair lies. The "display window" is an
+image's contrast limits. In a side-by-side comparison, `state.beside` is the second scan's layer.
+"""
 
 from typing import Any
 
@@ -27,8 +31,8 @@ _ZOOM_PER_NOTCH = 1.23
 class SliceView(QWidget):
     """A view of one slice of the Image and Labels layers.
 
-    The left button moves the viewer's point, the right button changes the window, and the wheel
-    changes the slice.
+    The left button moves the viewer's point, the right or middle button changes the display window,
+    and the wheel changes the slice.
     """
 
     def __init__(self, dock: DockWidget, *, shows_second_scan: bool = False) -> None:
@@ -39,7 +43,7 @@ class SliceView(QWidget):
         self._shows_second_scan = shows_second_scan
         # These are the world axes of the slices, the rows and the columns. A 2D image has none.
         self.axes: tuple[int, ...] = ()
-        # This holds the layers as last drawn, without the crosshair and the letters.
+        # This holds the layers as last drawn, without the crosshair and letters such as L and R.
         self.rendering = QImage()
         self._viewport: Viewport | None = None
         self._is_stale = True
@@ -86,7 +90,7 @@ class SliceView(QWidget):
         painter.end()
 
     def mousePressEvent(self, event: Any) -> None:
-        """Move the viewer's point to the press, or start to drag the window."""
+        """Move the viewer's point to the press, or start to change the display window."""
         image = self.image
         self._drag = None
         if event.button() in WINDOW_BUTTONS and image is not None:
@@ -94,7 +98,7 @@ class SliceView(QWidget):
         self.mouseMoveEvent(event)
 
     def mouseMoveEvent(self, event: Any) -> None:
-        """Continue a drag, and report the pointer's position to the readout."""
+        """Continue a drag, and report the pointer's position, so that its value can be shown."""
         if not self._has_plane():
             return
         if self._drag is not None and event.buttons() != Qt.MouseButton.NoButton:

@@ -75,7 +75,7 @@ def _ask_and_save(parent: Any, viewer: Any) -> Path | None:
 
 
 def three_views(viewer: Any) -> QImage:
-    """Return the three planes through the viewer's point, drawn at the same scale.
+    """Return the three planes through `viewer.dims.point`, drawn at the same scale.
 
     If two scans are side by side, the second scan gets a second row.
     """

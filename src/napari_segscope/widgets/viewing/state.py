@@ -30,7 +30,7 @@ class ViewingState:
     beside_changed = Signal()
     # This signal gives the world position of the pointer in a view other than the canvas.
     pointed = Signal(tuple)
-    # This signal gives the image whose window a drag has started to change.
+    # This signal gives the image whose contrast limits a drag has started to change.
     window_dragged = Signal(object)
 
     def __init__(self) -> None:

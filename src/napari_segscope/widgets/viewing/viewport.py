@@ -50,7 +50,7 @@ def centre_for(viewer: Any, axes: tuple[int, ...], field: Array) -> Array:
     """Return the centre of a view whose field of view is `field`, in world units.
 
     Along an axis where all the data fits, this is the middle of the data. Along any other axis it
-    is the viewer's point.
+    is `viewer.dims.point`.
     """
     low, high = np.array([viewer.dims.range[axis][:2] for axis in axes]).T
     return np.where(high - low <= field, (low + high) / 2, np.take(viewer.dims.point, axes))

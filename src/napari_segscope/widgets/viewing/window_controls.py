@@ -1,4 +1,4 @@
-"""The fields for a scan's window and level, with presets."""
+"""The fields for a scan's window and level, which set its contrast limits, with presets."""
 
 import math
 from contextlib import ExitStack

@@ -67,13 +67,14 @@ def photographs():
     """Whole regions in photographs.
 
     `region_fcm` with the preset "photograph" and `n_regions`. A user does not know the count from
-    the truth. The merge cost was fitted on half of the images, and its form was chosen on all.
+    the truth. The merge cost has no fitted weights. Its form was chosen on the tuning half, and the
+    bins of its histograms on all. The other half was scored for two forms.
     """
     found = photograph_scores()
     merged = found["region_fcm", "merged"]
     rows = {
         "count from the truth": merged,
-        "the same, half that the cost was fitted on": merged[::2],
+        "the same, tuning half": merged[::2],
         "the same, other half": merged[1::2],
         f"count {FIXED_COUNT} for all": found["fixed"],
     }

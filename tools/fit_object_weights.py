@@ -1,24 +1,23 @@
 """Refit the small regressions that judge objects, and print their weights beside the shipped ones.
 
-    python tools/fit_object_weights.py $SEGSCOPE_DATA/nuclei_training.zip [--models NAME ...]
+    python tools/fit_object_weights.py $SEGSCOPE_DATA/nuclei_training.zip $SEGSCOPE_DATA/lesions
 
-The archive is the one that the network was trained on. The models are:
+The archive is the one that the network was trained on. The folder is that of `fit_lesions.py`;
+tumours are drawn on its scans, to be clicked. `--models` chooses among these:
 
 shape    whether a candidate of `segment.objects` is one whole object
 doubts   whether a place that `annotation.object_doubts` examines is a mistake
 outline  which guessed outline a click takes
 
-The shipped weights of shape, and `NUCLEUS_WEIGHTS`, are this script's output. The examples of shape
-depend a little on the present weights, so a refit moves those by a few hundredths.
-
-`MISTAKE_WEIGHTS` and `OUTLINE_WEIGHTS` were fitted on the benchmarks' images instead, so a refit
-gives other numbers. Before replacing them, compare `nuclei.doubts` and `outline.click`.
+The shipped weights are this script's output. The examples of shape depend a little on the present
+weights, so a refit moves those by a few hundredths.
 """
 
 import argparse
 import json
 import zipfile
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -26,9 +25,10 @@ from PIL import Image
 from scipy import ndimage, optimize, special
 from sklearn.linear_model import LogisticRegression
 
-from napari_segscope import segment
+from napari_segscope import io, segment
 from napari_segscope.annotation import likely_mistakes, star_outline
 from napari_segscope.core.prepared_image import PreparedImage
+from napari_segscope.geometry.binding import labels_on
 from napari_segscope.ndimage.impulse_noise import Neighbourhoods
 from napari_segscope.ndimage.label_runs import LabelRuns
 from napari_segscope.segment.objects import candidates
@@ -36,15 +36,20 @@ from napari_segscope.segment.objects.background import SearchSettings
 from napari_segscope.segment.objects.foreground import scored_candidates
 from napari_segscope.segment.objects.frames import frames_of
 from napari_segscope.segment.objects.nuclei.finder import NucleusFinder
+from napari_segscope.segment.objects.result import Objects
 
 # `objects` hands sections of tissue to the network, so its own weights are not fitted on these.
 SECTIONS = ("nuinsseg_human", "nuinsseg_mouse", "tnbc")
 # An object is right if it has more than this intersection over union with a labelled one.
 MIN_IOU = 0.5
+# This fraction of the true objects is given a simulated mistake.
+MISTAKE_RATE = 0.15
 # This many objects of each image are clicked.
 CLICKS_PER_IMAGE = 4
 # A click lands on a pixel that has at least this fraction of its object's greatest depth.
 MIN_CLICK_DEPTH = 0.6
+# Tumours are drawn on this many slices of each FLAIR scan.
+SLICES_PER_SCAN = 36
 # This is the ridge penalty on the outline's weights, against a mean Dice from 0 to 1.
 OUTLINE_PENALTY = 2e-4
 # The archive has no volumes, so the shapes are also fitted on this many generated stacks.
@@ -182,6 +187,29 @@ def mistake_cases(result, truth):
         yield mistake, (features, answers)
 
 
+def with_mistakes(truth, random):
+    """Return the true labels, with a few objects merged with a neighbour, cut in two or missed."""
+    labels = truth.copy()
+    runs = LabelRuns.of(truth[None])
+    pairs = runs.ids[np.column_stack(likely_mistakes.touching_pairs(truth[None], runs))]
+    for label, centre in zip(runs.ids, runs.centroids.T[:, 1:], strict=True):
+        if random.random() >= MISTAKE_RATE:
+            continue
+        mistake = random.choice(["merge", "split", "miss"])
+        own = truth == label
+        neighbours = np.setdiff1d(pairs[(pairs == label).any(axis=1)], [label])
+        if mistake == "merge" and len(neighbours):
+            labels[truth == random.choice(neighbours)] = label
+        elif mistake == "split":
+            pixels = np.argwhere(own)
+            along = (pixels - centre) @ random.normal(size=2)
+            is_cut_off = along > np.quantile(along, random.uniform(0.5, 0.85))
+            labels[*pixels[is_cut_off].T] = truth.max() + label
+        elif mistake == "miss":
+            labels[own] = 0
+    return labels
+
+
 def network_cases(image, truth):
     """Return the margins of the network's candidates in an image, and which are right."""
     prepared = PreparedImage(image, unscanned=None)
@@ -193,10 +221,23 @@ def network_cases(image, truth):
     return found.margins[ids, None], is_right(table[ids], table.sum(axis=0))
 
 
+def flawed_results(examples):
+    """Yield results of `objects`, of `nuclei` and with simulated mistakes, each with the truth.
+
+    One method's mistakes alone would teach the weights that method's habits.
+    """
+    yield from results_of_objects(examples)
+    random = np.random.default_rng(0)
+    for set_name, image, truth in examples:
+        if set_name not in SECTIONS:
+            yield segment.nuclei(image), truth
+            yield Objects(PreparedImage(image), with_mistakes(truth, random), {}), truth
+
+
 def fit_doubts(examples):
     """Yield the name, the shipped value and the refitted value of the weights of doubts."""
     cases = defaultdict(list)
-    for result, truth in results_of_objects(examples):
+    for result, truth in flawed_results(examples):
         for mistake, own_cases in mistake_cases(result, truth):
             cases[mistake].append(own_cases)
     refitted = {mistake: logistic_regression(each) for mistake, each in cases.items()}
@@ -231,37 +272,94 @@ def click_cases(image, truth, random):
         yield features, 2 * shared / totals
 
 
-def best_outline_weights(clicks):
-    """Return the weights that maximise the mean Dice of an outline drawn by their softmax."""
+def brain_slices(folder):
+    """Yield axial slices of each FLAIR scan. Those with a lesion are sure to cross the brain."""
+    for path in sorted(folder.glob("*_FLAIR.nii.gz")):
+        scan = io.read(path)
+        lesions = labels_on(io.read(path.with_name(path.name.replace("FLAIR", "label"))), scan)
+        slices = scan.data.T[lesions.any(axis=(0, 1))].astype(np.float32)
+        # A scan with few slices repeats them, so that each person counts the same.
+        yield from slices[np.linspace(0, len(slices) - 1, SLICES_PER_SCAN).astype(int)]
+
+
+def with_tumour(image, random):
+    """Return a slice with a bright, lobed and mottled mass drawn in the head, and its label."""
+
+    def waves(sigma):
+        noise = ndimage.gaussian_filter(random.normal(size=image.shape), sigma)
+        return noise / noise.std()
+
+    is_head = ndimage.binary_fill_holes(image > image.mean())
+    depths = ndimage.distance_transform_edt(is_head)
+    radius = min(random.uniform(10, 45), depths.max() / 2)
+    centre = random.choice(np.argwhere(depths >= radius))
+    offsets = np.moveaxis(np.indices(image.shape), 0, -1) - centre
+    distances = np.linalg.norm(offsets / (radius * random.uniform(0.75, 1.25, 2)), axis=-1)
+    is_mass = is_head & (distances < 1 + 0.15 * waves(radius / 4))
+    # A tumour has cysts, which count as part of it, and some of the anatomy shows through.
+    is_cyst = (distances < 0.8) & (waves(random.uniform(2, 6)) > random.uniform(0.5, 2))
+    mottle = random.uniform(0.1, 0.4) * waves(random.uniform(2, 6))
+    uptake = ndimage.gaussian_filter((1 + mottle) * ~is_cyst, 1)
+    tissue = np.median(image[is_head])
+    mass = image + random.uniform(0.3, 0.9) * (tissue - image)
+    mass += random.uniform(0.3, 1) * tissue * uptake
+    opacity = ndimage.gaussian_filter(1.0 * is_mass, random.uniform(0.5, 2.5))
+    return image + opacity * (mass - image), is_mass.astype(np.int32)
+
+
+def best_outline_weights(groups):
+    """Return the weights that maximise the mean Dice of an outline drawn by their softmax.
+
+    Each group of clicks counts the same, however many it has.
+    """
+
+    def mean_dice(clicks, weights):
+        return np.mean([special.softmax(features @ weights) @ dice for features, dice in clicks])
 
     def loss(weights):
-        expected = [special.softmax(features @ weights) @ dice for features, dice in clicks]
-        return OUTLINE_PENALTY * weights @ weights - np.mean(expected)
+        scores = [mean_dice(clicks, weights) for clicks in groups]
+        return OUTLINE_PENALTY * weights @ weights - np.mean(scores)
 
-    return optimize.minimize(loss, np.zeros(clicks[0][0].shape[1])).x.round(2).tolist()
+    return optimize.minimize(loss, np.zeros_like(star_outline.OUTLINE_WEIGHTS)).x.round(2).tolist()
 
 
-def fit_outline(examples):
-    """Yield the name, the shipped value and the refitted value of the weights of a click."""
+def fit_outline(examples, scans):
+    """Yield the name, the shipped value and the refitted value of the weights of a click.
+
+    Nuclei are small and even, so large and mottled tumours are clicked too.
+    """
     random = np.random.default_rng(0)
-    clicks = [case for _, image, truth in examples for case in click_cases(image, truth, random)]
-    yield "OUTLINE_WEIGHTS", star_outline.OUTLINE_WEIGHTS.tolist(), best_outline_weights(clicks)
+    nuclei = [(image, truth) for _, image, truth in examples]
+    tumours = [with_tumour(image, random) for image in brain_slices(scans)]
+    groups = [
+        [case for image, truth in pairs for case in click_cases(image, truth, random)]
+        for pairs in (nuclei, tumours)
+    ]
+    yield "OUTLINE_WEIGHTS", star_outline.OUTLINE_WEIGHTS.tolist(), best_outline_weights(groups)
 
 
-MODELS = {"shape": fit_shape, "doubts": fit_doubts, "outline": fit_outline}
+MODELS = ("shape", "doubts", "outline")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("archive", type=Path)
+    parser.add_argument("scans", type=Path)
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--per-set", type=int, default=30, help="the images to take of each set")
     options = parser.parse_args()
     if not zipfile.is_zipfile(options.archive):
         parser.error(f"{options.archive} is no zip archive.")
+    if not any(options.scans.glob("*_FLAIR.nii.gz")):
+        parser.error(f"{options.scans} holds no NAME_FLAIR.nii.gz.")
+    fits = {
+        "shape": fit_shape,
+        "doubts": fit_doubts,
+        "outline": partial(fit_outline, scans=options.scans),
+    }
     examples = read_images(options.archive, options.per_set)
     for model in options.models:
-        for name, shipped, refitted in MODELS[model](examples):
+        for name, shipped, refitted in fits[model](examples):
             print(f"{name} = {refitted}  # shipped: {shipped}", flush=True)
 
 

@@ -5,9 +5,11 @@ import sys
 import zipfile
 from ast import literal_eval
 
+import nibabel
 import numpy as np
 from PIL import Image
 
+from napari_segscope import metrics
 from napari_segscope.core.prepared_image import PreparedImage
 from napari_segscope.segment.objects.result import Objects
 from tools import fit_object_weights
@@ -35,7 +37,12 @@ def test_refitted_weights_prefer_elliptic_objects_and_clear_edges(tmp_path, monk
             for name, pixels in zip((f"{seed}", f"{seed}.png"), crowded_discs(seed), strict=True):
                 with archive.open(name, "w") as file:
                     Image.fromarray(pixels).save(file, "PNG")
-    monkeypatch.setattr(sys, "argv", ["fit", str(path), "--models", "shape", "outline"])
+    head = np.linalg.norm(np.indices((120, 120, 3))[:2] - 60, axis=0) < 50
+    for name, voxels in {"FLAIR": 100 * head, "label": head}.items():
+        nibabel.Nifti1Image(np.uint8(voxels), np.eye(4)).to_filename(tmp_path / f"a_{name}.nii.gz")
+    arguments = ["fit", str(path), str(tmp_path), "--models", "shape", "outline"]
+    monkeypatch.setattr(sys, "argv", arguments)
+    monkeypatch.setattr(fit_object_weights, "SLICES_PER_SCAN", 2)
     monkeypatch.setattr(fit_object_weights, "N_STACKS", 1)
     fit_object_weights.main()
 
@@ -57,3 +64,11 @@ def test_a_drawn_merge_split_and_miss_are_the_only_true_mistakes():
     cases = dict(fit_object_weights.mistake_cases(result, truth))
     answers = {mistake: is_true.tolist() for mistake, (_, is_true) in cases.items()}
     assert answers == {"merge": [False, True, False, False], "split": [True], "miss": [True]}
+
+
+def test_simulated_mistakes_are_scored_as_misses_merges_and_splits(monkeypatch):
+    monkeypatch.setattr(fit_object_weights, "MISTAKE_RATE", 0.5)
+    truth = np.kron(np.arange(1, 65).reshape(8, 8), np.ones((9, 9), int))
+    labels = fit_object_weights.with_mistakes(truth, np.random.default_rng(0))
+    right, missed, merged, split = 0, 1, 3, 4
+    assert set(metrics.object_error_map(labels, truth).flat) >= {right, missed, merged, split}

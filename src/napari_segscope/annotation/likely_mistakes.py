@@ -48,17 +48,16 @@ _BLUR_WIDTHS = 0.2
 _MIN_PEAK_HEIGHT = 0.2
 
 # These are the logistic regressions for each kind of mistake: an intercept, then a weight for each
-# feature. They were fitted on the mistakes of `objects` in the tuning half of the benchmark's
-# nuclei. `tools/fit_object_weights.py` does not reproduce them: it fits the network's training
-# images, and its weights would list even a typical, elliptic object as a possible merge.
+# feature. `tools/fit_object_weights.py` fitted them on the network's training images, from the
+# mistakes of `objects` and `nuclei`, and from mistakes that it simulates in the true labels.
 MISTAKE_WEIGHTS = {
     # The features are the log of an object's size over the typical size, and its misfit to an
     # ellipse minus the typical misfit.
-    "merge": (-3.3, 3.2, 8.5),
+    "merge": (-2.78, 0.95, 13.3),
     # The features are the same two, for the union of two objects that touch.
-    "split": (-1.3, -2.3, -0.8),
+    "split": (-0.23, -1.37, -26.95),
     # The feature is the height of an unlabelled peak, as a fraction of the objects' height.
-    "miss": (-4.9, 9.8),
+    "miss": (-3.94, 5.06),
 }
 # These are the intercept and the weight of the margin in the log odds that a candidate of the
 # network is a real nucleus. `tools/fit_object_weights.py` fitted them on the network's training

@@ -49,11 +49,10 @@ _EDGE_QUANTILE = 0.2
 # This is added to each contrast before its logarithm is taken. The unit is the standard deviation
 # of all samples.
 _CONTRAST_FLOOR = 0.02
-# The guess with the highest weighted sum of its `_features` is chosen. The weights were tuned on
-# half of the images of the benchmark `outline.click`. `tools/fit_object_weights.py` does not
-# reproduce them: it fits the network's training images, and its weights lose 0.03 of Dice on
-# gliomas.
-OUTLINE_WEIGHTS = np.array([4.1, 1.45, -0.77, -0.85, -4.2])
+# The guess with the highest weighted sum of its `_features` is chosen.
+# `tools/fit_object_weights.py` fitted the weights on the network's training images, and on tumours
+# that it draws on FLAIR scans.
+OUTLINE_WEIGHTS = np.array([5.03, 2.78, 2.0, -1.58, -2.35])
 
 
 def star_around(values: Array, is_taken: Array, centre: Array, rays: Array) -> Array:

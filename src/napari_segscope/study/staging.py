@@ -26,13 +26,18 @@ def staged(target: Path, study: Path) -> Iterator[Path]:
     renamed to `target`. If `study` is read-only, the block writes straight into that folder.
     """
     incomplete = target.with_name(f"{target.name}.incomplete")
+    # The folder may be a user's own, or another export's, so it is never cleared.
+    if incomplete.exists():
+        raise SegscopeError(
+            f"{incomplete.name} is in the way. If an interrupted export left it, delete it; or "
+            "else choose another name."
+        )
     try:
         with ExitStack() as cleanup:
-            shutil.rmtree(incomplete, ignore_errors=True)
-            cleanup.callback(shutil.rmtree, incomplete, ignore_errors=True)
             if can_write_in(study):
                 draft = cleanup.enter_context(_draft_in(study))
                 yield draft
+                cleanup.enter_context(_new_folder(incomplete))
                 # Unlike moved files, copies get the permissions of the destination, which may be
                 # shared.
                 for file in filter(Path.is_file, draft.rglob("*")):
@@ -41,8 +46,7 @@ def staged(target: Path, study: Path) -> Iterator[Path]:
                     shutil.copyfile(file, copy)
                     file.unlink()
             else:
-                incomplete.mkdir(parents=True)
-                yield incomplete
+                yield cleanup.enter_context(_new_folder(incomplete))
             with suppress(FileNotFoundError):
                 target.rmdir()
             incomplete.rename(target)
@@ -60,6 +64,17 @@ def sweep_drafts(study: Path) -> None:
             shutil.rmtree(draft)
         if not draft.exists():
             draft.with_suffix(".lock").unlink(missing_ok=True)
+
+
+@contextmanager
+def _new_folder(folder: Path) -> Iterator[Path]:
+    """Make a folder that does not exist yet, and delete it if the block fails."""
+    folder.mkdir(parents=True)
+    try:
+        yield folder
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
 
 
 @contextmanager

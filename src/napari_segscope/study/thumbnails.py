@@ -46,7 +46,7 @@ def outlined(
     pixels = _resized(image, shape).astype(np.float32)
     pixels[~np.isfinite(pixels)] = 0
     labels = _resized(labels, shape)
-    low, high = limits or quantiles(pixels.ravel(), *_CONTRAST_QUANTILES)
+    low, high = limits or _contrast_limits(pixels)
     levels = (np.clip((pixels - low) / (high - low or 1), 0, 1) * 255).round().astype(np.uint8)
     rgb = levels if levels.ndim == 3 else np.dstack([levels] * 3)
 
@@ -58,6 +58,14 @@ def outlined(
     flat = rgb.reshape(-1, 3)
     flat[labelled] = (flat.take(labelled, axis=0) * (1 - opacity) + colours * opacity).round()
     return flat.reshape(rgb.shape)
+
+
+def _contrast_limits(pixels: Array) -> tuple[float, float]:
+    """Return the values that are drawn black and white. Blank glass stays white."""
+    low, high = quantiles(pixels.ravel(), *_CONTRAST_QUANTILES)
+    if low == high:
+        low, high = pixels.min(), pixels.max()
+    return (low if low < high else min(low, 0)), high
 
 
 def _resized(plane: Array, shape: Array) -> Array:

@@ -93,6 +93,23 @@ def test_labels_that_evaluate_has_hidden_can_be_saved(viewer, start, follow, run
     assert asked == [result]
 
 
+def test_the_result_is_corrected_after_agreement_with_a_reference(viewer, start, follow, run):
+    image = np.zeros((16, 16), np.float32)
+    image[4:9] = 1
+    viewer.add_image(image)
+    start.take(Offer("Threshold", "", "threshold"))
+    run(start.steps.widgets["threshold"])
+    result = viewer.layers[-1]
+    reference = viewer.add_labels(np.roll(image, 1, 0).astype(np.uint8), name="reference")
+    start.take(Offer("Agreement", "", "agreement"))
+    agreement = start.steps.widgets["agreement"]
+    agreement.annotators.value = [result, reference]
+    run(agreement)
+    viewer.layers.selection.active = agreement.disagreement.layer
+    start.take(Offer("Correct", "", "annotate"))
+    assert start.steps.widgets["annotate"].session.labels is result
+
+
 def test_a_folder_of_labels_leaves_its_image_visible(viewer, start, qtbot, tmp_path):
     image = viewer.add_image(np.eye(16))
     io.write_labels(tmp_path / "slide_labels.zarr", np.eye(16, dtype=np.uint8))

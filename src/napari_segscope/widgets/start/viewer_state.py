@@ -113,11 +113,9 @@ def find_focused_layers(viewer: Any, study: Path | None = None) -> FocusedLayers
     own = [each for each in usable if isinstance(each, Labels) and belongs_to_image(each)]
     scribbles = next(filter(lineage.is_scribbles, own), None)
     others = [each for each in own if not lineage.is_scribbles(each) and not _is_blank(each)]
-    # Labels that a map of errors has hidden are still being worked on.
-    described = [reference() for each in layer_list for reference in record_of(each).describes]
     labels = max(
-        (each for each in others if each.visible or each in described),
-        key=lambda each: (each.visible, each is active, lineage.are_paired(lead_layer, each)),
+        [each for each in others if each.visible] or _hidden_by_maps(others, layer_list),
+        key=lambda each: (each is active, lineage.are_paired(lead_layer, each)),
         default=None,
     )
     mask = opened_mask(image, layer_list)
@@ -149,6 +147,19 @@ def find_focused_layers(viewer: Any, study: Path | None = None) -> FocusedLayers
     if labels is not None and not layers.is_large(image):
         return focus
     return replace(focus, shapes=shapes_for(image, viewer))
+
+
+def _hidden_by_maps(labels: list[Labels], layer_list: Any) -> list[Labels]:
+    """Return those labels that a map of errors or of disagreement is shown in place of.
+
+    They are still being worked on. Those of a visible map come first, and results come before
+    labels from files, so that a reference is not corrected by mistake.
+    """
+    described = [reference() for each in layer_list for reference in record_of(each).describes]
+    visible = [each for each in layer_list if each.visible]
+    on_screen = [reference() for each in visible for reference in record_of(each).describes]
+    found = [each for each in labels if each in described]
+    return sorted(found, key=lambda each: (each not in on_screen, is_external(each)))
 
 
 def describe_layers(focus: FocusedLayers) -> ViewerState:

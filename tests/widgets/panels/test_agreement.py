@@ -38,6 +38,29 @@ def test_agreement_gives_what_the_function_gives_and_follows_edits(drawn, dock, 
     assert widget.disagreement.layer.data[40, 55] == 1
 
 
+def test_reordered_layers_keep_their_one_map(viewer, drawn, dock, run):
+    widget = dock("agreement")
+    run(widget)
+    before = set(viewer.layers)
+    viewer.layers.move(viewer.layers.index(drawn[0]), len(viewer.layers))
+    run(widget)
+    assert set(viewer.layers) == before
+
+
+@pytest.mark.parametrize("name", ["agreement", "evaluate"])
+def test_an_edit_does_not_bring_back_a_deleted_map(viewer, drawn, dock, run, qtbot, name):
+    before = set(viewer.layers)
+    widget = dock(name)
+    widget.choose_layers(labels=drawn[0], truth=drawn[1])
+    run(widget)
+    (shown_map,) = set(viewer.layers) - before
+    viewer.layers.remove(shown_map)
+    drawn[0].paint((40, 55), 1)
+    assert widget.table.frame.empty
+    qtbot.waitUntil(lambda: not widget.table.frame.empty, timeout=60_000)
+    assert set(viewer.layers) == before
+
+
 def test_a_consensus_that_was_corrected_is_not_replaced(viewer, drawn, dock, run):
     widget = dock("consensus")
     widget.settings["method"].value = "staple"

@@ -191,11 +191,13 @@ class EvaluateWidget(DockWidget):
         names = outcome.legend.items()
         swatches = (f'<font color="{_COLOURS[k]}">■</font> {name}' for k, name in names)
         legend = "Errors: " + " ".join(swatches)
+        # An edit does not bring back a map that was deleted, which would interrupt the user's tool.
+        has_map = self._is_asked_for or self.error_map.layer is not None
         if legend != self.legend.text():
             # The values of the earlier error map mean something else.
             self.error_map.remove()
             self.legend.setText(legend)
-        if outcome.mistakes is not None:
+        if outcome.mistakes is not None and has_map:
             mistakes = self.error_map.labels(
                 outcome.mistakes,
                 source,
@@ -213,7 +215,7 @@ class EvaluateWidget(DockWidget):
             self._hid_map = False
             self._is_asked_for = False
             self.legend.show()
-            self.plot.draw(outcome.draw_plot)
+        self.plot.draw(outcome.draw_plot)
         self.scores.show(outcome.frame, outcome.pairs)
         self.note.say(outcome.description)
 

@@ -250,8 +250,11 @@ class AgreementWidget(DockWidget):
             require_upright(layer)
             layers.require_loadable(layer, self.entry.title)
         # The largest layer gives the grid. Some programs save only the box around their labels, and
-        # that box would cut off the other annotators' labels.
-        like = max(chosen, key=lambda each: prod(layers.shape_of(each)))
+        # that box would cut off the other annotators' labels. Among equals, the layer of the last
+        # run is kept, or else reordering the layers would add a second map and a second consensus.
+        like = max(
+            chosen, key=lambda each: (prod(layers.shape_of(each)), self.disagreement.lies_on(each))
+        )
         readers = {each.name: _reader(each, like) for each in chosen}
         read_mask = None if mask is None else scans.snapshot(mask, like)
         work = partial(_compare, readers, like.name, read_mask, self._rule(), self._is_consensus)
@@ -278,19 +281,22 @@ class AgreementWidget(DockWidget):
             )
             description = f"{description} {self.output.side_effects}".strip()
         counts = outcome.disagreement.classes
-        with keeping_selection(self.viewer):
-            disputed = self.disagreement.labels(
-                outcome.disagreement.data,
-                like,
-                "disagreement",
-                record=LayerRecord(is_overlay=True, describes=tuple(map(weakref.ref, chosen))),
-                view=view,
-                opacity=1,
-                **style_of(counts),
-            )
+        # An edit does not bring back a map that was deleted, which would interrupt the user's tool.
+        if is_asked_for or self.disagreement.layer is not None:
+            with keeping_selection(self.viewer):
+                self.disagreement.labels(
+                    outcome.disagreement.data,
+                    like,
+                    "disagreement",
+                    record=LayerRecord(is_overlay=True, describes=tuple(map(weakref.ref, chosen))),
+                    view=view,
+                    opacity=1,
+                    **style_of(counts),
+                )
         if is_asked_for:
             # The annotators' layers are hidden, since they may have the same colours as the map.
-            bring_forward(self.viewer, disputed, [self.output.layer] if consensus else [])
+            spare = [self.output.layer] if consensus else []
+            bring_forward(self.viewer, self.disagreement.layer, spare)
         swatches = [
             f'<font color="#{bytes(each.colour or ()).hex()}">■</font>&nbsp;{count}'
             for count, each in counts.items()

@@ -7,12 +7,14 @@ import pandas as pd
 import pytest
 
 from napari_segscope import io
+from napari_segscope.core.kinds import Kind
 from napari_segscope.study.batch import Batch
 from napari_segscope.study.export import export
 from napari_segscope.widgets.adapters import lineage
 from napari_segscope.widgets.adapters.autosave_copies import copy_of, layer_of
 from napari_segscope.widgets.adapters.class_style import class_names, colour_of
 from napari_segscope.widgets.adapters.layer_writing import write_layer
+from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.files import open_path
 from napari_segscope.widgets.model.object_class_tracker import dab_threshold, object_class_tracker
 from napari_segscope.widgets.start.offers import follow_up_offers
@@ -410,3 +412,24 @@ def test_start_leads_from_a_brown_stain_to_the_index_of_its_folder(
     run(dock("batch"))
     expected = [100 * np.mean(np.array([*e.dab.values()]) > 0.42) for e in sections.values()]
     np.testing.assert_allclose(dock("batch").table.frame["percent_positive"], expected)
+
+
+def test_touching_objects_of_one_class_have_a_line_between_them(viewer, dock, qtbot):
+    labels = np.zeros((20, 30), np.uint16)
+    labels[5:15, 5:12] = 1
+    labels[5:15, 12:20] = 2
+    viewer.add_image(np.dstack([200 - 100 * (labels > 0)] * 3).astype(np.uint8), rgb=True)
+    layer = viewer.add_labels(labels)
+    record_of(layer).kind = Kind.OBJECTS
+    viewer.reset_view()
+    borders = dock("annotate").borders
+    qtbot.waitUntil(lambda: not borders.busy)
+    assert borders.layer is None
+
+    object_class_tracker(viewer).change(layer, lambda each: each.changed(dab_threshold=0.25))
+    qtbot.waitUntil(lambda: borders.layer is not None, timeout=60_000)
+    assert borders.layer.data.tolist() == [[[4.5, 11.5], [10, 0]]]
+    assert viewer.layers.selection.active is layer
+
+    layer.fill((10, 15), 1)
+    qtbot.waitUntil(lambda: len(borders.layer.data) == 0)

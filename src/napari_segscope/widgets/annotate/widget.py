@@ -10,6 +10,7 @@ from qtpy.QtWidgets import QLabel
 from napari_segscope.widgets import key_names
 from napari_segscope.widgets.adapters import lineage
 from napari_segscope.widgets.annotate.add_tool import AddTool
+from napari_segscope.widgets.annotate.class_borders import class_borders
 from napari_segscope.widgets.annotate.class_editor import ClassEditor
 from napari_segscope.widgets.annotate.classify_tool import ClassifyTool
 from napari_segscope.widgets.annotate.fill_tool import FillTool
@@ -64,6 +65,7 @@ class AnnotateWidget(DockWidget):
         )
         self.classes = ClassEditor(workspace, self.scribble.update)
         self.doubts = UncertaintyDisplay(workspace)
+        self.borders = class_borders(workspace)
         self.sizes = SizeTable(workspace)
         self.lesion_load = LesionLoad(workspace)
         self.restore_offer = RestoreOffer(workspace)

@@ -17,7 +17,6 @@ from napari_segscope.widgets.base.dock import DockWidget
 from napari_segscope.widgets.base.lifetime import single_shot
 from napari_segscope.widgets.base.overlay_layer import LayerChangeContext, OverlayLayer
 
-_LAYER_NAME = "superpixel outlines"
 # The lines are redrawn this many milliseconds after a change. The value was chosen by hand.
 _SETTLE_MS = 30
 # A line is this many screen pixels wide. A thinner line could fall between the pixels.
@@ -37,8 +36,15 @@ class Hairlines:
         outlined: Callable[[], Any],
         pixels: Callable[[Labels], Any] = layers.pixels,
         changing_layers: LayerChangeContext | None = None,
+        *,
+        between_objects: bool = False,
     ) -> None:
-        """`pixels` may return other labels on the grid of the outlined layer."""
+        """`pixels` may return other labels on the grid of the outlined layer.
+
+        With `between_objects`, borders with the background are left out.
+        """
+        self._between_objects = between_objects
+        self._name = "borders between objects" if between_objects else "superpixel outlines"
         self._viewer = dock.viewer
         self._outlined = outlined
         self._pixels = pixels
@@ -96,6 +102,8 @@ class Hairlines:
             self._overlay.remove()
             return
         lines, area = found
+        if self.layer is None and not len(lines):
+            return
         zoom = self._viewer.scene.camera.zoom
         drawn = (zoom, lines.tobytes())
         if drawn == self._last_drawn and self.layer is not None:
@@ -106,7 +114,7 @@ class Hairlines:
         step = float(labels.extent.step.max())
         placement = {"scale": [step] * labels.ndim, "translate": None, "affine": None}
         style = {"rotate": None, "shear": None, "vector_style": "line", "edge_color": self._colour}
-        shown = self._overlay.show(Vectors, lines / step, labels, _LAYER_NAME, **placement, **style)
+        shown = self._overlay.show(Vectors, lines / step, labels, self._name, **placement, **style)
         shown.edge_width = _LINE_WIDTH / zoom / step
         covered = np.linalg.norm(lines[:, 1], axis=1).sum() * _LINE_WIDTH / zoom / area
         shown.opacity = 0.9 * _MAX_COVERED_FRACTION / max(covered, _MAX_COVERED_FRACTION)
@@ -138,7 +146,7 @@ class Hairlines:
         for axis, start, end, stride in zip(axes, starts, ends, strides, strict=True):
             box[axis] = slice(start, end + 1, stride)
         plane = np.asarray(self._pixels(labels)[tuple(box)])
-        in_plane = borders(plane) * strides + starts
+        in_plane = borders(plane, between_objects=self._between_objects) * strides + starts
         endpoints = np.tile([float(side.start) for side in region], (len(in_plane), 2, 1))
         # The lines are clipped to the layer, or napari would lengthen the sliders.
         endpoints[..., axes] = np.clip(in_plane, 0, last)
@@ -150,11 +158,13 @@ class Hairlines:
         return lines, float(np.prod(plane.shape * strides * steps))
 
 
-def borders(labels: Array) -> Array:
+def borders(labels: Array, *, between_objects: bool = False) -> Array:
     """Return both ends of each straight border between a plane's labels, with shape (n, 2, 2)."""
     stretches = []
     for plane, order in ((labels, [0, 1]), (labels.T, [1, 0])):
-        differs = np.pad(plane[1:] != plane[:-1], [(0, 0), (1, 1)])
-        rows, columns = np.nonzero(np.diff(differs, axis=1))
+        differs = plane[1:] != plane[:-1]
+        if between_objects:
+            differs &= (plane[1:] != 0) & (plane[:-1] != 0)
+        rows, columns = np.nonzero(np.diff(np.pad(differs, [(0, 0), (1, 1)]), axis=1))
         stretches.append(np.column_stack([rows + 0.5, columns - 0.5])[:, order].reshape(-1, 2, 2))
     return np.concatenate(stretches)

@@ -58,3 +58,21 @@ def test_side_by_side_nothing_is_hidden(model):
     model.canvas.grid.enabled = True
     write(Output(model), model)
     assert in_sight(model) == ["image", "mask", "result"]
+
+
+@pytest.mark.parametrize(
+    ("own_shape", "other_shape", "is_unrelated"),
+    [((8, 8), (20, 12), True), ((8, 8, 3), (8, 8, 3), True), ((8, 8), (8, 8), False)],
+    ids=["another size", "another picture", "another channel"],
+)
+def test_a_result_is_never_shown_on_an_unrelated_image(
+    viewer, own_shape, other_shape, is_unrelated
+):
+    random = np.random.default_rng(0)
+    own = viewer.add_image(random.random(own_shape), rgb=len(own_shape) == 3, visible=False)
+    other = viewer.add_image(random.random(other_shape), rgb=len(other_shape) == 3)
+    record = LayerRecord(report={"method": "threshold"})
+    result = Output(viewer).labels(np.eye(8, dtype=np.uint8), own, "result", record=record)
+    assert result.visible
+    assert own.visible == is_unrelated
+    assert other.visible != is_unrelated

@@ -42,6 +42,17 @@ def test_the_slider_previews_outlines(photograph, dock, qtbot):
     qtbot.waitUntil(lambda: widget.outlines.layer is not None, timeout=60_000)
 
 
+def test_outlines_are_not_drawn_on_a_covering_image(viewer, photograph, dock, run, qtbot):
+    widget = dock("slic")
+    run(widget)
+    viewer.reset_view()
+    qtbot.waitUntil(lambda: widget.outlines.layer is not None)
+    other = viewer.add_image(np.eye(50))
+    qtbot.waitUntil(lambda: widget.outlines.layer is None and not widget.outlines.busy)
+    other.visible = False
+    qtbot.waitUntil(lambda: widget.outlines.layer is not None)
+
+
 def test_a_row_of_100_000_leads_to_its_supervoxel(viewer, dock, run):
     viewer.add_image(np.random.default_rng(0).random((20, 100, 100)), rgb=False)
     widget = dock("slic")

@@ -6,9 +6,10 @@ from typing import Any
 
 from napari.layers import Image, Labels, Layer
 
-from napari_segscope.widgets.adapters import lineage
+from napari_segscope.widgets.adapters import layers, lineage, scans
 from napari_segscope.widgets.adapters.channels import channels_of
 from napari_segscope.widgets.adapters.record import record_of
+from napari_segscope.widgets.adapters.roles import are_same_file
 
 
 def bring_forward(viewer: Any, layer: Layer, spare: Collection[Layer] = ()) -> list[Labels]:
@@ -72,6 +73,39 @@ def move_to_top(viewer: Any, layer: Layer, spare: Collection[Layer] = ()) -> Non
             lift(other, covering)
 
 
+def show_alone(viewer: Any, shown: Sequence[Layer]) -> None:
+    """Show only these layers, and fit the view to the middle slice of the first."""
+    for layer in viewer.layers:
+        layer.visible = layer in shown
+    first = shown[0]
+    if not scans.is_scan(first):
+        viewer.dims.order = tuple(range(viewer.dims.ndim))
+    layers.go_to(viewer, first, [(length - 1) // 2 for length in layers.shape_of(first)])
+    layers.fill_canvas(viewer, first)
+
+
+def return_to_image(viewer: Any, labels: Labels) -> None:
+    """Show the labels' hidden image again, if they would else be seen on an unrelated one."""
+    own = channels_of(labels, viewer.layers)
+    if not own or any(channel.visible for channel in own):
+        return
+    in_view = list(filter(_is_visible_source_image, viewer.layers))
+    if in_view and not any(_may_show_same_thing(own[0], other) for other in in_view):
+        visible = [each for each in viewer.layers if isinstance(each, Labels) and each.visible]
+        on_own = [each for each in visible if lineage.image_of(each, viewer.layers) in own]
+        show_alone(viewer, [*own, *on_own])
+
+
+def _may_show_same_thing(image: Image, other: Image) -> bool:
+    """Return whether two images may be scans of one patient, channels of one field, or crops."""
+    if scans.is_scan(image) and scans.is_scan(other):
+        return True
+    if are_same_file(lineage.uncropped_image(image), lineage.uncropped_image(other)):
+        return True
+    are_two_pictures = image.rgb and other.rgb and not lineage.is_computed(image)
+    return lineage.shares_grid(image, other) and not are_two_pictures
+
+
 @contextmanager
 def keeping_selection(viewer: Any) -> Iterator[None]:
     """Keep the selected layer selected, while the `with` block adds or removes layers."""
@@ -85,15 +119,20 @@ def keeping_selection(viewer: Any) -> Iterator[None]:
 
 def is_unobscured(layer: Layer, layer_list: Sequence[Layer]) -> bool:
     """Return whether a layer is visible, and no opaque image lies over it."""
-    if layer not in layer_list or not layer.visible or not layer.opacity:
-        return False
+    return layer.visible and layer.opacity > 0 and not is_covered(layer, layer_list)
+
+
+def is_covered(layer: Layer, layer_list: Sequence[Layer]) -> bool:
+    """Return whether an opaque image lies over a layer. A layer that was removed counts too."""
+    if layer not in layer_list:
+        return True
     above = (
         other
         for other in list(layer_list)[layer_list.index(layer) + 1 :]
         if _is_visible_source_image(other)
     )
     opaque = (other for other in above if other.opacity == 1 and other.blending != "additive")
-    return not any(_overlap(other, layer) for other in opaque)
+    return any(_overlap(other, layer) for other in opaque)
 
 
 def _is_tool(layer: Layer) -> bool:

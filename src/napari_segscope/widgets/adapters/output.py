@@ -13,7 +13,7 @@ from napari_segscope.geometry.view import View
 from napari_segscope.widgets.adapters import lineage, scans
 from napari_segscope.widgets.adapters.class_style import colormap_of
 from napari_segscope.widgets.adapters.edit_tracker import Cause, tracker_of
-from napari_segscope.widgets.adapters.layer_order import bring_forward, move_to_top
+from napari_segscope.widgets.adapters.layer_order import bring_forward, move_to_top, return_to_image
 from napari_segscope.widgets.adapters.layers import has_same_placement, placement
 from napari_segscope.widgets.adapters.record import LayerRecord, record_of
 from napari_segscope.widgets.adapters.source_files import sync_save_dialog_folder
@@ -142,6 +142,8 @@ class Output:
         if record.is_overlay:
             move_to_top(self._viewer, layer)
         elif style.get("visible", True) and (layer_type is Image or record.report is not None):
+            if isinstance(layer, Labels):
+                return_to_image(self._viewer, layer)
             hidden = bring_forward(self._viewer, layer, spare)
             self._viewer.layers.selection.active = layer
             if hidden:

@@ -12,10 +12,12 @@ from napari.layers import Labels, Vectors
 
 from napari_segscope.core.parameters import Array
 from napari_segscope.widgets.adapters import layers, lineage
+from napari_segscope.widgets.adapters.layer_order import is_covered
 from napari_segscope.widgets.adapters.line_colours import line_colour
 from napari_segscope.widgets.base.dock import DockWidget
 from napari_segscope.widgets.base.lifetime import single_shot
 from napari_segscope.widgets.base.overlay_layer import LayerChangeContext, OverlayLayer
+from napari_segscope.widgets.model.connections import connected
 
 # The lines are redrawn this many milliseconds after a change. The value was chosen by hand.
 _SETTLE_MS = 30
@@ -55,9 +57,9 @@ class Hairlines:
         self._colour = line_colour(None)
         self._draw_timer = single_shot(dock.native, self._draw, _SETTLE_MS)
         camera = self._viewer.scene.camera.events
-        layer_events = self._viewer.layers.events
-        for emitter in (camera.zoom, camera.center, layer_events.inserted, layer_events.removed):
+        for emitter in (camera.zoom, camera.center):
             dock.listen(emitter, self.outdate)
+        dock.keep_open(connected(self._viewer.layers.events, self._on_layers_event))
         dock.on_close(self._connections.close)
         dock.on_close(self._draw_timer.stop)
 
@@ -76,6 +78,11 @@ class Hairlines:
         if not self.busy:
             self._draw_timer.start()
 
+    def _on_layers_event(self, event: Any) -> None:
+        """Follow the changes that may cover or uncover the labels."""
+        if event.type in ("inserted", "removed", "reordered", "visible"):
+            self.outdate()
+
     def _follow(self, labels: Labels | None) -> None:
         self._connections.close()
         self._overlay.remove()
@@ -84,20 +91,21 @@ class Hairlines:
             return
         if labels in self._viewer.layers:
             self._colour = line_colour(lineage.image_of(labels, self._viewer.layers))
-        for name in ("set_data", "paint", "visible"):
+        for name in ("set_data", "paint"):
             emitter = labels.events[name]
             emitter.connect(self.outdate)
             self._connections.callback(emitter.disconnect, self.outdate)
 
     def _draw(self) -> None:
         labels = self._outlined()
+        layer_list = self._viewer.layers
         if labels is not self._labels:
             self._follow(labels)
         if self._overlay.layer is not None and self.layer is None:
             # The user has deleted the lines.
             return
-        is_shown = labels is not None and labels.visible and self._viewer.dims.ndisplay == 2
-        found = self._in_view(labels) if is_shown else None
+        is_shown = labels is not None and labels.visible and not is_covered(labels, layer_list)
+        found = self._in_view(labels) if is_shown and self._viewer.dims.ndisplay == 2 else None
         if found is None:
             self._overlay.remove()
             return

@@ -36,6 +36,7 @@ from napari_segscope.widgets.adapters.layer_order import (
     bring_forward,
     keeping_selection,
     move_to_top,
+    return_to_image,
 )
 from napari_segscope.widgets.adapters.output import Output
 from napari_segscope.widgets.adapters.record import LayerRecord, record_of
@@ -318,6 +319,7 @@ class AnnotationSession:
     def bring_into_view(self, layer: Labels) -> None:
         """Select and show a layer on its image, with no other image in the way."""
         with self.keeping_selection():
+            return_to_image(self.viewer, layer)
             for other in sorted({layer, *self.class_layers}, key=self.viewer.layers.index):
                 move_to_top(self.viewer, other)
             if self.labels is not None and not self.labels.visible:

@@ -30,7 +30,7 @@ from napari_segscope.widgets.adapters.channels import channels_of
 from napari_segscope.widgets.adapters.class_style import opacity_for, tint_options
 from napari_segscope.widgets.adapters.edit_tracker import tracker_of
 from napari_segscope.widgets.adapters.edits import write_into
-from napari_segscope.widgets.adapters.layer_order import bring_forward
+from napari_segscope.widgets.adapters.layer_order import bring_forward, return_to_image
 from napari_segscope.widgets.adapters.line_colours import colours_under_labels
 from napari_segscope.widgets.adapters.record import RECORD, record_of
 from napari_segscope.widgets.adapters.roles import is_external
@@ -449,6 +449,7 @@ class CaseEditor:
                 if layer not in layer_list:
                     layer_list.append(layer)
             self.labels.opacity = self.labels.opacity or opacity_for(None)
+            return_to_image(self._viewer, self.labels)
             for channel in channels_of(self.labels, layer_list):
                 channel.visible = True
             bring_forward(self._viewer, self.labels)

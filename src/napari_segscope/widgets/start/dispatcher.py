@@ -16,8 +16,9 @@ from napari_segscope import catalog, io
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.io.dicom.series import Series
 from napari_segscope.io.site_questions import AmbiguousChannelsError
-from napari_segscope.widgets.adapters import layers, lineage, scans
+from napari_segscope.widgets.adapters import lineage
 from napari_segscope.widgets.adapters.channels import channels_of_file
+from napari_segscope.widgets.adapters.layer_order import show_alone
 from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.adapters.shape_regions import IN_VIEW, begin_drawing, is_region
 from napari_segscope.widgets.adapters.source_files import note_study, source_file
@@ -126,20 +127,9 @@ class ActionDispatcher:
         # Labels alone, such as a slide's Zarr folder, belong on an image that is already open.
         has_image = any(isinstance(each, Image) for each in opened)
         if earlier and has_image:
-            self._bring_to_middle(opened, earlier)
+            show_alone(self._viewer, opened)
         if then is not None:
             then()
-
-    def _bring_to_middle(self, opened: list[Layer], earlier: list[Layer]) -> None:
-        """Centre the view on the first opened layer, and hide the earlier layers."""
-        viewer = self._viewer
-        for layer in earlier:
-            layer.visible = False
-        first = opened[0]
-        if not scans.is_scan(first):
-            viewer.dims.order = tuple(range(viewer.dims.ndim))
-        layers.go_to(viewer, first, [(length - 1) // 2 for length in layers.shape_of(first)])
-        layers.fill_canvas(viewer, first)
 
     def _open(self, offer: Offer, focus: FocusedLayers) -> Any:
         """Open the offer's widget, choose the focused layers in it, and return the widget."""

@@ -90,6 +90,12 @@ def test_the_likeliest_step(now, do, row):
     assert (offers(now)[0].action, offers(now)[0].entry_name) == (do, row)
 
 
+def test_a_review_offers_its_table_after_a_batch_on_another_folder():
+    now = ViewerState(ImageType.STAINED, n_batched=3, is_reviewing=True)
+    assert [each.short_title for each in follow_up_offers(now, "review")] == ["Table", "Export"]
+    assert [each.action for each in follow_up_offers(now, "batch")] == [Action.REVIEW]
+
+
 EOSIN = 225, 140, 200
 HAEMATOXYLIN = 170, 180, 215
 BROWN = 140, 90, 50

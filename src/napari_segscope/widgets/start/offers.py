@@ -315,6 +315,9 @@ def follow_up_offers(state: ViewerState, step: str) -> list[Offer]:
     def opens_this_step(offer: Offer) -> bool:
         return offer.action is Action.OPEN and offer.entry_name == step
 
+    if step == "review" and state.is_reviewing:
+        # The results of a batch on another folder must not hide this review's table and export.
+        state = replace(state, n_batched=0)
     is_study = step in ("batch", "review") or (state.is_reviewing and state.is_on_study)
     found = _for_study(state) if is_study else _for_layers(state)
     position = next((index for index, offer in enumerate(found) if opens_this_step(offer)), None)

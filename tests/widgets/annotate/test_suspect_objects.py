@@ -39,3 +39,11 @@ def test_next_doubt_works_on_a_fresh_result(viewer, dock, run, qtbot):
     widget.doubts.go_to_next()
     qtbot.waitUntil(lambda: not widget.busy, timeout=60_000)
     assert "more than one object?" in widget.note.text()
+
+
+def test_the_question_goes_with_its_labels(annotate, viewer):
+    user = annotate(IMAGE, WRONG.clip(max=99).astype(np.uint8))
+    user.press("n")
+    assert "more to see" in user.message
+    user.widget.session.choose_labels(viewer.add_labels(TRUTH.copy()))
+    assert user.message == ""

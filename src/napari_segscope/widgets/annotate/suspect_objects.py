@@ -50,6 +50,7 @@ class SuspectObjectMarks:
             workspace.dock, self._task.worker.cancel, workspace.attempt(self.show)
         )
         self._is_shown = False
+        self._question = ""
         self._visited: list[Array] = []
         self._cached_table: tuple[object, pd.DataFrame] | None = None
 
@@ -76,6 +77,8 @@ class SuspectObjectMarks:
         self._task.worker.cancel()
         self._visited = []
         self._cached_table = None
+        if self._workspace.note.text() == self._question:
+            self._workspace.note.say("")
 
     def _ring_all(self, layer: Labels, table: pd.DataFrame) -> None:
         if self._is_shown:
@@ -99,7 +102,8 @@ class SuspectObjectMarks:
         layers.reveal(self._workspace.viewer, layer, tuple(position.tolist()))
         style = RING_STYLE | {"border_color": line_colour(self._workspace.session.image)}
         self._current_ring.show(Points, position[None], layer, "doubtful place", **style)
-        self._workspace.note.say(f"{_QUESTIONS[mistake]} {is_unvisited.sum() - 1:,} more to see.")
+        self._question = f"{_QUESTIONS[mistake]} {is_unvisited.sum() - 1:,} more to see."
+        self._workspace.note.say(self._question)
 
     def _with_table(self, use: Callable[[Labels, pd.DataFrame], None]) -> None:
         """Call `use` with the table of suspects, after computing it if the labels have changed."""

@@ -31,7 +31,8 @@ def methods():
     """Every method at ten times the pixels.
 
     Time / extra memory on 1012 x 1518 pixels over those on 320 x 480, so 10 is linear. Methods with
-    classes refuse a flat image.
+    classes refuse a flat image. In the large noise `nuclei` finds a few specks, and enlarges the
+    image to suit their size.
     """
     images = {
         kind: (_image(kind, SMALL), _image(kind, LARGE)) for kind in ("discs", "noise", "flat")

@@ -64,8 +64,12 @@ def _contrast_limits(pixels: Array) -> tuple[float, float]:
     """Return the values that are drawn black and white. Blank glass stays white."""
     low, high = quantiles(pixels.ravel(), *_CONTRAST_QUANTILES)
     if low == high:
-        low, high = pixels.min(), pixels.max()
-    return (low if low < high else min(low, 0)), high
+        low = pixels.min()
+        high = pixels.max()
+    # An image of one value is drawn against zero.
+    if low == high:
+        low = min(low, 0)
+    return low, high
 
 
 def _resized(plane: Array, shape: Array) -> Array:
